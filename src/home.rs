@@ -1,0 +1,30 @@
+//! Where state lives.
+
+use crate::hint::Hint;
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+
+/// The state directory: `AMBIENT_ENGINE_HOME`, or `ambient-engine` in the XDG data directory.
+#[derive(Clone, Debug)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn from_env() -> Result<Self> {
+        let root = match std::env::var_os("AMBIENT_ENGINE_HOME").filter(|dir| !dir.is_empty()) {
+            Some(dir) => PathBuf::from(dir),
+            None => dirs::data_dir()
+                .context("this user has no home directory")
+                .hint("set AMBIENT_ENGINE_HOME to a directory for builds and weights")?
+                .join("ambient-engine"),
+        };
+        Self::at(&root)
+    }
+
+    pub fn at(root: &Path) -> Result<Self> {
+        Ok(Self(std::path::absolute(root)?))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+}

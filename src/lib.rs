@@ -1,0 +1,24 @@
+//! Builds, verifies and launches llama-server with the ambient engine laid over it.
+
+pub mod cli;
+pub mod hint;
+pub mod home;
+
+pub mod build;
+pub mod doctor;
+pub mod patch;
+pub mod store;
+pub mod toolchain;
+pub mod upstream;
+pub mod download;
+pub mod gpu;
+pub mod weights;
+
+pub mod gguf;
+pub mod inspect;
+pub mod launch;
+pub mod plan;
+pub mod profile;
+pub mod service;
+pub mod status;
+pub mod synth;
