@@ -71,9 +71,6 @@ mod tests {
             .context("fetching")
             .hint("or pass --dir")
             .unwrap_err();
-        assert_eq!(
-            render(&error),
-            "error: fetching: writing a: disk full\nhint: free some space\nhint: or pass --dir"
-        );
+        assert_eq!(render(&error), "error: fetching: writing a: disk full\nhint: free some space\nhint: or pass --dir");
     }
 }

@@ -1,17 +1,19 @@
 //! Builds, verifies and launches llama-server with the ambient engine laid over it.
 
 pub mod cli;
+pub mod files;
 pub mod hint;
 pub mod home;
+pub mod host;
 
 pub mod build;
 pub mod doctor;
+pub mod download;
+pub mod gpu;
 pub mod patch;
 pub mod store;
 pub mod toolchain;
 pub mod upstream;
-pub mod download;
-pub mod gpu;
 pub mod weights;
 
 pub mod gguf;
