@@ -1,0 +1,83 @@
+use crate::synth::{self, Format, Recipe, Size};
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The model whose geometry to copy; tiny is about 25 MB and runs on any CPU
+    #[arg(long, ignore_case = true)]
+    size: SizeName,
+    /// The weight type; q2_0 is not rotated, so stock mainline runs it
+    #[arg(
+        long = "type",
+        value_name = "TYPE",
+        ignore_case = true,
+        default_value = "ptq1_0"
+    )]
+    format: FormatName,
+    /// The directory for target.gguf and drafter.gguf
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// One seed gives the same logical model as ptq1_0 and pq2_0
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    seed: u64,
+    /// How strongly the layers disturb the planted language, 0 to 4; more gain, fewer accepted drafts
+    #[arg(long, value_name = "GAIN", default_value_t = synth::DEFAULT_OUTPUT_GAIN)]
+    output_gain: f32,
+    /// Also put an MTP block into target.gguf, as the 9b always has
+    #[arg(long)]
+    mtp_inside: bool,
+    /// Write sparse files with no weights, enough for inspect and plan
+    #[arg(long)]
+    headers_only: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum SizeName {
+    Tiny,
+    #[value(name = "9b")]
+    NineB,
+    #[value(name = "27b")]
+    TwentySevenB,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FormatName {
+    #[value(name = "ptq1_0")]
+    Ptq1_0,
+    #[value(name = "pq2_0")]
+    Pq2_0,
+    #[value(name = "q2_0")]
+    Q2_0,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        (0.0..=4.0).contains(&args.output_gain),
+        "--output-gain must be between 0 and 4"
+    );
+    let size = match args.size {
+        SizeName::Tiny => Size::Tiny,
+        SizeName::NineB => Size::NineB,
+        SizeName::TwentySevenB => Size::TwentySevenB,
+    };
+    let format = match args.format {
+        FormatName::Ptq1_0 => Format::Ptq1_0,
+        FormatName::Pq2_0 => Format::Pq2_0,
+        FormatName::Q2_0 => Format::Q2_0,
+    };
+    let usual = Recipe::new(size, format);
+    let recipe = Recipe {
+        seed: args.seed,
+        output_gain: args.output_gain,
+        mtp_inside: usual.mtp_inside || args.mtp_inside,
+        headers_only: args.headers_only,
+        ..usual
+    };
+    for path in synth::write(&recipe, &args.out)? {
+        println!("{}", path.display());
+    }
+    Ok(ExitCode::SUCCESS)
+}
