@@ -41,6 +41,11 @@ impl Lock {
     }
 }
 
+/// The lock that covers `path`. It lies beside it, so that it survives a rename or removal.
+pub fn lock_path(path: &Path) -> PathBuf {
+    with_suffix(path, ".lock")
+}
+
 fn open_lock(path: &Path) -> Result<File> {
     create_parent(path)?;
     let mut options = File::options();
@@ -76,9 +81,18 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 
 /// Removes a directory tree, if there is one.
 pub fn remove_tree(dir: &Path) -> Result<()> {
-    match fs::remove_dir_all(dir) {
+    removed(dir, fs::remove_dir_all(dir))
+}
+
+/// Removes a file, if there is one.
+pub fn remove_file(path: &Path) -> Result<()> {
+    removed(path, fs::remove_file(path))
+}
+
+fn removed(path: &Path, outcome: io::Result<()>) -> Result<()> {
+    match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        outcome => outcome.with_context(|| format!("removing {}", dir.display())),
+        outcome => outcome.with_context(|| format!("removing {}", path.display())),
     }
 }
 
@@ -157,3 +171,15 @@ pub fn require_space(path: &Path, needed: u64, purpose: &str) -> Result<()> {
 
 pub const DISK_FULL_HINT: &str = "free some space (`ambient-engine prune` removes old builds), \
     or set AMBIENT_ENGINE_HOME to a larger disk; the next run continues from here";
+
+/// Whether `error` came from a full disk or an exhausted quota.
+pub fn is_disk_full(error: &anyhow::Error) -> bool {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref::<io::Error>());
+    causes.any(|cause| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+}
+
+/// Bytes in the files under `dir`.
+pub fn tree_size(dir: &Path) -> u64 {
+    let entries = walkdir::WalkDir::new(dir).into_iter().flatten();
+    entries.filter_map(|entry| entry.metadata().ok()).filter(|file| file.is_file()).map(|file| file.len()).sum()
+}

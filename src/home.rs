@@ -27,4 +27,22 @@ impl Home {
     pub fn root(&self) -> &Path {
         &self.0
     }
+
+    /// Pristine upstream trees, by commit.
+    pub fn sources(&self) -> PathBuf {
+        self.0.join("sources")
+    }
+
+    /// Patched trees with their object files.
+    pub fn work(&self) -> PathBuf {
+        self.0.join("work")
+    }
+
+    pub fn toolchains(&self) -> PathBuf {
+        self.0.join("toolchains")
+    }
+
+    pub fn weights(&self) -> PathBuf {
+        self.0.join("weights")
+    }
 }

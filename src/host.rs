@@ -1,4 +1,4 @@
-//! This machine's processor and memory.
+//! This machine's processor, memory and environment.
 
 use anyhow::{Context, Result};
 use std::fs;
@@ -58,6 +58,11 @@ fn field(text: &str, label: &str) -> Option<u64> {
 /// Whether this is Linux under Windows, where the GPU driver belongs to Windows.
 pub fn is_wsl() -> bool {
     fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.to_lowercase().contains("microsoft"))
+}
+
+/// An environment variable without surrounding white space; `None` if that leaves nothing.
+pub fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 #[cfg(test)]

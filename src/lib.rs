@@ -1,10 +1,12 @@
 //! Builds, verifies and launches llama-server with the ambient engine laid over it.
 
 pub mod cli;
+pub mod digest;
 pub mod files;
 pub mod hint;
 pub mod home;
 pub mod host;
+pub mod progress;
 
 pub mod build;
 pub mod doctor;

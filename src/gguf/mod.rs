@@ -123,8 +123,7 @@ impl Header {
     }
 
     pub fn alignment(&self) -> u64 {
-        self.number("general.alignment")
-            .unwrap_or(DEFAULT_ALIGNMENT)
+        self.number("general.alignment").unwrap_or(DEFAULT_ALIGNMENT)
     }
 
     /// Places the tensors one after another and returns the length of the data section.
@@ -133,9 +132,7 @@ impl Header {
         let mut end = 0;
         for tensor in &mut self.tensors {
             tensor.offset = end;
-            let bytes = tensor
-                .bytes()
-                .with_context(|| format!("{} has no whole blocks", tensor.name))?;
+            let bytes = tensor.bytes().with_context(|| format!("{} has no whole blocks", tensor.name))?;
             end += bytes.next_multiple_of(alignment);
         }
         Ok(end)

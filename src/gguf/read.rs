@@ -21,8 +21,7 @@ const MAX_KEPT_BYTES: u64 = 32 << 20;
 /// Vocabularies are most of a header, and only their length matters here.
 const UNKEPT_ARRAYS: &str = "tokenizer.";
 
-const FETCH_AGAIN: &str =
-    "download the file again; `ambient-engine fetch-weights` verifies what it gets";
+const FETCH_AGAIN: &str = "download the file again; `ambient-engine fetch-weights` verifies what it gets";
 
 impl Gguf {
     pub fn open(path: &Path) -> Result<Self> {
@@ -36,20 +35,11 @@ impl Gguf {
     }
 
     pub fn read(source: impl Read + Seek, file_size: u64) -> Result<Self> {
-        let mut input = Input {
-            source: BufReader::with_capacity(1 << 16, source),
-            position: 0,
-            file_size,
-            kept: 0,
-        };
+        let mut input = Input { source: BufReader::with_capacity(1 << 16, source), position: 0, file_size, kept: 0 };
         input.magic()?;
         let header = input.header().map_err(|error| hinted(error, FETCH_AGAIN))?;
         let data_start = input.position.next_multiple_of(header.alignment());
-        Ok(Self {
-            header,
-            data_start,
-            file_size,
-        })
+        Ok(Self { header, data_start, file_size })
     }
 }
 
@@ -79,10 +69,7 @@ impl<R: Read + Seek> Input<R> {
 
     fn header(&mut self) -> Result<Header> {
         let version = self.u32()?;
-        ensure!(
-            matches!(version, 2 | 3),
-            "GGUF version {version} is not 2 or 3"
-        );
+        ensure!(matches!(version, 2 | 3), "GGUF version {version} is not 2 or 3");
         let tensor_count = self.count("tensors", MAX_TENSORS)?;
         let key_count = self.count("metadata keys", MAX_KEYS)?;
         let mut header = Header::default();
@@ -93,15 +80,10 @@ impl<R: Read + Seek> Input<R> {
         }
         refuse_repeats("key", header.metadata.iter().map(|(key, _)| key))?;
         let alignment = header.alignment();
-        ensure!(
-            alignment.is_power_of_two(),
-            "general.alignment {alignment} is not a power of two"
-        );
+        ensure!(alignment.is_power_of_two(), "general.alignment {alignment} is not a power of two");
         for _ in 0..tensor_count {
             let name = self.name()?;
-            let tensor = self
-                .tensor(&name)
-                .with_context(|| format!("tensor {name:?}"))?;
+            let tensor = self.tensor(&name).with_context(|| format!("tensor {name:?}"))?;
             header.tensors.push(tensor);
         }
         refuse_repeats("tensor", header.tensors.iter().map(|tensor| &tensor.name))?;
@@ -110,26 +92,13 @@ impl<R: Read + Seek> Input<R> {
 
     fn tensor(&mut self, name: &str) -> Result<Tensor> {
         let axes = self.u32()?;
-        ensure!(
-            axes <= MAX_AXES,
-            "it claims {axes} axes; the limit is {MAX_AXES}"
-        );
+        ensure!(axes <= MAX_AXES, "it claims {axes} axes; the limit is {MAX_AXES}");
         let shape = (0..axes).map(|_| self.u64()).collect::<Result<Vec<_>>>()?;
-        let weights = shape.iter().fold(1u64, |product, &length| {
-            product.saturating_mul(length.max(1))
-        });
-        ensure!(
-            weights <= MAX_TENSOR_WEIGHTS,
-            "its shape {shape:?} is absurdly large"
-        );
+        let weights = shape.iter().fold(1u64, |product, &length| product.saturating_mul(length.max(1)));
+        ensure!(weights <= MAX_TENSOR_WEIGHTS, "its shape {shape:?} is absurdly large");
         let kind = TensorType(self.u32()?);
         let offset = self.count("bytes before its data", MAX_OFFSET)?;
-        Ok(Tensor {
-            name: name.to_owned(),
-            shape,
-            kind,
-            offset,
-        })
+        Ok(Tensor { name: name.to_owned(), shape, kind, offset })
     }
 
     fn value(&mut self, key: &str) -> Result<Value> {
@@ -183,10 +152,7 @@ impl<R: Read + Seek> Input<R> {
     /// Names reach the terminal in messages, so control characters are refused.
     fn name(&mut self) -> Result<String> {
         let name = self.text(MAX_NAME_BYTES)?;
-        ensure!(
-            !name.contains(char::is_control),
-            "the name {name:?} is not printable"
-        );
+        ensure!(!name.contains(char::is_control), "the name {name:?} is not printable");
         Ok(name)
     }
 
@@ -201,10 +167,7 @@ impl<R: Read + Seek> Input<R> {
 
     fn count(&mut self, what: &str, limit: u64) -> Result<u64> {
         let count = self.u64()?;
-        ensure!(
-            count <= limit,
-            "the header claims {count} {what}; the limit is {limit}"
-        );
+        ensure!(count <= limit, "the header claims {count} {what}; the limit is {limit}");
         Ok(count)
     }
 
@@ -231,16 +194,10 @@ impl<R: Read + Seek> Input<R> {
     fn advance(&mut self, length: u64) -> Result<()> {
         self.position = self.position.saturating_add(length);
         if self.position > MAX_HEADER_BYTES {
-            bail!(
-                "the header claims to be longer than {} MiB",
-                MAX_HEADER_BYTES >> 20
-            );
+            bail!("the header claims to be longer than {} MiB", MAX_HEADER_BYTES >> 20);
         }
         if self.position > self.file_size {
-            bail!(
-                "the file is truncated: it ends inside its header, at byte {}",
-                self.file_size
-            );
+            bail!("the file is truncated: it ends inside its header, at byte {}", self.file_size);
         }
         Ok(())
     }

@@ -61,9 +61,7 @@ impl TensorType {
 
     /// The type of this name, in either case.
     pub fn named(name: &str) -> Option<Self> {
-        let known = KNOWN
-            .iter()
-            .find(|known| known.1.eq_ignore_ascii_case(name));
+        let known = KNOWN.iter().find(|known| known.1.eq_ignore_ascii_case(name));
         known.map(|known| Self(known.0))
     }
 
@@ -74,9 +72,7 @@ impl TensorType {
     /// `None` for an unknown type, or a length that is not whole blocks.
     pub fn row_bytes(self, length: u64) -> Option<u64> {
         let &(_, _, weights, bytes) = self.entry()?;
-        length
-            .is_multiple_of(weights)
-            .then(|| length / weights * bytes)
+        length.is_multiple_of(weights).then(|| length / weights * bytes)
     }
 
     fn entry(self) -> Option<&'static (u32, &'static str, u64, u64)> {

@@ -70,9 +70,7 @@ impl Output {
             }
             Value::I32s(numbers) => {
                 self.array_of(wire::I32, numbers.len());
-                numbers
-                    .iter()
-                    .for_each(|number| self.u32(number.cast_unsigned()));
+                numbers.iter().for_each(|number| self.u32(number.cast_unsigned()));
             }
             Value::Texts(texts) => {
                 self.array_of(wire::TEXT, texts.len());

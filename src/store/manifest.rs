@@ -37,17 +37,30 @@ pub enum Backend {
     Vulkan,
 }
 
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl Backend {
+    pub const ALL: [Self; 3] = [Self::Cuda, Self::Cpu, Self::Vulkan];
+
+    pub fn name(self) -> &'static str {
+        match self {
             Self::Cuda => "cuda",
             Self::Cpu => "cpu",
             Self::Vulkan => "vulkan",
-        })
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
     }
 }
 
 impl Manifest {
+    /// The name of the directory under `work/` where the build was compiled: the id less its last part.
+    pub fn workspace(&self) -> &str {
+        self.id.rsplit_once('-').map_or(&self.id, |(settings, _)| settings)
+    }
+
     /// Whether the build reads PTQ1_0, PQ2_0 and the Hadamard keys. Stock mainline does not.
     pub fn reads_ternary(&self) -> bool {
         self.engine.is_some() || self.upstream == "prism"

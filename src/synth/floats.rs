@@ -8,10 +8,7 @@ pub fn append(kind: TensorType, row: &[f32], out: &mut Vec<u8>) {
     let super_blocks = row.as_chunks().0.iter();
     match kind {
         TensorType::F32 => out.extend(row.iter().flat_map(|value| value.to_le_bytes())),
-        TensorType::BF16 => out.extend(
-            row.iter()
-                .flat_map(|&value| bf16::from_f32(value).to_le_bytes()),
-        ),
+        TensorType::BF16 => out.extend(row.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes())),
         TensorType::Q8_0 => row.as_chunks().0.iter().for_each(|block| q8_0(block, out)),
         TensorType::Q3_K => super_blocks.for_each(|block| q3_k(block, out)),
         TensorType::Q4_K => super_blocks.for_each(|block| q4_k(block, out)),
@@ -22,13 +19,7 @@ pub fn append(kind: TensorType, row: &[f32], out: &mut Vec<u8>) {
 
 fn peak(values: &[f32]) -> f32 {
     // Magnitudes order as their bit patterns do, and an integer maximum vectorises.
-    f32::from_bits(
-        values
-            .iter()
-            .map(|value| value.abs().to_bits())
-            .max()
-            .unwrap_or(0),
-    )
+    f32::from_bits(values.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0))
 }
 
 /// Codes from 0 to `2 * zero - 1`, where code `zero` stands for 0.
@@ -53,25 +44,16 @@ impl<const GROUPS: usize> SuperBlock<GROUPS> {
     fn new(values: &[f32; 256], zero: u8, top_scale: u8) -> Self {
         let length = 256 / GROUPS;
         let reach = f32::from(zero) - 0.5;
-        let steps: [f32; GROUPS] =
-            std::array::from_fn(|group| peak(&values[group * length..][..length]) / reach);
+        let steps: [f32; GROUPS] = std::array::from_fn(|group| peak(&values[group * length..][..length]) / reach);
         // The floor keeps the unit of a near-silent matrix from rounding to zero.
         let unit = f16::from_f32((peak(&steps) / f32::from(top_scale)).max(1e-6));
         let unit_f32 = unit.to_f32();
         let scales = steps.map(|step| ((step / unit_f32 + 0.5) as u8).min(top_scale));
         let mut codes = [0; 256];
-        for ((values, codes), scale) in values
-            .chunks(length)
-            .zip(codes.chunks_mut(length))
-            .zip(scales)
-        {
+        for ((values, codes), scale) in values.chunks(length).zip(codes.chunks_mut(length)).zip(scales) {
             round(values, unit_f32 * f32::from(scale), zero, codes);
         }
-        Self {
-            unit,
-            scales,
-            codes,
-        }
+        Self { unit, scales, codes }
     }
 }
 
@@ -98,10 +80,7 @@ fn q8_0(values: &[f32; 32], out: &mut Vec<u8>) {
 fn q3_k(values: &[f32; 256], out: &mut Vec<u8>) {
     let block = SuperBlock::<16>::new(values, 4, 31);
     interleave::<1>(&block.codes, 2, out);
-    block
-        .codes
-        .chunks(128)
-        .for_each(|half| interleave::<2>(half, 0, out));
+    block.codes.chunks(128).for_each(|half| interleave::<2>(half, 0, out));
     let scales = block.scales.map(|scale| scale + 32);
     interleave::<4>(&scales, 0, out);
     interleave::<2>(&scales, 4, out);
@@ -115,30 +94,16 @@ fn q4_k(values: &[f32; 256], out: &mut Vec<u8>) {
     out.extend(f16::from_f32(block.unit.to_f32() * 8.0).to_le_bytes());
     let (first, last) = block.scales.split_at(4);
     for _scales_then_minimums in 0..2 {
-        out.extend(
-            first
-                .iter()
-                .zip(last)
-                .map(|(first, last)| first | (last >> 4) << 6),
-        );
+        out.extend(first.iter().zip(last).map(|(first, last)| first | (last >> 4) << 6));
     }
     out.extend(last.iter().map(|last| (last & 15) * 0x11));
-    block
-        .codes
-        .chunks(64)
-        .for_each(|quarter| interleave::<4>(quarter, 0, out));
+    block.codes.chunks(64).for_each(|quarter| interleave::<4>(quarter, 0, out));
 }
 
 fn q6_k(values: &[f32; 256], out: &mut Vec<u8>) {
     let block = SuperBlock::<16>::new(values, 32, 127);
-    block
-        .codes
-        .chunks(128)
-        .for_each(|half| interleave::<4>(half, 0, out));
-    block
-        .codes
-        .chunks(128)
-        .for_each(|half| interleave::<2>(half, 4, out));
+    block.codes.chunks(128).for_each(|half| interleave::<4>(half, 0, out));
+    block.codes.chunks(128).for_each(|half| interleave::<2>(half, 4, out));
     out.extend(block.scales);
     out.extend(block.unit.to_le_bytes());
 }

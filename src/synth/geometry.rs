@@ -91,12 +91,7 @@ impl Geometry {
 
     /// Every input width of a folded matrix, ascending.
     pub fn folded_widths(&self) -> Vec<u32> {
-        let mut widths = vec![
-            self.width,
-            self.state_inner(),
-            self.attention_inner(),
-            self.feed_forward,
-        ];
+        let mut widths = vec![self.width, self.state_inner(), self.attention_inner(), self.feed_forward];
         widths.sort_unstable();
         widths.dedup();
         widths

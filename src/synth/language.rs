@@ -40,14 +40,11 @@ pub struct Language {
 impl Language {
     pub fn new(seed: u64, vocabulary: &Vocabulary) -> Self {
         let mut random = Random::new(seed, "language");
-        let [prose, thought, thought_before_call, argument, json_string] =
-            [(); 5].map(|()| random.bits());
+        let [prose, thought, thought_before_call, argument, json_string] = [(); 5].map(|()| random.bits());
         let [stop, call, end_thought, end_argument, end_string] = [(); 5].map(|()| random.bits());
         let tokens = vocabulary.token_count();
         let mut language = Self {
-            offers: (0..tokens)
-                .map(|_| [prose, random.bits(), ALWAYS])
-                .collect(),
+            offers: (0..tokens).map(|_| [prose, random.bits(), ALWAYS]).collect(),
             seeks: vec![[None; 3]; tokens],
             random,
         };
@@ -62,32 +59,23 @@ impl Language {
             (argument, 1, 6, [end_argument; 2]),
             (json_string, 1, 6, [end_string; 2]),
         ] {
-            let words = unused
-                .split_off(..sixteenths * sixteenth)
-                .expect("the shares add up to 16");
+            let words = unused.split_off(..sixteenths * sixteenth).expect("the shares add up to 16");
             language.plant_passage(words.to_vec(), length, start, end);
         }
 
         let id = |piece| vocabulary.id(piece) as usize;
         // The whitespace cues are what the chat template ends its prompts with.
-        for (piece, key) in [
-            ("\n", thought),
-            (" \n", thought_before_call),
-            ("\n\n\n", call),
-            (">\n", argument),
-            ("\"", json_string),
-        ] {
+        for (piece, key) in
+            [("\n", thought), (" \n", thought_before_call), ("\n\n\n", call), (">\n", argument), ("\"", json_string)]
+        {
             language.offers[id(piece)][0] = key;
         }
         language.offers[id("</tool_call>")][1] = stop;
         // Stopping outbids calling, so prose ends in a call only when a grammar demands one.
         language.seeks[id("<|im_end|>")][1] = Some((stop, 2.0 * SUCCESSOR_LOGIT));
-        for (piece, key) in [
-            ("<tool_call>", call),
-            ("</think>", end_thought),
-            ("\n</parameter>\n", end_argument),
-            ("\"", end_string),
-        ] {
+        for (piece, key) in
+            [("<tool_call>", call), ("</think>", end_thought), ("\n</parameter>\n", end_argument), ("\"", end_string)]
+        {
             language.seeks[id(piece)][0] = Some((key, SUCCESSOR_LOGIT));
         }
         for (piece, logit) in PREFERENCES {
@@ -100,22 +88,16 @@ impl Language {
     fn plant_passage(&mut self, mut words: Vec<Token>, length: usize, start: Key, end: [Key; 2]) {
         self.random.shuffle(&mut words);
         let per_rank = words.len() / length;
-        let mut offered: Vec<[Key; 2]> =
-            (0..per_rank).map(|_| [start, self.random.bits()]).collect();
+        let mut offered: Vec<[Key; 2]> = (0..per_rank).map(|_| [start, self.random.bits()]).collect();
         for (rank, words) in words.chunks_exact(per_rank).take(length).enumerate() {
             // Rotating the second halves gives each word two different successors.
             let turn = 1 + self.random.below(per_rank - 1);
             for (at, &word) in words.iter().enumerate() {
                 let sought = [offered[at][0], offered[(at + turn) % per_rank][1]];
-                self.seeks[word as usize][..SHARED]
-                    .copy_from_slice(&sought.map(|key| Some((key, SUCCESSOR_LOGIT))));
+                self.seeks[word as usize][..SHARED].copy_from_slice(&sought.map(|key| Some((key, SUCCESSOR_LOGIT))));
             }
             for (keys, &word) in offered.iter_mut().zip(words) {
-                *keys = if rank + 1 == length {
-                    end
-                } else {
-                    [self.random.bits(), self.random.bits()]
-                };
+                *keys = if rank + 1 == length { end } else { [self.random.bits(), self.random.bits()] };
                 self.offers[word as usize][..SHARED].copy_from_slice(keys);
             }
         }

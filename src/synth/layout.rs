@@ -54,34 +54,21 @@ impl Layout {
 
     fn new(recipe: &Recipe, has_mtp: bool) -> Self {
         let geometry = recipe.size.geometry();
-        let mut layout = Self {
-            header: Header::default(),
-            contents: Vec::new(),
-            geometry,
-        };
+        let mut layout = Self { header: Header::default(), contents: Vec::new(), geometry };
         let general = [
             ("architecture", "qwen35".into()),
             ("type", "model".into()),
             ("sampling.top_k", Value::I32(20)),
             ("sampling.top_p", Value::F32(0.95)),
             ("sampling.temp", Value::F32(1.0)),
-            (
-                "name",
-                Value::Text(format!(
-                    "Synthetic {}, seed {}",
-                    geometry.label, recipe.seed
-                )),
-            ),
+            ("name", Value::Text(format!("Synthetic {}, seed {}", geometry.label, recipe.seed))),
             ("version", "v1".into()),
             ("basename", "synthetic".into()),
             ("size_label", geometry.label.into()),
         ];
         layout.push_keys("general.", general);
         let dimensions = [
-            (
-                "block_count",
-                Value::U32(geometry.layers + u32::from(has_mtp)),
-            ),
+            ("block_count", Value::U32(geometry.layers + u32::from(has_mtp))),
             ("context_length", Value::U32(262_144)),
             ("embedding_length", Value::U32(geometry.width)),
             ("feed_forward_length", Value::U32(geometry.feed_forward)),
@@ -102,28 +89,17 @@ impl Layout {
         ];
         layout.push_keys("qwen35.", dimensions);
         if has_mtp {
-            layout
-                .header
-                .set("qwen35.nextn_predict_layers", Value::U32(1));
+            layout.header.set("qwen35.nextn_predict_layers", Value::U32(1));
         }
         layout
     }
 
     fn declare_rotation(&mut self, recipe: &Recipe) {
         const EMBEDDING: &str = "token_embd.weight";
-        let is_folded = |tensor: &&Tensor| {
-            tensor.kind == recipe.format.tensor_type() && tensor.name != EMBEDDING
-        };
-        let folded = self
-            .header
-            .tensors
-            .iter()
-            .filter(is_folded)
-            .map(|tensor| tensor.name.clone());
+        let is_folded = |tensor: &&Tensor| tensor.kind == recipe.format.tensor_type() && tensor.name != EMBEDDING;
+        let folded = self.header.tensors.iter().filter(is_folded).map(|tensor| tensor.name.clone());
         let widths = self.geometry.folded_widths();
-        let signs = widths
-            .iter()
-            .flat_map(|&width| rotation::signs(recipe.seed, width));
+        let signs = widths.iter().flat_map(|&width| rotation::signs(recipe.seed, width));
         let keys = [
             ("version", Value::U32(1)),
             ("block_size", Value::U32(self.geometry.hadamard_block)),
@@ -131,15 +107,9 @@ impl Layout {
             ("axis", "input-last-dimension".into()),
             ("sign_mode", "explicit".into()),
             ("weight_names", Value::Texts(folded.collect())),
-            (
-                "sign_widths",
-                Value::I32s(widths.iter().map(|&width| width as i32).collect()),
-            ),
+            ("sign_widths", Value::I32s(widths.iter().map(|&width| width as i32).collect())),
             ("sign_values", Value::I32s(signs.collect())),
-            (
-                "inverse_weight_names",
-                Value::Texts(vec![EMBEDDING.to_owned()]),
-            ),
+            ("inverse_weight_names", Value::Texts(vec![EMBEDDING.to_owned()])),
             ("gdn_v_grouped", Value::Bool(true)),
         ];
         self.push_keys("prism.hadamard.", keys);
@@ -155,48 +125,22 @@ impl Layout {
                 ("ggml.merges", Value::Texts(vocabulary.merge_texts())),
                 ("ggml.eos_token_id", Value::U32(vocabulary.id("<|im_end|>"))),
                 ("ggml.padding_token_id", Value::U32(vocabulary.id(padding))),
-                (
-                    "ggml.bos_token_id",
-                    Value::U32(vocabulary.id("<|endoftext|>")),
-                ),
+                ("ggml.bos_token_id", Value::U32(vocabulary.id("<|endoftext|>"))),
                 ("ggml.add_bos_token", Value::Bool(false)),
                 ("chat_template", CHAT_TEMPLATE.into()),
             ];
             self.push_keys("tokenizer.", keys);
         }
-        self.push_keys(
-            "general.",
-            [
-                ("quantization_version", Value::U32(2)),
-                ("file_type", Value::U32(file_type)),
-            ],
-        );
+        self.push_keys("general.", [("quantization_version", Value::U32(2)), ("file_type", Value::U32(file_type))]);
         self
     }
 
     fn globals(&self, kind: TensorType) -> Vec<Entry> {
-        let Geometry {
-            width, vocabulary, ..
-        } = self.geometry;
+        let Geometry { width, vocabulary, .. } = self.geometry;
         vec![
-            (
-                "output.weight",
-                vec![width, vocabulary],
-                kind,
-                Content::Head,
-            ),
-            (
-                "output_norm.weight",
-                vec![width],
-                TensorType::F32,
-                Content::FinalNorm,
-            ),
-            (
-                "token_embd.weight",
-                vec![width, vocabulary],
-                kind,
-                Content::Embedding,
-            ),
+            ("output.weight", vec![width, vocabulary], kind, Content::Head),
+            ("output_norm.weight", vec![width], TensorType::F32, Content::FinalNorm),
+            ("token_embd.weight", vec![width, vocabulary], kind, Content::Embedding),
         ]
     }
 
@@ -216,12 +160,7 @@ impl Layout {
     }
 
     fn recurrence(&self, kind: TensorType, output_gain: f32) -> Vec<Entry> {
-        let Geometry {
-            width,
-            state_value_heads: heads,
-            gate_type,
-            ..
-        } = self.geometry;
+        let Geometry { width, state_value_heads: heads, gate_type, .. } = self.geometry;
         let (inner, channels) = (self.geometry.state_inner(), self.geometry.conv_channels());
         vec![
             matrix("attn_qkv.weight", [width, channels], kind, 1.0),
@@ -229,30 +168,16 @@ impl Layout {
             matrix("ssm_out.weight", [inner, width], kind, output_gain),
             matrix("ssm_alpha.weight", [width, heads], gate_type, 1.0),
             matrix("ssm_beta.weight", [width, heads], gate_type, 1.0),
-            matrix(
-                "ssm_conv1d.weight",
-                [CONV_TAPS, channels],
-                TensorType::F32,
-                1.0,
-            ),
+            matrix("ssm_conv1d.weight", [CONV_TAPS, channels], TensorType::F32, 1.0),
             ("ssm_a", vec![heads], TensorType::F32, Content::DecayRate),
-            (
-                "ssm_dt.bias",
-                vec![heads],
-                TensorType::F32,
-                Content::StepBias,
-            ),
+            ("ssm_dt.bias", vec![heads], TensorType::F32, Content::StepBias),
             norm("ssm_norm.weight", STATE_WIDTH, 1.0),
         ]
     }
 
     /// The feed-forward part, and the two norms that every layer has.
     fn feed_forward(&self, kind: TensorType, output_gain: f32) -> Vec<Entry> {
-        let Geometry {
-            width,
-            feed_forward,
-            ..
-        } = self.geometry;
+        let Geometry { width, feed_forward, .. } = self.geometry;
         vec![
             matrix("ffn_gate.weight", [width, feed_forward], kind, 1.0),
             matrix("ffn_up.weight", [width, feed_forward], kind, 1.0),
@@ -267,45 +192,23 @@ impl Layout {
         let mut entries = self.attention(attention, MTP_GAIN);
         entries.extend(self.feed_forward(rest, MTP_GAIN));
         entries.extend([
-            (
-                "nextn.eh_proj.weight",
-                vec![2 * width, width],
-                rest,
-                Content::PassEmbedding {
-                    hidden_gain: MTP_GAIN,
-                },
-            ),
+            ("nextn.eh_proj.weight", vec![2 * width, width], rest, Content::PassEmbedding { hidden_gain: MTP_GAIN }),
             norm("nextn.enorm.weight", width, 1.0),
             norm("nextn.hnorm.weight", width, 1.0),
-            (
-                "nextn.shared_head_norm.weight",
-                vec![width],
-                TensorType::F32,
-                Content::FinalNorm,
-            ),
+            ("nextn.shared_head_norm.weight", vec![width], TensorType::F32, Content::FinalNorm),
         ]);
         self.push_tensors(&format!("blk.{}.", self.geometry.layers), entries);
     }
 
     fn push_keys<const N: usize>(&mut self, prefix: &str, keys: [(&str, Value); N]) {
-        self.header
-            .metadata
-            .extend(keys.map(|(key, value)| (format!("{prefix}{key}"), value)));
+        self.header.metadata.extend(keys.map(|(key, value)| (format!("{prefix}{key}"), value)));
     }
 
     fn push_tensors(&mut self, prefix: &str, mut entries: Vec<Entry>) {
         entries.sort_by_key(|entry| entry.0);
         for (name, shape, kind, content) in entries {
-            let (name, shape) = (
-                format!("{prefix}{name}"),
-                shape.into_iter().map(u64::from).collect(),
-            );
-            self.header.tensors.push(Tensor {
-                name,
-                shape,
-                kind,
-                offset: 0,
-            });
+            let (name, shape) = (format!("{prefix}{name}"), shape.into_iter().map(u64::from).collect());
+            self.header.tensors.push(Tensor { name, shape, kind, offset: 0 });
             self.contents.push(content);
         }
     }

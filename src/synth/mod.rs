@@ -67,11 +67,7 @@ impl Recipe {
 
 fn outline(mut header: Header) -> Result<Gguf> {
     let file_size = header.assign_offsets()?;
-    Ok(Gguf {
-        header,
-        data_start: 0,
-        file_size,
-    })
+    Ok(Gguf { header, data_start: 0, file_size })
 }
 
 /// Writes the target and the drafter into `dir`, each whole or not at all, and returns their paths.
@@ -109,12 +105,7 @@ fn write_file(path: &Path, mut layout: Layout, values: Option<&Values>) -> Resul
         let step = CHUNK_BYTES.div_ceil(row_bytes);
         (0..tensor.rows()).step_by(step as usize).map(move |first| {
             let offset = data_start + tensor.offset + first * row_bytes;
-            (
-                tensor,
-                *content,
-                first..tensor.rows().min(first + step),
-                offset,
-            )
+            (tensor, *content, first..tensor.rows().min(first + step), offset)
         })
     }));
     let next_chunk = || chunks.lock().expect("no worker panics").next();
@@ -130,8 +121,6 @@ fn write_file(path: &Path, mut layout: Layout, values: Option<&Values>) -> Resul
     let threads = std::thread::available_parallelism()?.get();
     std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .try_for_each(|worker| worker.join().expect("no worker panics"))
+        workers.into_iter().try_for_each(|worker| worker.join().expect("no worker panics"))
     })
 }

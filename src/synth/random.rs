@@ -6,9 +6,7 @@ pub struct Random(u64);
 impl Random {
     /// The stream that `seed` gives to one named purpose.
     pub fn new(seed: u64, purpose: &str) -> Self {
-        purpose
-            .bytes()
-            .fold(Self(seed), |stream, byte| stream.fork(byte.into()))
+        purpose.bytes().fold(Self(seed), |stream, byte| stream.fork(byte.into()))
     }
 
     /// An independent stream per index, so that rows can be made in any order.

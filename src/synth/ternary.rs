@@ -44,11 +44,7 @@ impl Format {
     pub fn pack(self, codes: &Codes) -> [u8; 32] {
         let base_three = |first: usize, stride: usize, digits: usize| {
             let digit = |n| {
-                if n < digits {
-                    u32::from(codes[first + n * stride])
-                } else {
-                    0
-                }
+                if n < digits { u32::from(codes[first + n * stride]) } else { 0 }
             };
             let number = (0..5).fold(0, |number, n| 3 * number + digit(n));
             (256 * number).div_ceil(243) as u8
@@ -101,13 +97,7 @@ impl Pool {
         let mut pattern = || {
             // As in the real files, 97% of blocks have exactly 42 zeros and the rest fewer.
             let zeros = if random.below(100) < 97 { 42 } else { 40 };
-            let mut codes: Codes = std::array::from_fn(|i| {
-                if i < zeros {
-                    1
-                } else {
-                    random.bits() as u8 & 2
-                }
-            });
+            let mut codes: Codes = std::array::from_fn(|i| if i < zeros { 1 } else { random.bits() as u8 & 2 });
             random.shuffle(&mut codes);
             codes
         };

@@ -53,18 +53,8 @@ impl Values {
         }
     }
 
-    pub fn append_rows(
-        &self,
-        tensor: &Tensor,
-        content: Content,
-        rows: Range<u64>,
-        out: &mut Vec<u8>,
-    ) {
-        let purpose = if matches!(content, Content::FinalNorm) {
-            "final norm"
-        } else {
-            &tensor.name
-        };
+    pub fn append_rows(&self, tensor: &Tensor, content: Content, rows: Range<u64>, out: &mut Vec<u8>) {
+        let purpose = if matches!(content, Content::FinalNorm) { "final norm" } else { &tensor.name };
         let stream = Random::new(self.recipe.seed, purpose);
         let length = tensor.row_length() as usize;
         let format = self.recipe.format;
@@ -80,18 +70,12 @@ impl Values {
                 let mut random = stream.fork(row);
                 for _ in 0..length / BLOCK {
                     let bits = random.bits() as usize;
-                    format.append(
-                        &self.pool.packed[bits % Pool::RANDOM],
-                        scales[(bits >> 32) % scales.len()],
-                        out,
-                    );
+                    format.append(&self.pool.packed[bits % Pool::RANDOM], scales[(bits >> 32) % scales.len()], out);
                 }
             }
         } else {
             for row in rows {
-                for (pattern, scale) in
-                    self.planted_row(content, row as usize, length, stream.fork(row))
-                {
+                for (pattern, scale) in self.planted_row(content, row as usize, length, stream.fork(row)) {
                     format.append(&self.pool.packed[pattern], scale, out);
                 }
             }
@@ -99,37 +83,20 @@ impl Values {
     }
 
     /// The pattern and scale of each block in a token's embedding or head row.
-    fn planted_row(
-        &self,
-        content: Content,
-        token: usize,
-        length: usize,
-        mut random: Random,
-    ) -> Vec<(usize, f16)> {
+    fn planted_row(&self, content: Content, token: usize, length: usize, mut random: Random) -> Vec<(usize, f16)> {
         let mut blocks = Vec::with_capacity(length / BLOCK);
-        for (part, count) in language::part_lengths(length / BLOCK)
-            .into_iter()
-            .enumerate()
-        {
+        for (part, count) in language::part_lengths(length / BLOCK).into_iter().enumerate() {
             // The embedding has RMS 1, so a matching part yields this logit per unit of scale.
             let full_match = DENSITY.sqrt() * (count * BLOCK) as f32;
             let (key, scale) = match (content, self.language.seeks[token][part]) {
-                (Content::Embedding, _) => (
-                    Some(self.language.offers[token][part]),
-                    DENSITY.sqrt().recip(),
-                ),
+                (Content::Embedding, _) => (Some(self.language.offers[token][part]), DENSITY.sqrt().recip()),
                 (_, Some((key, logit))) => (Some(key), logit / full_match),
                 (_, None) => (None, full_match.recip()),
             };
             let mut patterns = key.map(|key| Random::new(key, "").fork(part as u64));
             for _ in 0..count {
-                let pattern = patterns
-                    .as_mut()
-                    .map_or(Pool::ZEROS, |patterns| patterns.below(Pool::RANDOM));
-                blocks.push((
-                    pattern,
-                    f16::from_f32(scale * (1.0 + PLANTED_SCALE_SPREAD * random.bell())),
-                ));
+                let pattern = patterns.as_mut().map_or(Pool::ZEROS, |patterns| patterns.below(Pool::RANDOM));
+                blocks.push((pattern, f16::from_f32(scale * (1.0 + PLANTED_SCALE_SPREAD * random.bell()))));
             }
         }
         blocks
@@ -139,9 +106,7 @@ impl Values {
         let length = values.len();
         match content {
             Content::Matrix { gain } => fill_noise(values, gain, random),
-            Content::Norm { mean } => {
-                values.fill_with(|| mean * (1.0 + NORM_SPREAD * random.bell()))
-            }
+            Content::Norm { mean } => values.fill_with(|| mean * (1.0 + NORM_SPREAD * random.bell())),
             Content::FinalNorm => values.fill_with(|| 1.0 + NORM_SPREAD * random.bell()),
             // Together these give heads a memory of between a few tokens and about a thousand.
             Content::DecayRate => values.fill_with(|| -random.between(0.1, 1.0).powi(2) * 4.0),
@@ -176,7 +141,5 @@ fn fill_noise(row: &mut [f32], gain: f32, mut random: Random) {
 
 /// Scales around `median`, skewed upward as the real ones are.
 fn scale_table(median: f32, mut random: Random) -> [f16; 256] {
-    std::array::from_fn(|_| {
-        f16::from_f32(median * (1.0 + SCALE_SPREAD / 4.0 * random.bell()).powi(4))
-    })
+    std::array::from_fn(|_| f16::from_f32(median * (1.0 + SCALE_SPREAD / 4.0 * random.bell()).powi(4)))
 }

@@ -9,16 +9,8 @@ const COMMON_HANZI: &str = include_str!("hanzi.txt");
 const LETTERS_BY_FREQUENCY: &str = "etaoinsrhldcumpgfywbvkxjqz";
 
 /// Pieces of markup that the language needs as single tokens.
-const MARKUP: [&str; 8] = [
-    "\n\n",
-    "\n\n\n",
-    " \n",
-    ">\n",
-    "<function=",
-    "<parameter=",
-    "\n</parameter>\n",
-    "</function>\n",
-];
+const MARKUP: [&str; 8] =
+    ["\n\n", "\n\n\n", " \n", ">\n", "<function=", "<parameter=", "\n</parameter>\n", "</function>\n"];
 
 const ADDED: &str = "<|endoftext|> <|im_start|> <|im_end|> <|object_ref_start|> <|object_ref_end|> \
     <|box_start|> <|box_end|> <|quad_start|> <|quad_end|> <|vision_start|> <|vision_end|> <|vision_pad|> \
@@ -49,12 +41,8 @@ pub struct Vocabulary {
 impl Vocabulary {
     pub fn new(size: Size) -> Self {
         let total = size.geometry().vocabulary as usize;
-        let mut vocabulary = Self {
-            normal_count: total - ADDED_AND_FILLERS,
-            ..Self::default()
-        };
-        let (plain, escaped): (Vec<u8>, Vec<u8>) =
-            (0..=255).partition(|&byte| stands_for_itself(byte));
+        let mut vocabulary = Self { normal_count: total - ADDED_AND_FILLERS, ..Self::default() };
+        let (plain, escaped): (Vec<u8>, Vec<u8>) = (0..=255).partition(|&byte| stands_for_itself(byte));
         for byte in plain.into_iter().chain(escaped) {
             vocabulary.add(vec![byte]);
         }
@@ -87,22 +75,13 @@ impl Vocabulary {
 
     pub fn merge_texts(&self) -> Vec<String> {
         let text = |token: Token| spell(&self.pieces[token as usize]);
-        self.merges
-            .iter()
-            .map(|&(left, right)| text(left) + " " + &text(right))
-            .collect()
+        self.merges.iter().map(|&(left, right)| text(left) + " " + &text(right)).collect()
     }
 
     pub fn token_types(&self) -> Vec<i32> {
         let mut types = vec![NORMAL; self.normal_count];
         let is_visible = |added: &str| added.contains("tool_") || added.contains("think");
-        types.extend(ADDED.split(' ').map(|added| {
-            if is_visible(added) {
-                USER_DEFINED
-            } else {
-                CONTROL
-            }
-        }));
+        types.extend(ADDED.split(' ').map(|added| if is_visible(added) { USER_DEFINED } else { CONTROL }));
         types.resize(self.pieces.len(), UNUSED);
         types
     }
@@ -141,20 +120,13 @@ impl Vocabulary {
         for character in '\u{4e00}'..='\u{9fa5}' {
             self.learn(&character.to_string());
         }
-        let hanzi: Vec<Token> = common_hanzi()
-            .map(|character| self.id(&character.to_string()))
-            .collect();
+        let hanzi: Vec<Token> = common_hanzi().map(|character| self.id(&character.to_string())).collect();
         self.merge_all(&hanzi, &hanzi);
     }
 
     /// Fills the remaining ids by adding a syllable to an earlier word or to a space.
     fn invent_words(&mut self) {
-        let ids = |letters: &str| {
-            letters
-                .chars()
-                .map(|letter| self.id(&letter.to_string()))
-                .collect::<Vec<_>>()
-        };
+        let ids = |letters: &str| letters.chars().map(|letter| self.id(&letter.to_string())).collect::<Vec<_>>();
         let (consonants, vowels) = (ids("bdfgklmnprstvz"), ids("aeiou"));
         let syllables = self.merge_all(&consonants, &vowels);
         let mut stems = self.merge_all(&[self.id(" ")], &syllables);
@@ -175,24 +147,15 @@ impl Vocabulary {
     }
 
     fn letters(&self, most_frequent: usize) -> Vec<Token> {
-        (0..most_frequent)
-            .map(|rank| self.id(&LETTERS_BY_FREQUENCY[rank..=rank]))
-            .collect()
+        (0..most_frequent).map(|rank| self.id(&LETTERS_BY_FREQUENCY[rank..=rank])).collect()
     }
 
     /// Adds the merges that make `text` one token. They rank last, so what was learnt before stays.
     fn learn(&mut self, text: &str) -> Token {
         let mut tokens: Vec<Token> = text.bytes().map(|byte| self.ids[&[byte][..]]).collect();
         while tokens.len() > 1 {
-            let rank = |at: &usize| {
-                self.ranks
-                    .get(&(tokens[*at], tokens[at + 1]))
-                    .copied()
-                    .unwrap_or(usize::MAX)
-            };
-            let at = (0..tokens.len() - 1)
-                .min_by_key(rank)
-                .expect("two tokens are a pair");
+            let rank = |at: &usize| self.ranks.get(&(tokens[*at], tokens[at + 1])).copied().unwrap_or(usize::MAX);
+            let at = (0..tokens.len() - 1).min_by_key(rank).expect("two tokens are a pair");
             let right = tokens.remove(at + 1);
             tokens[at] = self.merge(tokens[at], right);
         }
@@ -200,9 +163,7 @@ impl Vocabulary {
     }
 
     fn merge_all(&mut self, lefts: &[Token], rights: &[Token]) -> Vec<Token> {
-        let pairs = lefts
-            .iter()
-            .flat_map(|&left| rights.iter().map(move |&right| (left, right)));
+        let pairs = lefts.iter().flat_map(|&left| rights.iter().map(move |&right| (left, right)));
         pairs.map(|(left, right)| self.merge(left, right)).collect()
     }
 
@@ -211,13 +172,7 @@ impl Vocabulary {
             self.merges.push((left, right));
             self.merges.len()
         });
-        self.add(
-            [
-                &self.pieces[left as usize][..],
-                &self.pieces[right as usize],
-            ]
-            .concat(),
-        )
+        self.add([&self.pieces[left as usize][..], &self.pieces[right as usize]].concat())
     }
 
     fn add(&mut self, piece: Vec<u8>) -> Token {
@@ -229,9 +184,7 @@ impl Vocabulary {
 }
 
 fn common_hanzi() -> impl Iterator<Item = char> {
-    COMMON_HANZI
-        .chars()
-        .filter(|character| !character.is_whitespace())
+    COMMON_HANZI.chars().filter(|character| !character.is_whitespace())
 }
 
 fn stands_for_itself(byte: u8) -> bool {

@@ -26,7 +26,7 @@ impl Note {
 }
 
 fn note_path(home: &Home, source: &Source) -> PathBuf {
-    home.root().join("weights/verified").join(source.digest() + ".json")
+    home.weights().join("verified").join(source.digest() + ".json")
 }
 
 /// Notes that `path` has just been seen to have the digest of `source`.

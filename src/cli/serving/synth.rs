@@ -10,12 +10,7 @@ pub struct Args {
     #[arg(long, ignore_case = true)]
     size: SizeName,
     /// The weight type; q2_0 is not rotated, so stock mainline runs it
-    #[arg(
-        long = "type",
-        value_name = "TYPE",
-        ignore_case = true,
-        default_value = "ptq1_0"
-    )]
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, default_value = "ptq1_0")]
     format: FormatName,
     /// The directory for target.gguf and drafter.gguf
     #[arg(long, value_name = "DIR")]
@@ -54,10 +49,7 @@ enum FormatName {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    ensure!(
-        (0.0..=4.0).contains(&args.output_gain),
-        "--output-gain must be between 0 and 4"
-    );
+    ensure!((0.0..=4.0).contains(&args.output_gain), "--output-gain must be between 0 and 4");
     let size = match args.size {
         SizeName::Tiny => Size::Tiny,
         SizeName::NineB => Size::NineB,

@@ -1,0 +1,83 @@
+//! The one message in a failed build's log that matters.
+
+use crate::files;
+use crate::hint::hinted;
+use anyhow::anyhow;
+use std::fs;
+use std::path::Path;
+
+/// Template errors and Ninja's command lines run to kilobytes.
+const LONGEST_QUOTE: usize = 600;
+
+const ERROR_MARKS: [&str; 9] = [
+    ": error",
+    ": fatal error",
+    "#error",
+    "CMake Error",
+    "nvcc fatal",
+    "ptxas error",
+    "undefined reference",
+    "multiple definition",
+    "ld: cannot find",
+];
+const KILLED_MARKS: [&str; 4] = ["Killed", "signal 9", "code=137", "virtual memory exhausted"];
+
+/// The error for the build that wrote `log_path`. `ways_on` is the remedy if the engine's code may be at fault.
+pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> anyhow::Error {
+    let log = fs::read_to_string(log_path).unwrap_or_default();
+    let failed = |cause: &str| anyhow!("the build failed: {cause}\nThe whole log is {}", log_path.display());
+    if log.contains("No space left on device") || log.contains("Disk quota exceeded") {
+        hinted(failed("the disk is full"), files::DISK_FULL_HINT)
+    } else if KILLED_MARKS.iter().any(|mark| log.contains(mark)) {
+        let hint = format!("run it again with --jobs {}; what was compiled is kept", (jobs / 2).max(1));
+        hinted(failed("a compiler was killed (exit 137), most likely for lack of memory"), hint)
+    } else if let Some(ways_on) = ways_on {
+        hinted(failed(&first_error(&log)), ways_on)
+    } else {
+        failed(&first_error(&log))
+    }
+}
+
+/// The first error in a compiler's or CMake's output, or else its last line.
+pub fn first_error(log: &str) -> String {
+    let mut lines = log.lines().skip_while(|line| !ERROR_MARKS.iter().any(|mark| line.contains(mark)));
+    let quote = match lines.next() {
+        Some(first) if first.starts_with("CMake Error") => {
+            let message = lines.take_while(|line| line.starts_with(' ') || line.is_empty());
+            message.flat_map(str::split_whitespace).fold(first.to_owned(), |text, word| text + " " + word)
+        }
+        Some(first) => first.to_owned(),
+        None => {
+            let before_panic = log.split("\nthread '").next().unwrap_or_default();
+            before_panic.trim_end().lines().last().unwrap_or("it printed nothing").to_owned()
+        }
+    };
+    quote.chars().take(LONGEST_QUOTE).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_error_is_picked_from_each_tools_output() {
+        for (log, expected) in [
+            (
+                "FAILED: a.o\ng++ -Werror -c a.c\na.c:1:2: warning: w\na.c:3:4: error: e\nb.c:1: error: f\n",
+                "a.c:3:4: error: e",
+            ),
+            (
+                "[1/2] x\nk.cu(12): error: identifier \"y\" is undefined\n",
+                "k.cu(12): error: identifier \"y\" is undefined",
+            ),
+            ("ld: a.o: undefined reference to `f'\ncollect2: error: ld\n", "ld: a.o: undefined reference to `f'"),
+            (
+                "-- x\nCMake Error at a.txt:3 (message):\n  no\n\n  glslc\n-- Bye\n",
+                "CMake Error at a.txt:3 (message): no glslc",
+            ),
+            ("one\nninja: build stopped\n\nthread 'main' panicked\n", "ninja: build stopped"),
+        ] {
+            assert_eq!(first_error(log), expected);
+        }
+    }
+}

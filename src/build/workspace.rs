@@ -1,0 +1,104 @@
+//! A patched tree and its object files, kept so that the next build starts from them.
+
+use crate::files::{self, Lock};
+use crate::patch::Changes;
+use anyhow::{Context, Result};
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
+
+const STAMP_FORMAT: u32 = 1;
+
+pub struct Workspace {
+    root: PathBuf,
+}
+
+/// Which build's files `src/` holds. Absent while they are being replaced.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Stamp {
+    id: String,
+}
+
+impl Workspace {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn source(&self) -> PathBuf {
+        self.root.join("src")
+    }
+
+    pub fn objects(&self) -> PathBuf {
+        self.root.join("build")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.root.join("build.log")
+    }
+
+    fn stamp(&self) -> PathBuf {
+        self.root.join("source.json")
+    }
+
+    pub fn lock(&self) -> Result<Lock> {
+        Lock::acquire(&files::lock_path(&self.root), &self.root.display().to_string())
+    }
+
+    pub fn holds(&self, id: &str) -> bool {
+        files::read_record::<Stamp>(&self.stamp(), STAMP_FORMAT).is_ok_and(|stamp| stamp.id == id)
+    }
+
+    /// Makes `src/` equal to `tree` with `changes`. Files that already are keep their times, and so their objects.
+    pub fn mirror(&self, tree: &Path, changes: &Changes, id: &str) -> Result<()> {
+        files::remove_file(&self.stamp())?;
+        let source = self.source();
+        fs::create_dir_all(&source).with_context(|| format!("creating {}", source.display()))?;
+        let changed: BTreeSet<PathBuf> = changes.files().map(|(path, _)| path.to_owned()).collect();
+        let unchanged = &source_files(tree)? - &changed;
+        for stale in &(&source_files(&source)? - &unchanged) - &changed {
+            files::remove_file(&source.join(stale))?;
+        }
+        for (path, bytes) in changes.files() {
+            if differs(&source.join(path), bytes) {
+                files::write_atomically(&source.join(path), bytes)?;
+            }
+        }
+        for path in unchanged {
+            let (from, to) = (tree.join(&path), source.join(&path));
+            if differs(&to, &fs::read(&from).with_context(|| format!("reading {}", from.display()))?) {
+                files::create_parent(&to)?;
+                files::remove_file(&to)?;
+                fs::copy(&from, &to).with_context(|| format!("writing {}", to.display()))?;
+            }
+        }
+        files::write_record(&self.stamp(), STAMP_FORMAT, &Stamp { id: id.to_owned() })
+    }
+}
+
+fn differs(path: &Path, bytes: &[u8]) -> bool {
+    fs::read(path).map_or(true, |found| found != bytes)
+}
+
+/// The files of a tree, less what a working checkout gathers: git's data, build directories and environments.
+pub fn source_files(tree: &Path) -> Result<BTreeSet<PathBuf>> {
+    let is_clutter = |entry: &DirEntry| {
+        let marks = |name| entry.file_type().is_dir() && entry.path().join(name).exists();
+        entry.file_name() == ".git"
+            || entry.file_name() == "node_modules"
+            || marks("CMakeCache.txt")
+            || marks("pyvenv.cfg")
+    };
+    let mut found = BTreeSet::new();
+    for entry in WalkDir::new(tree).min_depth(1).into_iter().filter_entry(|entry| !is_clutter(entry)) {
+        let path = entry?.into_path();
+        if path.is_file() {
+            found.insert(path.strip_prefix(tree)?.to_owned());
+        }
+    }
+    Ok(found)
+}

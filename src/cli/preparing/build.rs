@@ -1,0 +1,119 @@
+use super::patch::Patches;
+use super::{print_json, print_line};
+use crate::build::{self, Outcome, Request, architecture};
+use crate::home::Home;
+use crate::store::{Backend, Build};
+use crate::toolchain::{Consent, Search};
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+use serde::Serialize;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+    /// Print the build's id, directory, server, patched source and manifest as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Compute capabilities, such as 86 (RTX 3090) or 86,89. [default: the cards found, else 86,89]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = architecture::parse)]
+    arch: Vec<u32>,
+    /// Where the model runs.
+    #[arg(long, default_value = "cuda")]
+    pub backend: Backend,
+    #[command(flatten)]
+    pub patches: Patches,
+    /// Build the tree without the engine.
+    #[arg(long)]
+    stock: bool,
+    /// Build a checkout of your own instead of the pinned commit. It is copied, never changed.
+    #[arg(long, value_name = "DIR")]
+    src: Option<PathBuf>,
+    /// Compile for any x86-64 processor with AVX2, not for this one.
+    #[arg(long)]
+    portable: bool,
+    /// Compilers to run at once. [default: as many as cores and free memory allow]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// A further CMake option, such as GGML_CUDA_FA_ALL_QUANTS=ON. May be repeated.
+    #[arg(long, short = 'D', value_name = "NAME=VALUE", value_parser = parse_define)]
+    define: Vec<(String, String)>,
+    /// A further CMake target to compile and publish, such as llama-quantize. May be repeated.
+    #[arg(long, value_name = "NAME")]
+    target: Vec<String>,
+    /// The nvcc to use. [default: CUDACXX, else the first that works in CUDA_HOME, on PATH or in /usr/local]
+    #[arg(long, value_name = "PATH")]
+    nvcc: Option<PathBuf>,
+    /// Use the private toolchain from conda-forge even if the system's would do.
+    #[arg(long, conflicts_with = "nvcc")]
+    managed: bool,
+    /// Install missing compilers and build tools from conda-forge without asking.
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl ValueEnum for Backend {
+    fn value_variants<'a>() -> &'a [Self] {
+        &Self::ALL
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()))
+    }
+}
+
+fn parse_define(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).context("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl Options {
+    pub fn build(self, home: &Home) -> Result<Outcome> {
+        ensure!(self.arch.is_empty() || self.backend == Backend::Cuda, "--arch applies only to --backend cuda");
+        let search = Search::from_env(home, self.nvcc.as_deref());
+        let request = Request {
+            pin: self.patches.tree.pin()?,
+            source: self.src,
+            engine: (!self.stock).then(|| self.patches.series()).transpose()?,
+            backend: self.backend,
+            architectures: self.arch,
+            portable: self.portable,
+            defines: self.define.into_iter().collect(),
+            extra_targets: self.target,
+            jobs: self.jobs.map(NonZeroUsize::get),
+            search: if self.managed { search.only_managed() } else { search },
+            consent: if self.yes { Consent::Given } else { Consent::Ask },
+        };
+        let outcome = build::run(home, &request)?;
+        eprintln!("{} {}", if outcome.reused { "Already built:" } else { "Built" }, outcome.build.manifest.id);
+        Ok(outcome)
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    server: PathBuf,
+    source: Option<PathBuf>,
+    objects: Option<PathBuf>,
+    reused: bool,
+    #[serde(flatten)]
+    build: Build,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let Outcome { build, source, objects, reused } = self.options.build(&Home::from_env()?)?;
+        if self.json {
+            print_json(&Report { server: build.server(), source, objects, reused, build })
+        } else {
+            print_line(build.server().display())
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! One commit from a git host.
+
+use crate::files;
+use crate::progress::Progress;
+use anyhow::{Context, Result, anyhow};
+use git2::build::CheckoutBuilder;
+use git2::{AutotagOption, Direction, FetchOptions, Oid, ProxyOptions, Remote, RemoteCallbacks, Repository};
+use std::path::Path;
+
+const CONNECT_TIMEOUT_MS: i32 = 5_000;
+const STALL_TIMEOUT_MS: i32 = 60_000;
+
+/// Leaves the files of `commit` in the empty directory `dir`, with no repository around them.
+pub fn check_out(url: &str, commit: &str, dir: &Path) -> Result<()> {
+    // SAFETY: these set libgit2 globals, and no other thread uses libgit2.
+    unsafe {
+        git2::opts::set_server_connect_timeout_in_milliseconds(CONNECT_TIMEOUT_MS)?;
+        git2::opts::set_server_timeout_in_milliseconds(STALL_TIMEOUT_MS)?;
+    }
+    let repository = Repository::init(dir).map_err(plain)?;
+    let mut remote = repository.remote_anonymous(url).map_err(plain)?;
+    let connection = remote.connect_auth(Direction::Fetch, None, Some(proxy()));
+    drop(connection.map_err(plain).with_context(|| format!("connecting to {url}"))?);
+
+    if let Err(error) = fetch(&mut remote, &[&format!("+{commit}:refs/pin")], 1) {
+        eprintln!("The host would not send that commit alone ({error}); fetching its history");
+        let everything = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"];
+        fetch(&mut repository.remote_anonymous(url)?, &everything, 0)?;
+    }
+    // libgit2 hashes what it receives, so finding the id proves the content.
+    let found = repository.find_commit(commit.parse::<Oid>()?).map_err(|_| anyhow!("{url} has no commit {commit}"))?;
+    let mut checkout = CheckoutBuilder::new();
+    repository.checkout_tree(found.as_object(), Some(checkout.force().disable_filters(true))).map_err(plain)?;
+    files::remove_tree(&dir.join(".git"))
+}
+
+/// A `depth` of 0 is the whole history.
+fn fetch(remote: &mut Remote, refspecs: &[&str], depth: i32) -> Result<()> {
+    let mut progress = Progress::steps("Receiving objects");
+    let mut callbacks = RemoteCallbacks::new();
+    callbacks.transfer_progress(|state| {
+        progress.set(state.received_objects() as u64, state.total_objects() as u64);
+        true
+    });
+    let mut options = FetchOptions::new();
+    options.depth(depth).download_tags(AutotagOption::None).proxy_options(proxy()).remote_callbacks(callbacks);
+    remote.fetch(refspecs, Some(&mut options), None).map_err(plain)
+}
+
+fn proxy() -> ProxyOptions<'static> {
+    let mut options = ProxyOptions::new();
+    options.auto();
+    options
+}
+
+/// The message without libgit2's class and code numbers.
+fn plain(error: git2::Error) -> anyhow::Error {
+    anyhow!("{}", error.message())
+}
