@@ -1,1 +1,80 @@
+//! From a profile to a llama-server that is known to answer.
 
+pub mod client;
+mod command;
+pub mod drop_in;
+mod liveness;
+mod models;
+mod placement;
+pub mod port;
+mod process;
+mod ready;
+mod rules;
+pub mod running;
+mod server;
+mod setup;
+mod supervise;
+
+pub use command::Invocation;
+pub use models::{Model, Models};
+pub use ready::Ready;
+pub use setup::{Request, Setup};
+
+use crate::finding::Findings;
+use crate::hint::hinted;
+use crate::home::Home;
+use crate::plan::{Fit, empirical::MIB};
+use anyhow::{Result, anyhow};
+use placement::Placement;
+use std::process::ExitCode;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Start even if the memory plan does not fit.
+    pub force: bool,
+    /// Wait for the GPU, and restart the server when it dies or stops making progress.
+    pub supervise: bool,
+}
+
+/// Checks everything, starts the server and stays with it until it ends or a signal arrives.
+/// `on_ready` runs once, when the server first answers; its error stops the server.
+pub fn run(
+    home: &Home,
+    request: &Request,
+    options: Options,
+    on_ready: impl FnOnce(&Ready) -> Result<()>,
+) -> Result<ExitCode> {
+    let setup = Setup::resolve(home, request)?;
+    setup.require_sound()?;
+    let profile = &setup.profile;
+    let keys = profile.api_keys()?;
+    port::require_free(&profile.host, profile.port)?;
+    let patience = Duration::from_secs(if options.supervise { profile.gpu_wait_seconds } else { 0 });
+    let placement = Placement::await_gpu(&setup, patience)?;
+    match setup.fit_on(&placement) {
+        Ok(fit) => check_fit(&fit, options.force)?,
+        Err(error) => eprintln!("warning: starting without a memory plan: {error:#}"),
+    }
+    let invocation = Invocation::new(&setup)?.on_card(placement.pinned_card()).with_keys(&keys);
+    supervise::Service { home, setup: &setup, placement, invocation, key: keys.into_iter().next() }
+        .run(options.supervise, on_ready)
+}
+
+fn check_fit(fit: &Fit, force: bool) -> Result<()> {
+    let mut findings = Findings::default();
+    let (peak, free) = (fit.host_total.peak_bytes, fit.available.host_bytes);
+    match fit.shortfall() {
+        Some((problem, remedy)) if force => findings.warn(problem, remedy),
+        Some((problem, remedy)) => {
+            let error = hinted(anyhow!("this profile does not fit: {problem}"), remedy);
+            return Err(hinted(error, "`ambient-engine plan` shows the sum; --force starts regardless"));
+        }
+        None if peak > free => findings.warn(
+            format!("with its caches full it needs {} MiB of host memory, and {} MiB are free", peak / MIB, free / MIB),
+            "lower cache_ram_mib or checkpoints",
+        ),
+        None => {}
+    }
+    findings.settle()
+}

@@ -1,1 +1,217 @@
+//! Device and host memory, item by item, from headers and a profile.
 
+pub mod empirical;
+mod fit;
+mod shape;
+
+pub use fit::{Available, Fit};
+pub use shape::Shape;
+
+use crate::gguf::{Header, TensorType};
+use crate::profile::Profile;
+use anyhow::{Context, Result};
+use empirical::MIB;
+use serde::Serialize;
+use shape::WeightBytes;
+
+/// llama.cpp rounds each slot's context up to this.
+const CONTEXT_STEP: u64 = 256;
+const F32_BYTES: u64 = 4;
+
+/// Everything but the profile that a plan depends on.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub target: &'a Header,
+    pub drafting: Drafting<'a>,
+    pub projector_bytes: u64,
+    pub adapter_bytes: u64,
+    pub runtime: Runtime,
+}
+
+#[derive(Clone, Copy)]
+pub enum Drafting<'a> {
+    Off,
+    /// With the MTP block in the target's file.
+    Inside,
+    With(&'a Header),
+}
+
+/// How the server that will run uses memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Runtime {
+    /// The card's compute capability; `None` when the model runs on the CPU.
+    pub architecture: Option<u32>,
+    /// One recurrent state and a journal per slot, rather than a state per draft position.
+    pub journal: bool,
+    pub device_checkpoints: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    pub slots: u64,
+    pub tokens_per_slot: u64,
+    pub kv_bytes_per_token: u64,
+    pub device: Vec<Item>,
+    pub host: Vec<Item>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Item {
+    pub name: &'static str,
+    /// After loading and warming up.
+    pub loaded_bytes: u64,
+    pub peak_bytes: u64,
+}
+
+impl Item {
+    fn fixed(name: &'static str, bytes: u64) -> Self {
+        Self { name, loaded_bytes: bytes, peak_bytes: bytes }
+    }
+
+    fn on_demand(name: &'static str, bytes: u64) -> Self {
+        Self { name, loaded_bytes: 0, peak_bytes: bytes }
+    }
+
+    pub fn total(items: &[Self]) -> Self {
+        let sum = |bytes: fn(&Self) -> u64| items.iter().map(bytes).fold(0, u64::saturating_add);
+        Self { name: "total", loaded_bytes: sum(|item| item.loaded_bytes), peak_bytes: sum(|item| item.peak_bytes) }
+    }
+}
+
+impl Plan {
+    pub fn new(profile: &Profile, subject: &Subject) -> Result<Self> {
+        let shape = Shape::of(subject.target).context("cannot plan for this model")?;
+        let cache_type = |name: &str| TensorType::named(name).with_context(|| format!("{name} is not a cache type"));
+        let cache_types = [cache_type(&profile.cache_type_k)?, cache_type(&profile.cache_type_v)?];
+        let total = Some(profile.context_total()).filter(|&total| total > 0).unwrap_or(shape.trained_context);
+        let sizing = Sizing { profile, tokens_per_slot: (total / profile.slots).next_multiple_of(CONTEXT_STEP) };
+        let kv_bytes_per_token = shape.attention_layers * shape.layer_token_bytes(cache_types[0], cache_types[1])?;
+        let weights = WeightBytes::of(subject.target, shape.layers);
+        let draft = sizing.draft(subject, &shape, weights)?;
+        let runtime = subject.runtime;
+
+        let is_drafting = !matches!(subject.drafting, Drafting::Off);
+        let states = if runtime.journal || !is_drafting { 1 } else { 1 + profile.draft_max };
+        let journal_entries = if runtime.journal { empirical::JOURNAL_ENTRIES } else { 0 };
+        let checkpoints = if shape.state_bytes > 0 { profile.checkpoints * profile.slots } else { 0 };
+        let pooled = if runtime.device_checkpoints { profile.device_checkpoints.min(checkpoints) } else { 0 };
+        // A stock checkpoint also holds the drafter's whole cache.
+        let checkpoint = shape.state_bytes + if runtime.device_checkpoints { 0 } else { draft.kv / profile.slots };
+
+        let layered = [
+            Item::fixed("weights", weights.trunk),
+            Item::fixed("KV", kv_bytes_per_token.saturating_mul(sizing.tokens())),
+            Item::fixed("recurrent state", shape.state_bytes * states * profile.slots),
+            Item::fixed("journal", shape.journal_entry_bytes * journal_entries * profile.slots),
+            Item::on_demand("checkpoint pool", shape.state_bytes * pooled),
+            Item::fixed("LoRA", subject.adapter_bytes),
+        ];
+        let projector_compute = if subject.projector_bytes > 0 { empirical::PROJECTOR_COMPUTE } else { 0 };
+        let whole = [
+            Item::fixed("draft weights", draft.weights),
+            Item::fixed("draft KV", draft.kv),
+            Item::fixed("compute", sizing.compute(&shape, cache_types).saturating_add(sizing.scratch(&shape))),
+            Item::fixed("draft compute", draft.compute),
+            Item::fixed("projector", subject.projector_bytes + projector_compute),
+        ];
+        let mut host = vec![
+            Item::fixed("process", empirical::HOST_PROCESS),
+            Item::fixed("token embedding", weights.embedding + draft.embedding),
+            Item::on_demand("checkpoints", checkpoint.saturating_mul(checkpoints - pooled)),
+            Item::on_demand("host cache", u64::try_from(profile.cache_ram_mib.unwrap_or(0)).unwrap_or(0) * MIB),
+        ];
+        let mut device = Vec::new();
+        if let Some(architecture) = runtime.architecture {
+            // The head counts as one more layer.
+            let all = shape.layers + 1;
+            for item in layered {
+                let (near, far) = split(item, profile.gpu_layers.min(all), all);
+                device.push(near);
+                host.push(far);
+            }
+            device.extend(whole);
+            device.push(Item::fixed("CUDA context", empirical::cuda_context(architecture)));
+            host.push(Item::fixed("inputs", sizing.inputs(&shape).saturating_mul(1 + u64::from(is_drafting))));
+        } else {
+            host.extend(layered.into_iter().chain(whole));
+        }
+        for items in [&mut device, &mut host] {
+            items.retain(|item| item.peak_bytes > 0);
+        }
+        Ok(Self { slots: profile.slots, tokens_per_slot: sizing.tokens_per_slot, kv_bytes_per_token, device, host })
+    }
+}
+
+/// The share of an item that `layers` of `all` take, and the rest.
+fn split(item: Item, layers: u64, all: u64) -> (Item, Item) {
+    let share = |bytes: u64| (u128::from(bytes) * u128::from(layers) / u128::from(all)) as u64;
+    let near = Item { loaded_bytes: share(item.loaded_bytes), peak_bytes: share(item.peak_bytes), ..item };
+    let (loaded_bytes, peak_bytes) = (item.loaded_bytes - near.loaded_bytes, item.peak_bytes - near.peak_bytes);
+    (near, Item { loaded_bytes, peak_bytes, ..item })
+}
+
+#[derive(Default)]
+struct DraftBytes {
+    embedding: u64,
+    weights: u64,
+    kv: u64,
+    compute: u64,
+}
+
+/// The buffers that grow with the context and the batch.
+struct Sizing<'a> {
+    profile: &'a Profile,
+    tokens_per_slot: u64,
+}
+
+impl Sizing<'_> {
+    fn tokens(&self) -> u64 {
+        self.tokens_per_slot * self.profile.slots
+    }
+
+    fn ubatch(&self) -> u64 {
+        self.profile.ubatch.min(self.profile.batch).min(self.tokens())
+    }
+
+    fn draft(&self, subject: &Subject, target: &Shape, target_weights: WeightBytes) -> Result<DraftBytes> {
+        let (shape, embedding, weights) = match subject.drafting {
+            Drafting::Off => return Ok(DraftBytes::default()),
+            Drafting::Inside => (*target, 0, target_weights.mtp),
+            Drafting::With(header) => {
+                let shape = Shape::of(header).context("cannot plan for this drafter")?;
+                let weights = WeightBytes::of(header, shape.layers);
+                (shape, weights.embedding, weights.trunk + weights.mtp)
+            }
+        };
+        // The draft cache has types of its own, which stay f16.
+        let token_bytes = shape.layer_token_bytes(TensorType::F16, TensorType::F16)?;
+        let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
+        let kv = (layers * token_bytes).saturating_mul(self.tokens());
+        let compute = self.compute(&shape, [TensorType::F16; 2]).saturating_add(self.scratch(&shape));
+        Ok(DraftBytes { embedding, weights, kv, compute })
+    }
+
+    /// The mask and the embedded tokens of one micro-batch, which exist on both sides.
+    fn inputs(&self, shape: &Shape) -> u64 {
+        self.ubatch() * (self.tokens_per_slot * empirical::MASK_BYTES + 2 * shape.width * F32_BYTES)
+    }
+
+    /// The graph's buffer: its inputs, and the largest of what attention, feed-forward and head hold at once.
+    fn compute(&self, shape: &Shape, [key, value]: [TensorType; 2]) -> u64 {
+        let row = empirical::LIVE_FEED_FORWARD_ROWS * shape.feed_forward + empirical::LIVE_EMBEDDING_ROWS * shape.width;
+        let feed_forward = self.ubatch() * row * F32_BYTES;
+        let attention = if self.profile.flash_attention == "off" {
+            self.ubatch() * self.tokens_per_slot * shape.heads * F32_BYTES
+        } else {
+            // Flash attention widens one layer's quantised cache to f16.
+            let widened = |kind, width: u64| if kind == TensorType::F16 { 0 } else { 2 * width };
+            (widened(key, shape.key_width) + widened(value, shape.value_width)) * self.tokens()
+        };
+        let logits = self.profile.slots * (1 + self.profile.draft_max) * shape.vocabulary * F32_BYTES;
+        self.inputs(shape) + feed_forward.max(attention + feed_forward / 2).max(logits)
+    }
+
+    fn scratch(&self, shape: &Shape) -> u64 {
+        self.ubatch() * shape.feed_forward * empirical::SCRATCH_BYTES
+    }
+}

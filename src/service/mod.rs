@@ -1,1 +1,90 @@
+//! The systemd unit that keeps a supervised server running.
 
+use crate::home::Home;
+use anyhow::{Context, Result, ensure};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::Path;
+
+pub struct Unit<'a> {
+    /// This program and its arguments.
+    pub command: &'a [String],
+    pub home: &'a Home,
+    /// Where relative paths among llama-server's arguments start.
+    pub directory: &'a Path,
+    /// Makes it a system unit that runs as this user; `None` gives a user unit.
+    pub user: Option<&'a str>,
+}
+
+impl Unit<'_> {
+    pub fn render(&self) -> Result<String> {
+        let text = |path: &Path| path.to_str().map(str::to_owned).context("a path is not UTF-8");
+        let (program, arguments) = self.command.split_first().context("there is no command")?;
+        // systemd expands variables in arguments, but not in the program's path.
+        let arguments = arguments.iter().map(|argument| quote(&argument.replace('$', "$$")));
+        let command = [quote(program)].into_iter().chain(arguments).collect::<Vec<_>>().join(" ");
+        let home = quote(&format!("AMBIENT_ENGINE_HOME={}", text(self.home.root())?));
+        let directory = bare(&text(self.directory)?)?;
+        let (user, target) = match self.user {
+            Some(user) => (format!("User={}\n", bare(user)?), "multi-user.target"),
+            None => (String::new(), "default.target"),
+        };
+        Ok(format!(
+            "# Written by `ambient-engine service`.
+[Unit]
+Description=ambient-engine: an OpenAI-compatible endpoint
+After=network.target nvidia-persistenced.service
+StartLimitIntervalSec=0
+
+[Service]
+Type=notify
+{user}Environment={home}
+WorkingDirectory={directory}
+ExecStart={command}
+# The launcher bounds its own waits, and stops the server itself.
+TimeoutStartSec=infinity
+KillMode=mixed
+OOMPolicy=continue
+Restart=on-failure
+RestartSec=30
+
+[Install]
+WantedBy={target}
+"
+        ))
+    }
+}
+
+/// One word of a setting that systemd splits and unescapes.
+fn quote(word: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/-_.=:,".contains(letter);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.to_owned();
+    }
+    let escape = |letter: char| match letter {
+        '"' | '\\' => format!("\\{letter}"),
+        '%' => "%%".to_owned(),
+        _ if letter.is_ascii_control() => format!("\\x{:02x}", u32::from(letter)),
+        _ => letter.to_string(),
+    };
+    format!("\"{}\"", word.chars().map(escape).collect::<String>())
+}
+
+/// The value of a setting that has no quoting.
+fn bare(value: &str) -> Result<String> {
+    let is_sayable = !value.contains(char::is_control) && !value.ends_with(['\\', ' ']);
+    ensure!(is_sayable, "a unit file cannot hold {value:?}");
+    Ok(value.replace('%', "%%"))
+}
+
+/// Tells systemd, if it started us, that units which wait for this one may start.
+pub fn notify_ready() {
+    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else { return };
+    let address = match socket.strip_prefix('@') {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(&socket),
+    };
+    if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address)) {
+        eprintln!("warning: could not tell systemd that the server is ready: {error}");
+    }
+}

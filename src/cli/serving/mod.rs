@@ -1,13 +1,36 @@
 //! Commands that describe, start and watch a server.
 
+mod client_env;
+mod inspect;
+mod launch;
+mod plan;
+mod profile;
+mod selection;
+mod service;
+mod status;
 mod synth;
 
 use anyhow::Result;
 use clap::Subcommand;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Check a profile, run llama-server with it, and say when it is ready
+    Launch(launch::Args),
+    /// Show the device and host memory that a profile needs, and whether it fits
+    Plan(plan::Args),
+    /// Say what a GGUF file is and which builds can run it, from its header alone
+    Inspect(inspect::Args),
+    /// List the built-in profiles, or print any profile as TOML
+    Profile(profile::Args),
+    /// Show the active build, the weights, and the live server's speed, cache hits and acceptance
+    Status(status::Args),
+    /// Write a systemd unit that keeps a supervised server running
+    Service(service::Args),
+    /// Print ambient's settings for this server, ready to paste into cere.env
+    ClientEnv(client_env::Args),
     /// Write a seeded stand-in model and its drafter, for tests and benchmarks
     Synth(synth::Args),
 }
@@ -15,7 +38,30 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Launch(args) => launch::run(args),
+            Self::Plan(args) => plan::run(args),
+            Self::Inspect(args) => inspect::run(args),
+            Self::Profile(args) => profile::run(args),
+            Self::Status(args) => status::run(args),
+            Self::Service(args) => service::run(args),
+            Self::ClientEnv(args) => client_env::run(args),
             Self::Synth(args) => synth::run(args),
         }
     }
+}
+
+/// Prints a command's data. A reader that has gone, such as `head`, is no error.
+fn emit(text: &str) -> Result<()> {
+    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+fn emit_json(value: &impl serde::Serialize) -> Result<()> {
+    emit(&serde_json::to_string_pretty(value)?)
+}
+
+fn exit_code(is_good: bool) -> ExitCode {
+    if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

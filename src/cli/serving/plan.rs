@@ -1,0 +1,73 @@
+use super::selection::Selection;
+use super::{emit, emit_json, exit_code};
+use crate::finding::{Findings, Severity};
+use crate::home::Home;
+use crate::launch::Setup;
+use crate::plan::{Fit, Item, empirical::MIB};
+use anyhow::Result;
+use indicatif::HumanCount;
+use serde::Serialize;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Plan for a card with this many MiB free, rather than for the one in this machine
+    #[arg(long, value_name = "MIB")]
+    vram: Option<u32>,
+    /// Print JSON, with sizes in bytes
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    fit: &'a Fit,
+    findings: &'a Findings,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let setup = Setup::resolve(&Home::from_env()?, &args.selection.request())?;
+    let mut findings = setup.findings(Severity::Warning);
+    let fit = setup.fit(args.vram.map(|mib| u64::from(mib) * MIB)).inspect_err(|_| findings.print())?;
+    if !setup.models.target.is_present {
+        eprintln!("The model is not here, so this plan uses the dimensions of the published file of that name.");
+    }
+    if let Some((problem, remedy)) = fit.shortfall() {
+        findings.error(format!("this profile does not fit: {problem}"), remedy);
+    }
+    if args.json { emit_json(&Report { fit: &fit, findings: &findings }) } else { emit(&render(&fit)) }?;
+    findings.print();
+    Ok(exit_code(!findings.has_errors()))
+}
+
+fn render(fit: &Fit) -> String {
+    let plan = &fit.plan;
+    let mut text = format!(
+        "{} of {} tokens; {} bytes of KV a token\n",
+        if plan.slots == 1 { "1 slot".to_owned() } else { format!("{} slots", plan.slots) },
+        HumanCount(plan.tokens_per_slot),
+        HumanCount(plan.kv_bytes_per_token),
+    );
+    if !plan.device.is_empty() {
+        text += &table("Device", &plan.device, fit.available.device_bytes);
+    }
+    text += &table("Host", &plan.host, Some(fit.available.host_bytes));
+    text + match (fit.fits, fit.available.device_bytes) {
+        (false, _) => "\nIt does not fit.",
+        (true, None) if !plan.device.is_empty() => "\nNo card is seen; --vram MIB tries one.",
+        (true, _) => "\nIt fits.",
+    }
+}
+
+fn table(title: &str, items: &[Item], available: Option<u64>) -> String {
+    let mib = |bytes: u64| format!("{} MiB", HumanCount(bytes.saturating_add(MIB / 2) / MIB));
+    let row = |name: &str, loaded: &str, peak: &str| format!("{name:<20}{loaded:>14}{peak:>14}\n");
+    let mut text = format!("\n{}", row(title, "after load", "at peak"));
+    for item in items.iter().chain([&Item::total(items)]) {
+        text += &row(&format!("  {}", item.name), &mib(item.loaded_bytes), &mib(item.peak_bytes));
+    }
+    text + &available.map(|bytes| row("  available", "", &mib(bytes))).unwrap_or_default()
+}

@@ -1,0 +1,52 @@
+use crate::launch::Request;
+use crate::profile;
+use anyhow::{Context, Result};
+
+/// A profile and what overrides it.
+#[derive(clap::Args)]
+pub struct Selection {
+    /// A built-in profile (default, two-slots, 12gb, 9b, demo), a TOML file or a KEY=value file
+    #[arg(long, value_name = "P", default_value = profile::DEFAULT)]
+    profile: String,
+    /// A GGUF model in place of the profile's
+    #[arg(long, value_name = "FILE")]
+    model: Option<String>,
+    /// A drafter in place of the profile's
+    #[arg(long, value_name = "FILE")]
+    drafter: Option<String>,
+    /// The port to listen on [default: the profile's, 8080]
+    #[arg(long, value_name = "N")]
+    port: Option<String>,
+    /// A file of API keys, one a line
+    #[arg(long, value_name = "FILE")]
+    api_key_file: Option<String>,
+    /// A llama-server binary in place of the active build
+    #[arg(long, value_name = "PATH")]
+    server: Option<String>,
+    /// Override any profile key, as in --set slots=2; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    set: Vec<(String, String)>,
+    /// llama-server's own arguments; they win over the profile
+    #[arg(last = true, value_name = "ARG")]
+    arguments: Vec<String>,
+}
+
+fn parse_assignment(text: &str) -> Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("it is not of the form KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.trim().to_owned()))
+}
+
+impl Selection {
+    pub fn request(self) -> Request {
+        let named = [
+            ("model", self.model),
+            ("drafter", self.drafter),
+            ("port", self.port),
+            ("api_key_file", self.api_key_file),
+            ("server", self.server),
+        ];
+        let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        let overrides = self.set.into_iter().chain(named).collect();
+        Request { profile: self.profile, overrides, arguments: self.arguments }
+    }
+}

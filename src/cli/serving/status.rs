@@ -1,0 +1,81 @@
+use super::selection::Selection;
+use super::{emit, emit_json};
+use crate::home::Home;
+use crate::launch::client::local_url;
+use crate::status::{Live, State, Status};
+use anyhow::{Result, ensure};
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    /// Ask the server at this address, as in http://127.0.0.1:8080 [default: those that launch has running]
+    #[arg(long, value_parser = parse_origin)]
+    url: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// People paste the whole route, so only the part before it counts.
+fn parse_origin(text: &str) -> Result<String> {
+    let url = reqwest::Url::parse(text)?;
+    ensure!(matches!(url.scheme(), "http" | "https"), "it must start with http://");
+    Ok(url.origin().ascii_serialization())
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let request = args.selection.request();
+    let profile = request.settle()?;
+    let names_port = request.overrides.iter().any(|(key, _)| key == "port");
+    let url = args.url.or(names_port.then(|| local_url(&profile.host, profile.port)));
+    let status = Status::gather(&Home::from_env()?, &profile, url.as_deref())?;
+    if args.json { emit_json(&status) } else { emit(&render(&status)) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn render(status: &Status) -> String {
+    let build = match &status.active {
+        Some(active) => format!("{} ({})", active.build.manifest.id, active.reason),
+        None => "none; run `ambient-engine build`".to_owned(),
+    };
+    let mut rows = vec![("build", build)];
+    rows.extend(status.weights.iter().map(|file| match &file.path {
+        Some(path) => ("weights", format!("{}{}", path.display(), if file.verified { " (verified)" } else { "" })),
+        None => ("weights", format!("{} is not here", file.name)),
+    }));
+    rows.extend(status.servers.iter().flat_map(server_rows));
+    rows.iter().map(|(label, value)| format!("{label:<14}{value}\n")).collect()
+}
+
+fn server_rows(live: &Live) -> Vec<(&'static str, String)> {
+    let state = match live.state {
+        State::Serving => format!("serving {}", live.model.as_deref().unwrap_or("a model").escape_debug()),
+        State::Loading => "loading".to_owned(),
+        State::Stuck => "listening, but not answering".to_owned(),
+        State::Down => "not running".to_owned(),
+    };
+    let mut rows = vec![("server", format!("{}: {state}", live.url))];
+    if let Some(launched) = &live.launched {
+        let (pid, binary, restarts) = (launched.pid, launched.server.display(), launched.restarts);
+        rows.push(("  process", format!("{pid}, {binary}; restarts: {restarts}")));
+    }
+    if let Some(counters) = &live.counters {
+        let show = |value: Option<f64>, factor: f64, unit: &str| {
+            value.map_or("none yet".to_owned(), |value| format!("{:.0}{unit}", value * factor))
+        };
+        rows.extend([
+            ("  prompt", show(counters.prompt_tokens_per_second, 1.0, " tokens/s")),
+            ("  generation", show(counters.generated_tokens_per_second, 1.0, " tokens/s")),
+            ("  cache hits", show(counters.cache_hit_rate, 100.0, "% of prompt tokens")),
+            ("  acceptance", show(counters.draft_acceptance, 100.0, "% of drafted tokens")),
+            (
+                "  requests",
+                show(counters.requests_in_hand, 1.0, " in hand, ") + &show(counters.requests_waiting, 1.0, " waiting"),
+            ),
+        ]);
+    }
+    rows.extend(live.problem.iter().map(|problem| ("  no counters", problem.clone())));
+    rows
+}

@@ -1,0 +1,119 @@
+//! The server as a child process that cannot outlive us.
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use signal_hook::iterator::Signals;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+const TICK: Duration = Duration::from_millis(50);
+/// How long a server may take to leave before it is killed.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// The signals that ask us to stop.
+pub struct StopRequests(Signals);
+
+impl StopRequests {
+    pub fn listen() -> Result<Self> {
+        let mut signals = vec![SIGINT, SIGTERM, SIGQUIT];
+        // SAFETY: no handler of ours is installed yet. Under nohup, SIGHUP must stay ignored.
+        if unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN {
+            signals.push(SIGHUP);
+        }
+        Ok(Self(Signals::new(signals)?))
+    }
+
+    /// Sleeps for `duration`, or until a signal comes, which it returns.
+    pub fn wait(&mut self, duration: Duration) -> Option<i32> {
+        let deadline = Instant::now() + duration;
+        loop {
+            let signal = self.0.pending().next();
+            if signal.is_some() || Instant::now() >= deadline {
+                return signal;
+            }
+            std::thread::sleep(TICK);
+        }
+    }
+}
+
+/// Why watching ended before its work did.
+pub enum Interruption {
+    Asked,
+    Exited(ExitStatus),
+}
+
+pub struct Process {
+    child: Child,
+    is_gone: Arc<AtomicBool>,
+}
+
+impl Process {
+    /// Call it from the main thread: the kernel kills the child when the spawning thread ends.
+    pub fn spawn(mut command: Command) -> Result<Self> {
+        let parent = std::process::id().cast_signed();
+        let die_with_parent = move || {
+            // SAFETY: both calls are async-signal-safe and take plain numbers.
+            let is_tied = unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, SIGKILL) == 0 && libc::getppid() == parent };
+            if is_tied { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+        };
+        // In a group of its own it gets Ctrl-C once, from us; a second would make it skip its clean-up.
+        command.stdin(Stdio::null()).process_group(0).env_remove("NOTIFY_SOCKET");
+        // SAFETY: the closure neither allocates nor locks.
+        let child = unsafe { command.pre_exec(die_with_parent) }.spawn();
+        let child = child.with_context(|| format!("starting {}", command.get_program().display()))?;
+        Ok(Self { child, is_gone: Arc::default() })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Runs `work` on a thread while minding signals and the child. Its argument says when to give up.
+    pub fn watch<T: Send + 'static>(
+        &mut self,
+        stop_requests: &mut StopRequests,
+        work: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static,
+    ) -> Result<T, Interruption> {
+        let is_gone = Arc::clone(&self.is_gone);
+        let worker = std::thread::spawn(move || work(&|| is_gone.load(Ordering::Relaxed)));
+        loop {
+            let is_finished = worker.is_finished();
+            if let Some(signal) = stop_requests.wait(TICK) {
+                self.stop(if signal == SIGINT { SIGINT } else { SIGTERM });
+                return Err(Interruption::Asked);
+            }
+            if let Ok(Some(status)) = self.child.try_wait() {
+                return Err(Interruption::Exited(status));
+            }
+            if is_finished {
+                return Ok(worker.join().expect("the watcher does not panic"));
+            }
+        }
+    }
+
+    fn stop(&mut self, signal: i32) {
+        if self.is_gone.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        let group = -self.id().cast_signed();
+        // SAFETY: kill takes plain numbers.
+        let send = |signal| unsafe { libc::kill(group, signal) };
+        send(signal);
+        send(SIGCONT);
+        let deadline = Instant::now() + GRACE;
+        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
+            std::thread::sleep(TICK);
+        }
+        send(SIGKILL);
+        self.child.wait().ok();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.stop(SIGTERM);
+    }
+}

@@ -1,0 +1,80 @@
+//! Ready means loaded, warmed, drafting, and one request answered.
+
+use super::client::Client;
+use super::port;
+use crate::hint::Hint;
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::json;
+use std::time::{Duration, Instant};
+
+const LOAD_WITHIN: Duration = Duration::from_secs(600);
+const ANSWER_WITHIN: Duration = Duration::from_secs(300);
+const WARM_UP_TOKENS: u64 = 32;
+const WARM_UP_SENTENCE: &str = "Count from one to twenty in words. ";
+/// A working drafter has about half its tokens accepted, and one that misses the rotation about 2%.
+const SUSPECT_ACCEPTANCE: f64 = 0.05;
+
+/// A server that has answered.
+pub struct Ready {
+    /// Holds the URL, as in `http://127.0.0.1:8080`, and the key.
+    pub client: Client,
+    /// The id that `/v1/models` lists.
+    pub model: String,
+    pub drafted: u64,
+    pub accepted: u64,
+    pub(super) seconds_per_prompt_token: f64,
+}
+
+#[derive(Clone)]
+pub(super) struct Trial {
+    pub client: Client,
+    pub port: u16,
+    /// Roughly how many tokens the warm-up prompt should have.
+    pub prompt_tokens: u64,
+    pub must_draft: bool,
+}
+
+impl Trial {
+    /// Waits for the server in process group `group` to load, and puts one request through it.
+    pub fn run(self, group: u32, is_abandoned: impl Fn() -> bool) -> Result<Ready> {
+        let deadline = Instant::now() + LOAD_WITHIN;
+        while !self.client.get("/health", Duration::from_secs(5)).is_ok_and(|answer| answer.status == 200) {
+            let may_wait = Instant::now() < deadline && !is_abandoned();
+            ensure!(may_wait, "the server did not load within {} s", LOAD_WITHIN.as_secs());
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        port::require_held_by(self.port, group)?;
+
+        // A sentence is about ten tokens.
+        let prompt = WARM_UP_SENTENCE.repeat((self.prompt_tokens as usize / 10).max(1));
+        let request = json!({
+            "messages": [{"role": "user", "content": prompt}],
+            "max_tokens": WARM_UP_TOKENS,
+            "temperature": 0,
+            "ignore_eos": true,
+        });
+        let reply = self.client.post("/v1/chat/completions", &request, ANSWER_WITHIN).and_then(|answer| answer.json());
+        let reply = reply.context("the server loaded, but failed its first request")?;
+        let generated = reply["usage"]["completion_tokens"].as_u64().unwrap_or(0);
+        ensure!(generated > 0, "the server loaded, but its first reply is empty");
+
+        let timings = &reply["timings"];
+        let count = |name: &str| timings[name].as_u64().unwrap_or(0);
+        let (drafted, accepted) = (count("draft_n"), count("draft_n_accepted"));
+        if self.must_draft && drafted == 0 {
+            return Err(anyhow!("the server answers, but drafts nothing"))
+                .hint("its log above says why speculation is off; speculation = \"none\" runs without it");
+        }
+        if (accepted as f64) < SUSPECT_ACCEPTANCE * drafted as f64 {
+            eprintln!("warning: {accepted} of {drafted} drafted tokens were accepted, which slows the server down");
+            eprintln!("hint: use the drafter made for this model, or set speculation to none");
+        }
+        Ok(Ready {
+            client: self.client,
+            model: reply["model"].as_str().unwrap_or_default().to_owned(),
+            drafted,
+            accepted,
+            seconds_per_prompt_token: timings["prompt_per_token_ms"].as_f64().unwrap_or(0.0) / 1000.0,
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! The terms that no header gives. `scripts/check_plan.py` compares them with a card.
+
+pub const MIB: u64 = 1 << 20;
+
+/// The CUDA context, the loaded kernels and cuBLAS. Larger on cards with more multiprocessors.
+pub fn cuda_context(architecture: u32) -> u64 {
+    match architecture {
+        ..=86 => 300 * MIB,
+        87..=89 => 440 * MIB,
+        _ => 620 * MIB,
+    }
+}
+
+/// F32 values live at once per token of a micro-batch, in multiples of the feed-forward width...
+pub const LIVE_FEED_FORWARD_ROWS: u64 = 3;
+/// ...and in multiples of the embedding width.
+pub const LIVE_EMBEDDING_ROWS: u64 = 3;
+/// The attention mask, per token of a micro-batch and position of a slot.
+pub const MASK_BYTES: u64 = 2;
+/// The backend's scratch pool once warm, per token of a micro-batch and feed-forward input.
+pub const SCRATCH_BYTES: u64 = 2;
+/// A projector's compute buffer for its largest image.
+pub const PROJECTOR_COMPUTE: u64 = 250 * MIB;
+
+/// Tokens that the engine's journal can hold per slot, over both halves.
+pub const JOURNAL_ENTRIES: u64 = 32;
+
+/// The server process on the host without its buffers: code, vocabulary and tokeniser.
+pub const HOST_PROCESS: u64 = 400 * MIB;
+/// Extra room under WSL, where a nearly full card is silently paged to host memory.
+pub const WSL_HEADROOM: u64 = 1024 * MIB;

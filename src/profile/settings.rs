@@ -1,0 +1,222 @@
+//! Every scalar key: its values, and its other names in `KEY=value` files and in llama-server.
+
+use crate::finding::nearest;
+use crate::hint::hinted;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::path::Path;
+use toml::Value;
+
+pub struct Setting {
+    pub key: &'static str,
+    kind: Kind,
+    /// llama-server's spellings; we pass the first.
+    pub flags: &'static [&'static str],
+    /// llama-server's variable, after `LLAMA_ARG_`.
+    variable: Option<&'static str>,
+    /// What serve scripts call it, where that is neither the key nor the variable.
+    script_name: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Whole(i64, i64),
+    Real(f64, f64),
+    Switch,
+    Text,
+    File,
+    OneOf(&'static [&'static str]),
+    /// Comma-separated.
+    SomeOf(&'static [&'static str]),
+}
+
+use Kind::{File, OneOf, Real, SomeOf, Switch, Text, Whole};
+
+const COMPOUND_KEYS: [&str; 4] = ["format", "weights", "args", "env"];
+const MAX_TOKENS: i64 = 1 << 24;
+const MAX_MIB: i64 = 1 << 24;
+const DAY: i64 = 86_400;
+const ALL_LAYERS: i64 = 999;
+const ON_OFF_AUTO: Kind = OneOf(&["on", "off", "auto"]);
+const CACHE_TYPE: Kind = OneOf(&["f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]);
+const TERNARY_TYPES: [&str; 6] = ["ptq1_0", "pq2_0", "q2_0", "q1_0", "tq1_0", "tq2_0"];
+const SPECULATION: Kind = SomeOf(&[
+    "auto",
+    "none",
+    "draft-mtp",
+    "draft-simple",
+    "draft-eagle3",
+    "draft-dflash",
+    "draft-dspark",
+    "ngram-simple",
+    "ngram-map-k",
+    "ngram-map-k4v",
+    "ngram-mod",
+    "ngram-cache",
+]);
+
+pub const SETTINGS: &[Setting] = &[
+    key("synthetic", Switch, &[]),
+    key("server", File, &[]).script("LLAMA_BIN"),
+    key("model", File, &["--model", "-m"]).variable("MODEL").script("MODEL_FILE"),
+    key("drafter", File, &["--spec-draft-model", "-md", "--model-draft"])
+        .variable("SPEC_DRAFT_MODEL")
+        .script("DRAFTER_FILE"),
+    key("mmproj", File, &["--mmproj", "-mm"]).variable("MMPROJ").script("MMPROJ_FILE"),
+    key("lora", File, &[]).script("LORA_FILE"),
+    key("lora_scale", Real(-100.0, 100.0), &[]),
+    key("alias", Text, &["--alias", "-a"]).variable("ALIAS"),
+    key("host", Text, &["--host"]).variable("HOST").script("BIND_ADDR"),
+    key("port", Whole(1, 65_535), &["--port"]).variable("PORT").script("LISTEN_PORT"),
+    key("api_key", Text, &["--api-key"]).script("LLAMA_API_KEY"),
+    key("api_key_file", File, &["--api-key-file"]).variable("API_KEY_FILE"),
+    key("metrics", Switch, &["--metrics"]).variable("ENDPOINT_METRICS"),
+    key("verbosity", Whole(0, 1000), &["--verbosity", "-lv", "--log-verbosity"]).variable("LOG_VERBOSITY"),
+    key("slots", Whole(1, 256), &["--parallel", "-np"]).variable("N_PARALLEL").script("PARALLEL"),
+    key("context", Whole(1, MAX_TOKENS), &[]),
+    key("total_context", Whole(0, MAX_TOKENS), &["--ctx-size", "-c"]).variable("CTX_SIZE"),
+    key("batch", Whole(1, 1 << 20), &["--batch-size", "-b"]).variable("BATCH").script("BATCH_SIZE"),
+    key("ubatch", Whole(1, 1 << 20), &["--ubatch-size", "-ub"]).variable("UBATCH").script("UBATCH_SIZE"),
+    key("gpu_layers", Whole(0, 1 << 30), &["--n-gpu-layers", "-ngl", "--gpu-layers"])
+        .variable("N_GPU_LAYERS")
+        .script("NGL"),
+    key("flash_attention", ON_OFF_AUTO, &["--flash-attn", "-fa"]).variable("FLASH_ATTN"),
+    key("cache_type_k", CACHE_TYPE, &["--cache-type-k", "-ctk"]).variable("CACHE_TYPE_K"),
+    key("cache_type_v", CACHE_TYPE, &["--cache-type-v", "-ctv"]).variable("CACHE_TYPE_V"),
+    key("checkpoints", Whole(0, 4096), &["--ctx-checkpoints", "-ctxcp", "--swa-checkpoints"])
+        .variable("CTX_CHECKPOINTS"),
+    key("device_checkpoints", Whole(0, 4096), &["--ctx-checkpoints-device"]),
+    key("cache_ram_mib", Whole(-1, MAX_MIB), &["--cache-ram", "-cram"]).variable("CACHE_RAM"),
+    key("speculation", SPECULATION, &["--spec-type"]).variable("SPEC_TYPE"),
+    key("draft_max", Whole(0, 1024), &["--spec-draft-n-max"]).variable("SPEC_DRAFT_N_MAX"),
+    key("draft_min", Whole(0, 1024), &["--spec-draft-n-min"]).variable("SPEC_DRAFT_N_MIN"),
+    key("draft_min_probability", Real(0.0, 1.0), &["--spec-draft-p-min", "--draft-p-min"]).variable("SPEC_DRAFT_P_MIN"),
+    key("reasoning", ON_OFF_AUTO, &["--reasoning", "-rea"]).variable("REASONING"),
+    key("reasoning_budget", Whole(-1, MAX_TOKENS), &["--reasoning-budget"]).variable("THINK_BUDGET"),
+    key("max_tokens", Whole(-2, MAX_TOKENS), &["--n-predict", "-n", "--predict"]).variable("N_PREDICT"),
+    key("temperature", Real(0.0, 100.0), &["--temp", "--temperature"]).script("TEMP"),
+    key("top_p", Real(0.0, 1.0), &["--top-p"]),
+    key("top_k", Whole(0, MAX_TOKENS), &["--top-k"]).variable("TOP_K"),
+    key("min_p", Real(0.0, 1.0), &["--min-p"]),
+    key("presence_penalty", Real(-100.0, 100.0), &["--presence-penalty"]),
+    key("reserve_mib", Whole(0, MAX_MIB), &[]).script("RESERVE"),
+    key("gpu_wait_seconds", Whole(0, DAY), &[]),
+    key("stall_seconds", Whole(1, DAY), &[]),
+];
+
+const fn key(key: &'static str, kind: Kind, flags: &'static [&'static str]) -> Setting {
+    Setting { key, kind, flags, variable: None, script_name: None }
+}
+
+pub fn by_key(key: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.key == key)
+}
+
+/// As [`by_key`], with a suggestion if there is no such key.
+pub fn require(key: &str) -> Result<&'static Setting> {
+    by_key(key).ok_or_else(|| {
+        let spelt_as_elsewhere = |setting: &&Setting| setting.env_names().any(|name| name.eq_ignore_ascii_case(key));
+        let same = SETTINGS.iter().find(spelt_as_elsewhere).or_else(|| by_flag(&format!("--{key}")));
+        let keys = SETTINGS.iter().map(|setting| setting.key).chain(COMPOUND_KEYS);
+        let hint = match same.map(|setting| setting.key).or_else(|| nearest(key, keys)) {
+            Some(known) if known != key => format!("did you mean {known}?"),
+            _ => "docs/profiles.md lists the keys; other llama-server flags go in `args`".to_owned(),
+        };
+        hinted(anyhow!("unknown key {key:?}"), hint)
+    })
+}
+
+pub fn by_flag(argument: &str) -> Option<&'static Setting> {
+    let flag = as_flag(argument)?;
+    SETTINGS.iter().find(|setting| setting.flags.contains(&flag.as_str()))
+}
+
+/// The argument as llama-server looks it up, if it has the form of a flag rather than of a value.
+pub fn as_flag(argument: &str) -> Option<String> {
+    let name = argument.strip_prefix('-')?.trim_start_matches('-');
+    let is_flag = name.starts_with(|first: char| first.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
+    is_flag.then(|| argument.replace('_', "-"))
+}
+
+impl Setting {
+    const fn variable(self, name: &'static str) -> Self {
+        Self { variable: Some(name), ..self }
+    }
+
+    const fn script(self, name: &'static str) -> Self {
+        Self { script_name: Some(name), ..self }
+    }
+
+    pub fn takes_value(&self) -> bool {
+        self.kind != Switch
+    }
+
+    /// The environment variable through which llama-server takes this setting.
+    pub fn server_variable(&self) -> Option<String> {
+        match self.key {
+            "api_key" => self.script_name.map(str::to_owned),
+            _ => self.variable.map(|name| format!("LLAMA_ARG_{name}")),
+        }
+    }
+
+    /// Every name that a `KEY=value` file may use.
+    pub fn env_names(&self) -> impl Iterator<Item = String> {
+        let names = [self.script_name, self.variable].into_iter().flatten().map(str::to_owned);
+        names.chain([self.key.to_uppercase()]).chain(self.server_variable())
+    }
+
+    /// Checks a value and brings it to its one form. `dir` anchors relative paths.
+    pub fn read(&self, text: &str, dir: &Path) -> Result<Value> {
+        ensure!(!text.contains(char::is_control), "the value holds a control character");
+        ensure!(!text.trim().is_empty(), "the value is empty");
+        let word = text.trim().to_lowercase();
+        Ok(match self.kind {
+            Whole(..) if self.key == "gpu_layers" && matches!(&*word, "all" | "auto" | "-1" | "-2") => {
+                ALL_LAYERS.into()
+            }
+            Whole(low, high) => {
+                let number = word.parse().ok().filter(|number| (low..=high).contains(number));
+                number.with_context(|| format!("{text:?} is not a whole number from {low} to {high}"))?.into()
+            }
+            Real(low, high) => {
+                let number = word.parse().ok().filter(|number| (low..=high).contains(number));
+                number.with_context(|| format!("{text:?} is not a number from {low} to {high}"))?.into()
+            }
+            Switch => truth(&word).with_context(|| format!("{text:?} is not true or false"))?.into(),
+            Text => text.into(),
+            File => {
+                let in_home = text.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+                in_home.unwrap_or_else(|| dir.join(text)).to_str().context("the path is not UTF-8")?.into()
+            }
+            OneOf(_) if self.kind == CACHE_TYPE && TERNARY_TYPES.contains(&&*word) => {
+                bail!("{word} is a ternary weight type and cannot back a KV cache; use f16, q8_0 or q4_0")
+            }
+            OneOf(choices) => match truth(&word).filter(|_| self.kind == ON_OFF_AUTO) {
+                Some(on) => if on { "on" } else { "off" }.into(),
+                None => choose(&word, choices)?.into(),
+            },
+            SomeOf(choices) => {
+                let chosen = word.split(',').map(|word| choose(word.trim(), choices)).collect::<Result<Vec<_>>>()?;
+                let stands_alone = chosen.iter().find(|choice| matches!(**choice, "auto" | "none"));
+                if let (Some(choice), 2..) = (stands_alone, chosen.len()) {
+                    bail!("{choice} cannot be combined with another type");
+                }
+                chosen.join(",").into()
+            }
+        })
+    }
+}
+
+fn truth(word: &str) -> Option<bool> {
+    match word {
+        "1" | "true" | "on" | "yes" | "enabled" => Some(true),
+        "0" | "false" | "off" | "no" | "disabled" => Some(false),
+        _ => None,
+    }
+}
+
+fn choose(word: &str, choices: &[&'static str]) -> Result<&'static str> {
+    choices.iter().copied().find(|choice| *choice == word).ok_or_else(|| {
+        let guess = nearest(word, choices.iter().copied()).map(|choice| format!("; did you mean {choice}?"));
+        anyhow!("{word:?} is not one of {}{}", choices.join(", "), guess.unwrap_or_default())
+    })
+}
