@@ -178,6 +178,11 @@ pub fn is_disk_full(error: &anyhow::Error) -> bool {
     causes.any(|cause| matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
 }
 
+/// Whether the disk of `path` is so full that a program may have failed for it without saying so.
+pub fn is_nearly_full(path: &Path) -> bool {
+    free_space(path).is_ok_and(|free| free < 4 << 20)
+}
+
 /// Bytes in the files under `dir`.
 pub fn tree_size(dir: &Path) -> u64 {
     let entries = walkdir::WalkDir::new(dir).into_iter().flatten();

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 pub const OLDEST: u32 = 80;
 pub const TESTED: [u32; 3] = [86, 89, 90];
 /// The RTX 3090 and 4090.
-const WITHOUT_A_CARD: [u32; 2] = [86, 89];
+pub const WITHOUT_A_CARD: [u32; 2] = [86, 89];
 
 /// Reads `86`, `8.6` or `sm_86`.
 pub fn parse(text: &str) -> Result<u32> {

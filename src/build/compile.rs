@@ -12,9 +12,11 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use signal_hook::{consts::SIGTERM, iterator::Signals};
 use std::collections::BTreeMap;
+use std::env;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::process::CommandExt;
+use std::os::unix::{fs::symlink, process::CommandExt};
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -34,8 +36,12 @@ struct Job {
 
 /// As many jobs as there are cores, if memory allows.
 pub fn jobs(backend: Backend, available_memory: u64, cores: usize) -> usize {
-    let per_job: u64 = if backend == Backend::Cuda { 3 << 30 } else { 3 << 29 };
-    cores.min((available_memory / per_job) as usize).max(1)
+    cores.min((available_memory / memory_per_job(backend)) as usize).max(1)
+}
+
+/// Bytes to allow for one compiler.
+pub fn memory_per_job(backend: Backend) -> u64 {
+    if backend == Backend::Cuda { 3 << 30 } else { 3 << 29 }
 }
 
 /// Configures and compiles. `false` means that the log says why not.
@@ -58,6 +64,8 @@ pub(super) fn run(
         targets: recipe.targets.clone(),
     };
     job.defines.insert("CMAKE_MAKE_PROGRAM".into(), tools.ninja.display().to_string());
+    // ggml would find a ccache that is not on PATH, and then run it by its bare name.
+    job.defines.entry("GGML_CCACHE".into()).or_insert(if tools.has_ccache { "ON" } else { "OFF" }.into());
 
     let (output, writer) = io::pipe()?;
     let mut command = Command::new("/proc/self/exe");
@@ -67,8 +75,9 @@ pub(super) fn run(
     for name in UNKEYED_VARIABLES {
         command.env_remove(name);
     }
-    command.env("CMAKE", &tools.cmake).env("NUM_JOBS", jobs.to_string()).env("LC_ALL", "C");
+    command.env("CMAKE", &tools.cmake).env("NUM_JOBS", jobs.to_string()).env("LC_ALL", "C").env("RUST_BACKTRACE", "0");
     command.env("CC", &job.defines["CMAKE_C_COMPILER"]).env("CXX", &job.defines["CMAKE_CXX_COMPILER"]);
+    command.env("PATH", path_with_gcc(workspace, &job.defines["CMAKE_C_COMPILER"])?);
     // ccache then serves every workspace, and llama.cpp takes no version from a repository that encloses ours.
     command.env("CCACHE_BASEDIR", workspace.root()).env("GIT_CEILING_DIRECTORIES", workspace.root());
     let mut child = command.spawn().context("starting CMake")?;
@@ -80,10 +89,21 @@ pub(super) fn run(
         unsafe { libc::kill(child.id() as libc::pid_t, SIGTERM) };
     }
     let succeeded = child.wait()?.success();
-    if !succeeded && !followed.as_ref().is_ok_and(|&configured| configured) {
+    let configured_soundly = matches!(followed, Ok(true)) && !files::is_nearly_full(workspace.root());
+    if !succeeded && !configured_soundly {
         files::remove_file(&rules)?;
     }
     followed.map(|_| succeeded)
+}
+
+/// CMake finds the toolkit by running nvcc with no host compiler named, which fails unless PATH has a `gcc`.
+fn path_with_gcc(workspace: &Workspace, cc: &str) -> Result<OsString> {
+    let link = workspace.root().join("fallback/gcc");
+    let dir = files::create_parent(&link)?.to_owned();
+    if !link.is_symlink() {
+        symlink(cc, &link).with_context(|| format!("creating {}", link.display()))?;
+    }
+    Ok(env::join_paths(env::split_paths(&env::var_os("PATH").unwrap_or_default()).chain([dir]))?)
 }
 
 /// Copies the child's output to the log and shows its progress. Returns whether CMake finished configuring.

@@ -26,7 +26,8 @@ const KILLED_MARKS: [&str; 4] = ["Killed", "signal 9", "code=137", "virtual memo
 pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> anyhow::Error {
     let log = fs::read_to_string(log_path).unwrap_or_default();
     let failed = |cause: &str| anyhow!("the build failed: {cause}\nThe whole log is {}", log_path.display());
-    if log.contains("No space left on device") || log.contains("Disk quota exceeded") {
+    if log.contains("No space left on device") || log.contains("Disk quota exceeded") || files::is_nearly_full(log_path)
+    {
         hinted(failed("the disk is full"), files::DISK_FULL_HINT)
     } else if KILLED_MARKS.iter().any(|mark| log.contains(mark)) {
         let hint = format!("run it again with --jobs {}; what was compiled is kept", (jobs / 2).max(1));

@@ -1,9 +1,11 @@
 //! The command line. Only this module sees clap.
 
+mod output;
 mod preparing;
+mod selection;
 mod serving;
 
-use crate::hint;
+use crate::{files, hint};
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
@@ -29,6 +31,7 @@ pub fn main() -> ExitCode {
         Command::Serving(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {
+        let error = if files::is_disk_full(&error) { hint::hinted(error, files::DISK_FULL_HINT) } else { error };
         eprintln!("{}", hint::render(&error));
         ExitCode::FAILURE
     })

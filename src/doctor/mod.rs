@@ -1,1 +1,82 @@
+//! Everything that could stop `up`, checked in seconds.
 
+mod machine;
+mod serving;
+mod tools;
+
+use crate::hint;
+use crate::home::Home;
+use crate::launch::Request;
+use crate::store::{Backend, Store};
+use crate::toolchain::Search;
+use anyhow::Result;
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Worth knowing, or something that `up` will see to.
+    Warning,
+    Error,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub subject: &'static str,
+    pub status: Status,
+    pub detail: String,
+    pub fixes: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(transparent)]
+pub struct Report(Vec<Check>);
+
+/// Examines this machine for serving `request` on `backend`.
+pub fn examine(home: &Home, search: &Search, backend: Backend, request: &Request) -> Result<Report> {
+    let profile = request.settle()?;
+    let mut report = Report::default();
+    let is_built = Store::new(home).list()?.iter().any(|build| build.manifest.backend == backend);
+    let needs = (backend == Backend::Cuda).then(|| machine::gpus(&mut report));
+    tools::examine(&mut report, search, needs.as_ref(), if is_built { Status::Warning } else { Status::Error });
+    machine::disk(&mut report, home, &profile, is_built)?;
+    machine::memory(&mut report, backend)?;
+    serving::examine(&mut report, home, &profile, request)?;
+    Ok(report)
+}
+
+impl Report {
+    pub fn is_healthy(&self) -> bool {
+        self.0.iter().all(|check| check.status != Status::Error)
+    }
+
+    fn ok(&mut self, subject: &'static str, detail: impl ToString) {
+        self.0.push(Check { subject, status: Status::Ok, detail: detail.to_string(), fixes: Vec::new() });
+    }
+
+    fn add(&mut self, status: Status, subject: &'static str, detail: impl ToString, fix: impl ToString) {
+        self.0.push(Check { subject, status, detail: detail.to_string(), fixes: vec![fix.to_string()] });
+    }
+
+    fn record(&mut self, status: Status, subject: &'static str, error: &anyhow::Error) {
+        let fixes = hint::hints(error).into_iter().map(String::from).collect();
+        self.0.push(Check { subject, status, detail: format!("{error:#}"), fixes });
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Check { subject, status, detail, fixes } in &self.0 {
+            let status = match status {
+                Status::Ok => "ok",
+                Status::Warning => "warning",
+                Status::Error => "error",
+            };
+            writeln!(f, "{status:8}{subject:10}{detail}")?;
+            fixes.iter().try_for_each(|fix| writeln!(f, "{:18}fix: {fix}", ""))?;
+        }
+        Ok(())
+    }
+}

@@ -16,7 +16,7 @@ use reqwest::blocking::{Client, Response};
 use reqwest::{StatusCode, Url, header};
 use retry::Failure;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const CHUNK: usize = 1 << 20;
@@ -44,8 +44,7 @@ impl Download<'_> {
     /// The caller holds a lock that covers `destination`.
     pub fn save(&self, destination: &Path) -> Result<()> {
         let Expected { name, size, sha256 } = self.expected;
-        let mut partial =
-            Partial::open(&files::with_suffix(destination, &format!(".{}.partial", &sha256[..12])), size)?;
+        let mut partial = Partial::open(&partial_path(destination, self.expected), size)?;
         files::require_space(destination, size - partial.len(), name)?;
         let client = client()?;
         let inherited_bytes = partial.len() > 0;
@@ -125,6 +124,17 @@ impl Download<'_> {
             progress.set(partial.len(), size);
         }
     }
+}
+
+/// The bytes that saving to `destination` has yet to write.
+pub fn remaining(destination: &Path, expected: Expected) -> u64 {
+    let kept = partial_path(destination, expected).metadata().map_or(0, |partial| partial.len());
+    expected.size.saturating_sub(kept)
+}
+
+/// Named by the digest, so that the beginning of one file is never continued with another.
+fn partial_path(destination: &Path, expected: Expected) -> PathBuf {
+    files::with_suffix(destination, &format!(".{}.partial", &expected.sha256[..12]))
 }
 
 /// A small page and the address it was finally served from.

@@ -1,8 +1,8 @@
 //! NVIDIA cards, as the driver's management library reports them.
 
-use crate::hint::hinted;
+use crate::hint::{Hint, hinted};
 use crate::host;
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use nvml_wrapper::{Nvml, error::NvmlError};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsStr;
@@ -39,6 +39,15 @@ pub fn query() -> Result<Option<Gpus>> {
         Err(NvmlError::LibloadingError(_)) => Ok(None),
         Err(error) => Err(explain(&error)),
     }
+}
+
+/// The driver and its cards, of which there is at least one.
+pub fn require() -> Result<Gpus> {
+    let gpus = query()?.context("no NVIDIA driver was found").hint(driver_hint())?;
+    if gpus.cards.is_empty() {
+        return Err(hinted(anyhow!("the NVIDIA driver sees no card"), "in a container, pass the GPU through"));
+    }
+    Ok(gpus)
 }
 
 /// How to get a driver on this kind of host.

@@ -56,13 +56,18 @@ impl fmt::Display for Backend {
 }
 
 impl Manifest {
-    /// The name of the directory under `work/` where the build was compiled: the id less its last part.
+    /// The name of the directory under `work/` where the build was compiled.
     pub fn workspace(&self) -> &str {
-        self.id.rsplit_once('-').map_or(&self.id, |(settings, _)| settings)
+        workspace_of(&self.id)
     }
 
     /// Whether the build reads PTQ1_0, PQ2_0 and the Hadamard keys. Stock mainline does not.
     pub fn reads_ternary(&self) -> bool {
         self.engine.is_some() || self.upstream == "prism"
     }
+}
+
+/// An id ends with a digest of the build's files; the rest names its settings.
+pub(super) fn workspace_of(id: &str) -> &str {
+    id.rsplit_once('-').map_or(id, |(settings, _)| settings)
 }

@@ -1,6 +1,7 @@
 //! Finished builds, side by side, and the choice of the one to run.
 
 mod manifest;
+pub mod prune;
 
 pub use manifest::{Backend, Manifest};
 

@@ -99,6 +99,11 @@ impl Managed {
             cfg!(all(target_os = "linux", target_arch = "x86_64")),
             "the managed toolchain is for x86-64 Linux only"
         );
+        // conda-forge's GCC splits its own path at spaces.
+        if missing.contains(&&Component::Gcc) && self.root.to_string_lossy().contains(char::is_whitespace) {
+            let error = anyhow!("the managed compiler cannot work from {}, a path with a space", self.root.display());
+            return Err(hinted(error, "set AMBIENT_ENGINE_HOME to a directory without one"));
+        }
         let size: u64 = missing.iter().flat_map(|component| component.packages()).map(|package| package.size).sum();
         let titles: Vec<_> = missing.iter().map(|component| component.title()).collect();
         let offer =

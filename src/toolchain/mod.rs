@@ -71,7 +71,7 @@ pub fn provide(
     let Survey { chosen, rejected } = survey(search, needs, is_proven);
     for error in &rejected {
         let remedies: String = hint::hints(error).iter().map(|hint| format!("\n  {hint}")).collect();
-        eprintln!("Passing over a toolchain: {error:#}{remedies}");
+        eprintln!("note: {error:#}{remedies}");
     }
     if let Some(toolchain) = chosen {
         return Ok(toolchain);

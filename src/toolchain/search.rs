@@ -14,6 +14,8 @@ const OLDEST_CMAKE: [u32; 2] = [3, 18];
 #[derive(Clone)]
 pub struct Search {
     path: Vec<PathBuf>,
+    /// Where compilers and build tools may come from: PATH, or nowhere.
+    tool_dirs: Vec<PathBuf>,
     /// Directories that may hold nvcc, in order of preference.
     toolkit_dirs: Vec<PathBuf>,
     /// The user's own choices, which end the search.
@@ -26,6 +28,7 @@ pub struct Search {
 pub struct BuildTools {
     pub cmake: PathBuf,
     pub ninja: PathBuf,
+    pub has_ccache: bool,
 }
 
 impl Search {
@@ -47,12 +50,13 @@ impl Search {
             nvcc: nvcc.map(Path::to_owned).or_else(|| variable("CUDACXX")).map(resolve),
             cxx: variable("CUDAHOSTCXX").or_else(|| variable("CXX")).map(resolve),
             managed: Managed::new(home),
+            tool_dirs: path.clone(),
             path,
         }
     }
 
     pub fn only_managed(&self) -> Self {
-        Self { path: Vec::new(), toolkit_dirs: Vec::new(), nvcc: None, cxx: None, managed: self.managed.clone() }
+        Self { tool_dirs: Vec::new(), toolkit_dirs: Vec::new(), nvcc: None, cxx: None, ..self.clone() }
     }
 
     pub fn managed(&self) -> &Managed {
@@ -79,19 +83,20 @@ impl Search {
     pub fn compilers(&self) -> Vec<Result<Compiler>> {
         let versioned = (9..=20).rev().map(|major| format!("g++-{major}"));
         let names = ["g++".to_owned()].into_iter().chain(versioned).chain(["c++".to_owned()]);
-        let on_path = names.filter_map(|name| programs(&self.path, name).next());
+        let on_path = names.filter_map(|name| programs(&self.tool_dirs, name).next());
         let found = on_path.chain(self.managed.program(Component::Gcc, "x86_64-conda-linux-gnu-g++"));
         probe_each(self.cxx.as_ref(), found, Compiler::probe, "g++")
     }
 
     pub fn build_tools(&self) -> Option<BuildTools> {
-        let candidates = |name| programs(&self.path, name).chain(self.managed.program(Component::Tools, name));
+        let candidates = |name| programs(&self.tool_dirs, name).chain(self.managed.program(Component::Tools, name));
         let is_recent = |banner: String| {
             banner.split_whitespace().nth(2).is_some_and(|version| numbers(version)[..] >= OLDEST_CMAKE[..])
         };
         Some(BuildTools {
             cmake: candidates("cmake").find(|cmake| ask(cmake, "--version").is_ok_and(is_recent))?,
             ninja: candidates("ninja").find(|ninja| ask(ninja, "--version").is_ok())?,
+            has_ccache: self.has_program("ccache") || self.has_program("sccache"),
         })
     }
 }

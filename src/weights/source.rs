@@ -1,5 +1,6 @@
 //! A pinned file on a model hub.
 
+use crate::download::Expected;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,10 @@ impl Source {
 
     pub fn digest(&self) -> String {
         self.sha256.to_ascii_lowercase()
+    }
+
+    pub(super) fn expected<'a>(&'a self, digest: &'a str) -> Expected<'a> {
+        Expected { name: self.name(), size: self.size, sha256: digest }
     }
 
     /// These fields become parts of paths and URLs, so each must be what it claims to be.

@@ -34,6 +34,11 @@ pub fn record(home: &Home, source: &Source, path: &Path) -> Result<()> {
     files::write_record(&note_path(home, source), FORMAT, &Note::of(path)?)
 }
 
+/// Where the file was when it was verified, whatever has happened to it since.
+pub(super) fn last_seen(home: &Home, source: &Source) -> Option<PathBuf> {
+    files::read_record(&note_path(home, source), FORMAT).ok().map(|note: Note| note.path)
+}
+
 /// The file that was verified for `source`, unless it has changed since.
 pub fn lookup(home: &Home, source: &Source) -> Option<PathBuf> {
     let note: Note = files::read_record(&note_path(home, source), FORMAT).ok()?;

@@ -1,6 +1,6 @@
 use super::patch::Patches;
-use super::{print_json, print_line};
 use crate::build::{self, Outcome, Request, architecture};
+use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
 use crate::store::{Backend, Build};
 use crate::toolchain::{Consent, Search};
@@ -20,14 +20,14 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Options {
     /// Compute capabilities, such as 86 (RTX 3090) or 86,89. [default: the cards found, else 86,89]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = architecture::parse)]
     arch: Vec<u32>,
-    /// Where the model runs.
-    #[arg(long, default_value = "cuda")]
-    pub backend: Backend,
+    /// Where the model runs. [default: cuda]
+    #[arg(long)]
+    pub backend: Option<Backend>,
     #[command(flatten)]
     pub patches: Patches,
     /// Build the tree without the engine.
@@ -75,14 +75,24 @@ fn parse_define(text: &str) -> Result<(String, String)> {
 }
 
 impl Options {
+    pub fn backend(&self) -> Backend {
+        self.backend.unwrap_or(Backend::Cuda)
+    }
+
+    /// Whether any option says what to build, as opposed to how.
+    pub fn names_a_build(&self) -> bool {
+        *self != Self { jobs: self.jobs, yes: self.yes, ..Self::default() }
+    }
+
     pub fn build(self, home: &Home) -> Result<Outcome> {
-        ensure!(self.arch.is_empty() || self.backend == Backend::Cuda, "--arch applies only to --backend cuda");
+        let backend = self.backend();
+        ensure!(self.arch.is_empty() || backend == Backend::Cuda, "--arch applies only to --backend cuda");
         let search = Search::from_env(home, self.nvcc.as_deref());
         let request = Request {
             pin: self.patches.tree.pin()?,
             source: self.src,
             engine: (!self.stock).then(|| self.patches.series()).transpose()?,
-            backend: self.backend,
+            backend,
             architectures: self.arch,
             portable: self.portable,
             defines: self.define.into_iter().collect(),
@@ -111,9 +121,9 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let Outcome { build, source, objects, reused } = self.options.build(&Home::from_env()?)?;
         if self.json {
-            print_json(&Report { server: build.server(), source, objects, reused, build })
+            emit_json(&Report { server: build.server(), source, objects, reused, build })
         } else {
-            print_line(build.server().display())
+            emit(&build.server().to_string_lossy())
         }
     }
 }

@@ -1,23 +1,35 @@
 //! The commands that get a machine ready to serve.
 
 mod build;
+mod doctor;
+mod housekeeping;
 mod patch;
+mod up;
+mod weights;
 
 use anyhow::Result;
 use clap::Subcommand;
-use serde::Serialize;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Do whatever is missing of toolchain, build and weights, then launch.
+    Up(Box<up::Args>),
     /// Fetch llama.cpp, lay the engine over it, compile it and add it to the store.
     Build(build::Args),
+    /// Download and verify the model files that a profile pins.
+    FetchWeights(weights::Args),
+    /// Check the cards, driver, compilers, disk, memory, port, weights and builds. Exits with 1 on an error.
+    Doctor(doctor::Args),
     /// Put the engine on a llama.cpp tree of your own.
     #[command(subcommand)]
     Patch(patch::Command),
     /// Fetch a pinned llama.cpp tree, unmodified, and print its directory.
     FetchSource(patch::Upstream),
+    /// Remove old builds and their object files.
+    Prune(housekeeping::Prune),
+    /// Print a completion script for a shell.
+    Completions { shell: clap_complete::Shell },
     #[command(name = crate::build::compile::SUBCOMMAND, hide = true)]
     RunCmake { job: String },
 }
@@ -25,20 +37,16 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Up(args) => return args.run(),
+            Self::Doctor(args) => return args.run(),
+            Self::FetchWeights(args) => args.run()?,
             Self::Build(args) => args.run()?,
             Self::Patch(command) => command.run()?,
             Self::FetchSource(upstream) => upstream.fetch()?,
+            Self::Prune(args) => args.run()?,
+            Self::Completions { shell } => housekeeping::completions(shell)?,
             Self::RunCmake { job } => crate::build::compile::run_as_child(&job)?,
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn print_json(report: &impl Serialize) -> Result<()> {
-    print_line(serde_json::to_string_pretty(report)?)
-}
-
-/// Unlike `println!`, this reports a closed pipe as an error.
-fn print_line(line: impl std::fmt::Display) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{line}")?)
 }

@@ -1,4 +1,4 @@
-use super::{print_json, print_line};
+use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
 use crate::patch::{Changes, Series};
 use crate::upstream::Pin;
@@ -9,11 +9,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 /// Which tree is meant.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Upstream {
-    /// The pinned tree: prism (PrismML's fork), mainline (which also gets the ternary formats) or later.
-    #[arg(long, value_name = "NAME", default_value = "prism")]
-    pub upstream: String,
+    /// The pinned tree: prism (PrismML's fork), mainline (which also gets the ternary formats) or later. [default: prism]
+    #[arg(long, value_name = "NAME")]
+    pub upstream: Option<String>,
     /// A file like UPSTREAM to use instead of the built-in pins, for a mirror or another commit.
     #[arg(long, value_name = "FILE", env = "AMBIENT_ENGINE_PINS")]
     pins: Option<PathBuf>,
@@ -21,16 +21,16 @@ pub struct Upstream {
 
 impl Upstream {
     pub fn pin(&self) -> Result<Pin> {
-        Pin::named(&self.upstream, self.pins.as_deref())
+        Pin::named(self.upstream.as_deref().unwrap_or("prism"), self.pins.as_deref())
     }
 
     pub fn fetch(&self) -> Result<()> {
-        print_line(self.pin()?.pristine(&Home::from_env()?)?.display())
+        emit(&self.pin()?.pristine(&Home::from_env()?)?.to_string_lossy())
     }
 }
 
 /// Which tree is meant, and which patches.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Patches {
     #[command(flatten)]
     pub tree: Upstream,
@@ -98,7 +98,7 @@ impl Target {
         let files: Vec<_> = changes.files().map(|(path, _)| path).collect();
         eprintln!("{verb} {} hooks to {}, writing {} files", hooks.len(), self.dir.display(), files.len());
         if self.json {
-            print_json(&json!({ "digest": series.digest(), "hooks": hooks, "files": files }))?;
+            emit_json(&json!({ "digest": series.digest(), "hooks": hooks, "files": files }))?;
         }
         Ok(())
     }

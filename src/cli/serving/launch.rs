@@ -1,8 +1,8 @@
-use super::selection::Selection;
+use super::selection::{Conduct, Selection};
 use super::{emit, emit_json};
 use crate::finding::Severity;
 use crate::home::Home;
-use crate::launch::{self, Invocation, Options, Setup};
+use crate::launch::{self, Invocation, Setup};
 use anyhow::Result;
 use std::process::ExitCode;
 
@@ -10,12 +10,8 @@ use std::process::ExitCode;
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Wait for the GPU, and restart the server with back-off when it dies or stops making progress
-    #[arg(long)]
-    supervise: bool,
-    /// Start even if the memory plan does not fit
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    conduct: Conduct,
     /// Only print the command, quoted for a shell
     #[arg(long)]
     print: bool,
@@ -27,7 +23,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (home, request) = (Home::from_env()?, args.selection.request());
     if !args.print {
-        return launch::run(&home, &request, Options { force: args.force, supervise: args.supervise }, |_| Ok(()));
+        return launch::run(&home, &request, args.conduct.options(), |_| Ok(()));
     }
     let setup = Setup::resolve(&home, &request)?;
     let mut findings = setup.findings(Severity::Warning);

@@ -5,14 +5,14 @@ mod inspect;
 mod launch;
 mod plan;
 mod profile;
-mod selection;
 mod service;
 mod status;
 mod synth;
 
+use super::output::{emit, emit_json, exit_code};
+use super::selection;
 use anyhow::Result;
 use clap::Subcommand;
-use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 #[derive(Subcommand)]
@@ -48,20 +48,4 @@ impl Command {
             Self::Synth(args) => synth::run(args),
         }
     }
-}
-
-/// Prints a command's data. A reader that has gone, such as `head`, is no error.
-fn emit(text: &str) -> Result<()> {
-    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
-}
-
-fn emit_json(value: &impl serde::Serialize) -> Result<()> {
-    emit(&serde_json::to_string_pretty(value)?)
-}
-
-fn exit_code(is_good: bool) -> ExitCode {
-    if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

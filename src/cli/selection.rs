@@ -1,4 +1,4 @@
-use crate::launch::Request;
+use crate::launch::{Options, Request};
 use crate::profile;
 use anyhow::{Context, Result};
 
@@ -48,5 +48,22 @@ impl Selection {
         let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         let overrides = self.set.into_iter().chain(named).collect();
         Request { profile: self.profile, overrides, arguments: self.arguments }
+    }
+}
+
+/// How the server is run.
+#[derive(clap::Args)]
+pub struct Conduct {
+    /// Wait for the GPU, and restart the server with back-off when it dies or stops making progress
+    #[arg(long)]
+    supervise: bool,
+    /// Start even if the memory plan does not fit
+    #[arg(long)]
+    force: bool,
+}
+
+impl Conduct {
+    pub fn options(&self) -> Options {
+        Options { force: self.force, supervise: self.supervise }
     }
 }
