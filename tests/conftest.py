@@ -1,0 +1,84 @@
+"""Fixtures for every test. docs/development.md describes them."""
+
+import json
+import os
+import subprocess
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from support.server import Server, serving
+
+REPOSITORY = Path(__file__).parents[1]
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--optional", action="store_true", help="also run the tests that download a lot")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("optional") and not item.config.getoption("--optional"):
+        pytest.skip("runs only with --optional")
+
+
+@pytest.fixture(scope="session")
+def cli() -> Path:
+    if binary := os.environ.get("AMBIENT_ENGINE_BIN"):
+        return Path(binary).absolute()
+    messages = subprocess.check_output(["cargo", "build", "--locked", "--message-format=json"], cwd=REPOSITORY)
+    return next(Path(path) for line in messages.splitlines() if (path := json.loads(line).get("executable")))
+
+
+@pytest.fixture(scope="session")
+def lasting_env() -> dict[str, str]:
+    """The environment of the home that is kept between runs."""
+    home = os.environ.get("AMBIENT_TEST_HOME") or Path.home() / ".cache/ambient-engine-tests"
+    return os.environ | {"AMBIENT_ENGINE_HOME": str(Path(home).absolute())}
+
+
+@pytest.fixture(scope="session")
+def output_of(cli: Path, lasting_env: dict[str, str]) -> Callable[..., str]:
+    return lambda *args: subprocess.check_output([cli, *args], env=lasting_env, text=True).strip()
+
+
+@pytest.fixture(scope="session")
+def cpu_build(output_of: Callable[..., str]) -> dict[str, Any]:
+    return json.loads(output_of("build", "--upstream", "mainline", "--backend", "cpu", "--yes", "--json"))
+
+
+@pytest.fixture(scope="session")
+def pristine_tree(output_of: Callable[..., str]) -> Callable[[str], Path]:
+    return lambda name: Path(output_of("fetch-source", "--upstream", name))
+
+
+@pytest.fixture(scope="session")
+def tiny_model(output_of: Callable[..., str], tmp_path_factory: pytest.TempPathFactory) -> Callable[[str], Path]:
+    @cache
+    def synthesise(tensor_type: str) -> Path:
+        directory = tmp_path_factory.mktemp(tensor_type)
+        output_of("synth", "--size", "tiny", "--type", tensor_type, "--out", directory)
+        return directory
+
+    return synthesise
+
+
+@pytest.fixture(scope="session")
+def vectors() -> Path:
+    if directory := os.environ.get("AMBIENT_TEST_VECTORS"):
+        return Path(directory)
+    pytest.skip("AMBIENT_TEST_VECTORS is not set")
+
+
+@pytest.fixture(scope="session")
+def serve(
+    cli: Path, cpu_build: dict[str, Any], lasting_env: dict[str, str], tmp_path_factory: pytest.TempPathFactory
+) -> Callable[..., AbstractContextManager[Server]]:
+    def launch(*args: object, env: dict[str, str] | None = None) -> AbstractContextManager[Server]:
+        arguments = ["--server", cpu_build["server"], *map(str, args)]
+        return serving(cli, "launch", arguments, lasting_env | (env or {}), tmp_path_factory.mktemp("server") / "log")
+
+    return launch

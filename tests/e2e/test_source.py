@@ -1,0 +1,113 @@
+"""Fetching a pinned tree from a git host, or from a package index, both on loopback."""
+
+import hashlib
+import io
+import os
+import socket
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from support.sandbox import free_port, snapshot, wait_until, write
+from support.toy import greeting
+
+
+def git(tree, *args):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    return subprocess.check_output(["git", "-C", tree, *identity, *args], text=True).strip()
+
+
+def commit(tree, note):
+    write(tree / "note", note)
+    git(tree, "add", "--all")
+    git(tree, "commit", "--message", note)
+    return git(tree, "rev-parse", "HEAD")
+
+
+def pin(sandbox, repository, commit_id, more=""):
+    pins = f'[prism]\nrepository = "{repository}"\ncommit = "{commit_id}"\n{more}'
+    sandbox.env["AMBIENT_ENGINE_PINS"] = str(write(sandbox.root / "pins", pins))
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def host(sandbox, toy):
+    """The address of the toy tree, served with the commit to pin between two others."""
+    git(toy.tree, "init")
+    _, pinned, _ = (commit(toy.tree, note) for note in ("earlier", "pinned", "later"))
+    port = free_port()
+    daemon = [Path(git(toy.tree, "--exec-path"), "git-daemon"), "--export-all", "--listen=127.0.0.1", f"--port={port}"]
+    env = os.environ | {"GIT_TRACE_PACKET": str(sandbox.root / "packets")}
+    with subprocess.Popen([*daemon, f"--base-path={toy.tree}"], env=env, stderr=subprocess.DEVNULL) as server:
+        wait_until(lambda: is_listening(port))
+        pin(sandbox, f"git://127.0.0.1:{port}/.git", pinned)
+        yield f"git://127.0.0.1:{port}/.git"
+        server.terminate()
+
+
+def test_the_pinned_commit_is_fetched_shallowly_and_built(sandbox, toy, host):
+    git(toy.tree, "config", "uploadpack.allowReachableSHA1InWant", "true")
+    build = sandbox.json("build", "--backend", "cpu", "--patches", toy.patches)
+    assert Path(build["source"], "note").read_text() == "pinned"
+    assert (build["commit"], greeting(build["server"])) == (git(toy.tree, "rev-parse", "HEAD~"), "engine")
+    packets = (sandbox.root / "packets").read_text()
+    assert "deepen 1" in packets and f"want {git(toy.tree, 'rev-parse', 'HEAD')}" not in packets
+
+
+def test_a_host_that_sends_no_commit_by_id_is_asked_for_its_history(sandbox, host):
+    result = sandbox.ok("fetch-source")
+    tree = Path(result.stdout.strip())
+    assert "fetching its history" in result.stderr
+    assert (tree / "note").read_text() == "pinned" and not (tree / ".git").exists()
+    assert sandbox.ok("fetch-source").stderr == ""
+
+
+def test_a_missing_commit_is_not_replaced_by_another(sandbox, host):
+    pin(sandbox, host, "1" * 40)
+    assert f"has no commit {'1' * 40}" in sandbox.fails("fetch-source")
+    assert not any(path.is_dir() for path in sandbox.home.glob("sources/*"))
+
+
+def test_an_unreachable_host_names_the_ways_on(sandbox):
+    pin(sandbox, f"git://127.0.0.1:{free_port()}/x", "1" * 40)
+    said = sandbox.fails("fetch-source")
+    assert "connecting to git://127.0.0.1" in said and "--upstream mainline" in said
+
+
+@pytest.fixture
+def index(sandbox, toy, hub):
+    """A package index with the toy tree in an archive, and a pin whose git host is down."""
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        archive.add(toy.tree, "toy-1/vendor/tree")
+        archive.add(toy.patches, "toy-1/other")
+    hub.files["/simple/toy/"] = b'<a href="../../files/toy-1.tar.gz#sha256=0">toy-1.tar.gz</a>'
+    hub.files["/files/toy-1.tar.gz"] = content = packed.getvalue()
+    entry = f"""[prism.archive]
+        package = "toy"
+        file = "toy-1.tar.gz"
+        size = {len(content)}
+        sha256 = "{hashlib.sha256(content).hexdigest()}"
+        directory = "toy-1/vendor/tree"
+    """
+    pin(sandbox, f"git://127.0.0.1:{free_port()}/x", "1" * 40, entry)
+    sandbox.env["PIP_INDEX_URL"] = f"{hub.url}/simple/"
+    return hub
+
+
+def test_without_the_git_host_the_tree_comes_from_the_index(sandbox, toy, index):
+    result = sandbox.ok("fetch-source")
+    assert "taking the same commit from toy-1.tar.gz" in result.stderr
+    assert snapshot(Path(result.stdout.strip())) == snapshot(toy.tree)
+
+
+def test_an_archive_with_other_bytes_is_not_unpacked(sandbox, index):
+    index.files["/files/toy-1.tar.gz"] = index.files["/files/toy-1.tar.gz"][:-1] + b"!"
+    assert "wrong bytes" in sandbox.fails("fetch-source")
+    assert snapshot(sandbox.home / "sources").keys() == {"1" * 40 + ".lock"}

@@ -1,0 +1,217 @@
+"""`fetch-weights` against a hub on loopback."""
+
+import hashlib
+import os
+import random
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from support.hub import running_hub, serve, status
+from support.sandbox import free_port, snapshot, write
+
+REVISION = "a" * 40
+TARGET = b"GGUF" + random.Random(1).randbytes(1_000_000)
+DRAFTER = b"GGUF" + random.Random(2).randbytes(1000)
+TARGET_PATH = f"/org/model/resolve/{REVISION}/target.gguf"
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
+WEB_PAGE = b"\n<!DOCTYPE html><html>Sign in</html>"
+
+
+def table(role, file, content, size=None):
+    return f"""[weights.{role}]
+        repo = "org/model"
+        revision = "{REVISION}"
+        file = "{file}"
+        size = {size or len(content)}
+        sha256 = "{hashlib.sha256(content).hexdigest()}"
+    """
+
+
+@pytest.fixture
+def fetch(sandbox, hub):
+    hub.files = {TARGET_PATH: TARGET, f"/org/model/resolve/{REVISION}/MTP/drafter%20%231.gguf": DRAFTER}
+    sandbox.env["HF_ENDPOINT"] = hub.url + "/"
+    tables = table("target", "target.gguf", TARGET) + table("drafter", "MTP/drafter #1.gguf", DRAFTER)
+    return ("fetch-weights", "--profile", write(sandbox.root / "profile.toml", tables))
+
+
+def fetched(sandbox, *command):
+    return [Path(line).read_bytes() for line in sandbox.ok(*command).stdout.splitlines()]
+
+
+def target_offsets(hub):
+    return [request.start for request in hub.requests if request.target.endswith("target.gguf")]
+
+
+def test_both_files_arrive_and_are_neither_fetched_nor_hashed_again(sandbox, hub, fetch):
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    target = Path(sandbox.json(*fetch)[0]["path"])
+    times = target.stat()
+    target.write_bytes(bytes(len(TARGET)))
+    os.utime(target, ns=(times.st_atime_ns, times.st_mtime_ns))
+    sandbox.ok(*fetch)
+    assert len(hub.requests) == 2
+
+    target.touch()
+    assert "is not the pinned file" in sandbox.fails(*fetch)
+
+
+@pytest.mark.parametrize(
+    ("script", "offsets"),
+    [
+        pytest.param([serve(sent=300_000), serve(sent=1000)], [0, 300_000, 301_000], id="dropped connections"),
+        pytest.param([serve(sent=300_000), serve(start=0)], [0, 300_000], id="range ignored"),
+        pytest.param([serve(sent=300_000), serve(start=5)], [0, 300_000, 0], id="wrong range"),
+        pytest.param([serve(sent=300_000), status(503)], [0, 300_000, 300_000], id="server error"),
+    ],
+)
+def test_a_bad_connection_still_gives_the_right_bytes(sandbox, hub, fetch, script, offsets):
+    hub.script = list(script)
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert target_offsets(hub) == offsets
+
+
+def test_a_rate_limit_is_waited_out_unless_it_is_long(sandbox, hub, fetch):
+    hub.script = [status(429, {"Retry-After": "3600"})]
+    said = sandbox.fails(*fetch)
+    assert "come back in 3600 s" in said and "HF_TOKEN" in said
+
+    hub.script = [status(429, {"Retry-After": "1"})]
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert hub.requests[2].time - hub.requests[1].time >= 1
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "message"),
+    [
+        (serve(body=TARGET[:-1] + b"!"), "sent the wrong bytes"),
+        (serve(body=TARGET + b"!"), "1000005 bytes, not the expected 1000004"),
+        (serve(body=WEB_PAGE), "an HTML page"),
+        (serve(body=LFS_POINTER), "a Git LFS pointer"),
+        (status(401), "set HF_TOKEN"),
+        (status(404), "a mirror in HF_ENDPOINT may lack it"),
+    ],
+)
+def test_a_wrong_answer_is_named_at_once_and_not_kept(sandbox, hub, fetch, behaviour, message):
+    hub.default = behaviour
+    assert message in sandbox.fails(*fetch)
+    assert (len(hub.requests), snapshot(sandbox.home / "weights")) == (1, {})
+
+
+def test_a_sign_in_page_does_not_cost_what_was_already_downloaded(sandbox, hub, fetch):
+    hub.script = [serve(sent=300_000), serve(start=0, body=WEB_PAGE)]
+    assert "an HTML page" in sandbox.fails(*fetch)
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert target_offsets(hub) == [0, 300_000, 300_000]
+
+
+def test_a_damaged_beginning_from_an_earlier_run_is_fetched_again(sandbox, hub, fetch):
+    hub.script = [serve(sent=300_000), status(404)]
+    sandbox.fails(*fetch)
+    next(sandbox.home.rglob("*.partial")).write_bytes(bytes(300_000))
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert target_offsets(hub)[2:] == [300_000, 0]
+
+
+def test_the_token_goes_to_the_hub_and_not_to_its_cdn(sandbox, hub, fetch):
+    write(sandbox.root / "user/.cache/huggingface/token", "\ufeffsecret\r\n")
+    with running_hub() as cdn:
+        cdn.files["/blob"] = TARGET
+        hub.script = [status(302, {"Location": f"{cdn.url}/blob"})]
+        assert "secret" not in sandbox.ok(*fetch).stderr
+    assert (hub.requests[0].authorization, cdn.requests[0].authorization) == ("Bearer secret", None)
+
+
+def test_a_proxy_is_used_and_is_named_when_it_is_down(sandbox, hub, fetch):
+    endpoint, dead_proxy = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    sandbox.env |= {"HF_ENDPOINT": f"http://{endpoint}", "http_proxy": f"http://user:secret@{dead_proxy}"}
+    said = sandbox.fails(*fetch)
+    assert f"http_proxy names the proxy {dead_proxy}" in said and "secret" not in said
+
+    sandbox.env["http_proxy"] = hub.url
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert hub.requests[0].target == f"http://{endpoint}{TARGET_PATH}"
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        f"user/.cache/huggingface/hub/models--org--model/blobs/{hashlib.sha256(TARGET).hexdigest()}",
+        "engine home/weights/target.gguf",
+        "models/target.gguf",
+    ],
+)
+def test_a_copy_on_this_machine_is_reused(sandbox, hub, fetch, place):
+    write(sandbox.root / place, "").write_bytes(TARGET)
+    assert fetched(sandbox, *fetch, "--dir", "models") == [TARGET, DRAFTER]
+    assert target_offsets(hub) == []
+    assert sandbox.json(*fetch)[0]["path"] == str(sandbox.root / "models/target.gguf")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(WEB_PAGE, "an HTML page"), (LFS_POINTER, "a Git LFS pointer"), (b"GGUF", "4 bytes, not the expected")],
+)
+def test_a_wrong_file_copied_in_by_hand_is_named_and_left_alone(sandbox, fetch, content, message):
+    copy = write(sandbox.root / "models/target.gguf", content.decode())
+    assert message in sandbox.fails(*fetch, "--dir", copy.parent)
+    assert copy.read_bytes() == content
+
+
+def test_a_download_too_large_for_the_disk_is_not_begun(sandbox, hub, fetch):
+    write(fetch[-1], table("target", "target.gguf", TARGET) + table("drafter", "d.gguf", DRAFTER, size=1 << 55))
+    assert "the download needs 32.00 PiB" in sandbox.fails(*fetch)
+    assert not hub.requests
+
+
+def test_a_disk_that_fills_meanwhile_is_named_and_the_download_resumes(sandbox, hub, fetch):
+    sandbox.home.mkdir()
+    hub.script = [serve(pause=0.1)]
+    script = """
+        mount -t tmpfs -o size=4m disk "$AMBIENT_ENGINE_HOME"
+        "$@" &
+        until find . -name '*.partial' -size +0 | grep -q .; do sleep 0.01; done
+        cat /dev/zero > "$AMBIENT_ENGINE_HOME/filler" 2> /dev/null || wait
+        rm "$AMBIENT_ENGINE_HOME/filler"
+        "$@" | head -n 1 | xargs -d '\\n' sha256sum
+    """
+    result = sandbox.with_own_mounts(script, *fetch)
+    assert "No space left on device" in result.stderr and "free some space" in result.stderr
+    assert result.stdout.split()[0] == hashlib.sha256(TARGET).hexdigest()
+    assert target_offsets(hub)[1] > 0
+
+
+def test_a_second_run_waits_and_downloads_nothing(sandbox, hub, fetch):
+    hub.default = serve(pause=0.05)
+    runs = [sandbox.start(*fetch) for _ in range(2)]
+    said = "".join(run.communicate()[1] for run in runs)
+    assert "Waiting for another run" in said
+    assert ([run.returncode for run in runs], len(hub.requests)) == ([0, 0], 2)
+
+
+def test_kills_at_random_points_leave_a_download_that_resumes(sandbox, hub, fetch):
+    hub.default = serve(pause=0.01)
+    chance = random.Random(3)
+    for _ in range(10):
+        for _ in range(3):
+            with sandbox.start(*fetch) as run:
+                time.sleep(chance.uniform(0, 0.2))
+                run.kill()
+        assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+        shutil.rmtree(sandbox.home)
+    assert any(target_offsets(hub))
+
+
+def test_memory_does_not_grow_with_the_file(sandbox, hub, fetch):
+    hub.files[TARGET_PATH] = large = bytes(200 << 20)
+    write(fetch[-1], table("target", "target.gguf", large) + table("drafter", "MTP/drafter #1.gguf", DRAFTER))
+    peaks = []
+    with sandbox.start(*fetch) as run:
+        while run.poll() is None:
+            status_lines = Path(f"/proc/{run.pid}/status").read_text().splitlines()
+            peaks += [int(line.split()[1]) for line in status_lines if line.startswith("VmHWM")]
+            time.sleep(0.01)
+    assert run.returncode == 0 and max(peaks) < 100_000

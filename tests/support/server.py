@@ -1,0 +1,52 @@
+"""A server started through the command line."""
+
+import json
+import subprocess
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from support.sandbox import free_port, wait_until
+
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass
+class Server:
+    url: str
+    process: subprocess.Popen[bytes]
+    log_path: Path
+
+    @property
+    def log(self) -> str:
+        """Everything that the command and the server have printed so far."""
+        return self.log_path.read_text(errors="replace")
+
+    def get(self, path: str) -> Any:
+        with DIRECT.open(self.url + path, timeout=60) as response:
+            return json.load(response)
+
+    def post(self, path: str, body: object) -> Any:
+        request = urllib.request.Request(
+            self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
+        )
+        with DIRECT.open(request, timeout=600) as response:
+            return json.load(response)
+
+
+@contextmanager
+def serving(cli: Path, subcommand: str, args: list[str], env: dict[str, str], log_path: Path) -> Iterator[Server]:
+    """Run `launch` or `up` on a free port, from when it announces its address until the block ends."""
+    port = free_port()
+    command = [str(cli), subcommand, "--port", str(port), *args]
+    with log_path.open("wb") as log, subprocess.Popen(command, env=env, stdout=log, stderr=log) as process:
+        server = Server(f"http://127.0.0.1:{port}", process, log_path)
+        try:
+            wait_until(lambda: f"{server.url}/v1" in server.log or process.poll() is not None, seconds=300)
+            assert process.poll() is None, server.log
+            yield server
+        finally:
+            process.terminate()
