@@ -7,7 +7,7 @@ mod package;
 mod recipe;
 mod workspace;
 
-use crate::files::{self, Lock};
+use crate::files;
 use crate::hint::{Hint, hinted};
 use crate::home::Home;
 use crate::patch::{Changes, Series};
@@ -50,7 +50,7 @@ pub struct Outcome {
 /// Does whatever is missing of the build that `request` describes.
 pub fn run(home: &Home, request: &Request) -> Result<Outcome> {
     let needs = (request.backend == Backend::Cuda).then(|| cuda_needs(&request.architectures)).transpose()?;
-    let origin = Origin::of(request)?;
+    let origin = Origin::of(request, home)?;
     let cpu_features = if request.portable { host::portable_features() } else { host::cpu_features()? };
     let architectures = needs.as_ref().map_or(&[][..], |needs| &needs.architectures);
     let recipe_with = |toolchain: &Toolchain| Recipe::new(request, &origin, toolchain, architectures, &cpu_features);
@@ -80,7 +80,7 @@ pub fn run(home: &Home, request: &Request) -> Result<Outcome> {
     let tree = pristine()?;
     let changes = changes(request, &tree)?;
 
-    let lock: Lock = workspace.lock()?;
+    let lock = workspace.lock()?;
     if let Some(build) = store.get(id) {
         return Ok(outcome(build, &workspace, true));
     }

@@ -40,13 +40,17 @@ pub enum Origin {
 }
 
 impl Origin {
-    pub fn of(request: &Request) -> Result<Self> {
+    pub fn of(request: &Request, home: &Home) -> Result<Self> {
         let Some(tree) = &request.source else { return Ok(Self::Pinned) };
         if !tree.join("CMakeLists.txt").is_file() {
             let error = anyhow!("{} has no CMakeLists.txt", tree.display());
             return Err(hinted(error, "give --src the root of a llama.cpp checkout"));
         }
         let (tree, mut key) = (tree.canonicalize()?, Key::default());
+        if home.root().starts_with(&tree) {
+            let error = anyhow!("{} holds ambient-engine's own directory, and would be copied into itself", tree.display());
+            return Err(hinted(error, "set AMBIENT_ENGINE_HOME to a directory outside it"));
+        }
         for path in workspace::source_files(&tree)? {
             let bytes = fs::read(tree.join(&path)).with_context(|| format!("reading {}", path.display()))?;
             key.add(path.as_os_str().as_encoded_bytes()).add(bytes);

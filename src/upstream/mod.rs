@@ -41,6 +41,7 @@ impl Pin {
 
     fn parse(name: &str, text: &str) -> Result<Self> {
         let mut pins: BTreeMap<String, Self> = toml::from_str(text)?;
+        ensure!(!pins.is_empty(), "it has no pins");
         let names = pins.keys().cloned().collect::<Vec<_>>().join(", ");
         let pin = pins.remove(name).with_context(|| format!("there is no upstream called {name:?}"));
         let pin = pin.hint(format!("choose one of {names}"))?;

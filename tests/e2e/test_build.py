@@ -107,6 +107,12 @@ def test_a_server_that_cannot_find_a_library_is_not_published(sandbox, toy):
     assert not list(sandbox.home.glob("builds/*"))
 
 
+def test_a_source_that_is_no_tree_or_holds_the_home_is_refused(sandbox, toy):
+    assert "has no CMakeLists.txt" in sandbox.fails("build", "--stock", "--src", toy.patches)
+    sandbox.move_home(toy.tree / "state")
+    assert "copied into itself" in sandbox.fails(*toy.build)
+
+
 def test_two_runs_at_once_share_one_build(sandbox, toy):
     runs = [sandbox.start(*toy.build, "--json") for _ in range(2)]
     builds = [json.loads(run.communicate()[0]) for run in runs]

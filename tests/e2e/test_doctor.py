@@ -14,9 +14,6 @@ from support.sandbox import free_port, write
 def doctor(sandbox):
     nvcc = nvidia.toolkit(sandbox.root / "cuda", "12.4")
     sandbox.env["CUDA_HOME"] = str(nvcc.parents[1])
-    for name in ("cmake", "ninja"):
-        write(nvcc.with_name(name), f"#!/bin/sh\necho {name} version 3.30.0\n", executable=True)
-    sandbox.env["PATH"] += f":{nvcc.parent}"
     return ("doctor", "--profile", "demo", "--port", free_port())
 
 
@@ -73,7 +70,7 @@ def test_under_wsl_the_driver_is_found_off_the_search_path(sandbox, doctor):
 
 
 def test_a_build_for_another_processor_is_refused_before_it_runs(sandbox, toy, doctor):
-    manifest = Path(sandbox.json(*toy.build, "--yes")["dir"], "manifest.json")
+    manifest = Path(sandbox.json(*toy.build)["dir"], "manifest.json")
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"cpu_features": ["avx2048"]}))
     assert "uses avx2048, which this processor lacks" in errors(sandbox, *doctor, "--backend", "cpu")["build"]
     assert "--portable" in sandbox.fails("launch", *doctor[1:])

@@ -32,6 +32,12 @@ target_link_libraries(llama-server -Wl,--no-as-needed kernel)
 """
 
 
+@pytest.fixture(autouse=True)
+def recent_driver(sandbox):
+    """Hides this machine's own driver, if it has one."""
+    nvidia.install_driver(sandbox, version="610.43.02")
+
+
 def put_first_on_path(sandbox, *programs):
     sandbox.env["PATH"] = os.pathsep.join([*(str(program.parent) for program in programs), sandbox.env["PATH"]])
 
