@@ -48,7 +48,8 @@ impl Origin {
         }
         let (tree, mut key) = (tree.canonicalize()?, Key::default());
         if home.root().starts_with(&tree) {
-            let error = anyhow!("{} holds ambient-engine's own directory, and would be copied into itself", tree.display());
+            let error =
+                anyhow!("{} holds ambient-engine's own directory, and would be copied into itself", tree.display());
             return Err(hinted(error, "set AMBIENT_ENGINE_HOME to a directory outside it"));
         }
         for path in workspace::source_files(&tree)? {

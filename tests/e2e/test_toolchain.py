@@ -1,6 +1,7 @@
 """Choosing compilers for a build, with stand-in toolkits and drivers."""
 
 import os
+import pty
 import subprocess
 from pathlib import Path
 
@@ -105,6 +106,20 @@ def test_nothing_is_installed_without_consent_or_in_vain(sandbox, toy, hub):
     assert "pass --yes to install GCC 12, CUDA 12.4" in said
     assert "nor would the managed CUDA 12.4" in sandbox.fails(*toy.build_cuda, "--managed", "--yes", "--arch", 120)
     assert not hub.requests and not sandbox.home.exists()
+
+
+@pytest.mark.parametrize(("answer", "requests"), [(b"\n", 0), (b"Y\n", 1)])
+def test_a_user_at_a_terminal_is_asked(sandbox, toy, hub, answer, requests):
+    sandbox.env["AMBIENT_CONDA_FORGE_URL"] = hub.url
+    sandbox.move_home("home")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, answer)
+    command = sandbox.command(*toy.build, "--managed")
+    said = subprocess.run(command, env=sandbox.env, stdin=terminal, capture_output=True, text=True).stderr
+    os.close(keyboard)
+    os.close(terminal)
+    assert "Install GCC 12, CMake, Ninja from conda-forge" in said
+    assert len(hub.requests) == requests
 
 
 def test_a_package_that_is_not_the_locked_one_is_not_installed(sandbox, toy, hub):
