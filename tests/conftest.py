@@ -30,7 +30,8 @@ def cli() -> Path:
     if binary := os.environ.get("AMBIENT_ENGINE_BIN"):
         return Path(binary).absolute()
     messages = subprocess.check_output(["cargo", "build", "--locked", "--message-format=json"], cwd=REPOSITORY)
-    return next(Path(path) for line in messages.splitlines() if (path := json.loads(line).get("executable")))
+    built = (Path(path) for line in messages.splitlines() if (path := json.loads(line).get("executable")))
+    return next(built).with_name("ambient-engine")
 
 
 @pytest.fixture(scope="session")

@@ -15,10 +15,10 @@ pub fn await_stall(client: &Client, pid: u32, patience: Duration, is_abandoned: 
             return "it was stopped by a signal".to_owned();
         }
         // `/slots` is answered by the decoding loop, between batches; the thread keeps us looking meanwhile.
-        if let Some(Ok(Ok(work))) = question.take_if(|asked| asked.is_finished()).map(|asked| asked.join()) {
-            if work != last_work || last_work.is_empty() {
-                (last_work, last_progress) = (work, Instant::now());
-            }
+        if let Some(Ok(Ok(work))) = question.take_if(|asked| asked.is_finished()).map(|asked| asked.join())
+            && (work != last_work || last_work.is_empty())
+        {
+            (last_work, last_progress) = (work, Instant::now());
         }
         if last_progress.elapsed() > patience + 2 * LOOK_EVERY {
             return format!("it made no progress for {} s", patience.as_secs());

@@ -47,7 +47,7 @@ impl Model {
                 Ok(path) => (path, true, None),
                 Err(error) => {
                     missing.record(&error);
-                    (PathBuf::from(source.name()), false, Some(source.size))
+                    (weights::default_path(home, source), false, Some(source.size))
                 }
             },
             (None, None) => return Ok(None),

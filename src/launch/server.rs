@@ -102,10 +102,17 @@ impl Server {
         self.flags.as_ref().is_some_and(|flags| !flags.contains(flag))
     }
 
-    /// Whether the engine is there and `AMBIENT_DISABLE` leaves this feature on.
+    /// Whether the engine is there, on a backend that it has code for, and not switched off.
+    pub fn runs_engine(&self) -> bool {
+        self.has_engine && self.backend() != Some(Backend::Vulkan) && !self.disables("all")
+    }
+
     pub fn runs(&self, feature: &str) -> bool {
-        let mut disabled = self.disabled_features.split(',').map(str::trim);
-        self.has_engine && !disabled.any(|name| name == "all" || name == feature)
+        self.runs_engine() && !self.disables(feature)
+    }
+
+    fn disables(&self, feature: &str) -> bool {
+        self.disabled_features.split([',', ' ']).any(|name| name == feature)
     }
 
     /// Whether it reads the ternary types and applies the rotation; `None` if there is no telling.

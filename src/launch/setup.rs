@@ -3,7 +3,7 @@
 use super::models::Models;
 use super::placement::Placement;
 use super::rules;
-use super::server::Server;
+use super::server::{ENGINE_FLAG, Server};
 use crate::finding::{Findings, Severity};
 use crate::home::Home;
 use crate::host;
@@ -105,6 +105,7 @@ impl Setup {
     }
 
     pub(super) fn fit_on(&self, placement: &Placement) -> Result<Fit> {
+        let journal = self.server.runs("state");
         let subject = Subject {
             target: self.models.target.header()?,
             drafting: self.models.drafting()?,
@@ -112,8 +113,8 @@ impl Setup {
             adapter_bytes: self.models.adapter.as_ref().map_or(0, |model| model.bytes()),
             runtime: Runtime {
                 architecture: placement.architecture(),
-                journal: self.server.runs("journal"),
-                device_checkpoints: self.server.runs("checkpoints"),
+                journal,
+                device_checkpoints: journal && !self.server.is_known_to_lack(ENGINE_FLAG),
             },
         };
         let device_bytes = placement.usable_bytes(self.profile.reserve_mib * MIB);

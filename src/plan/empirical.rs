@@ -22,8 +22,10 @@ pub const SCRATCH_BYTES: u64 = 2;
 /// A projector's compute buffer for its largest image.
 pub const PROJECTOR_COMPUTE: u64 = 250 * MIB;
 
-/// Tokens that the engine's journal can hold per slot, over both halves.
-pub const JOURNAL_ENTRIES: u64 = 32;
+/// A stock server keeps about one checkpoint per this many tokens of a slot...
+pub const STOCK_CHECKPOINT_SPACING: u64 = 8192;
+/// ...and this many more near the end of the last prompt.
+pub const STOCK_RECENT_CHECKPOINTS: u64 = 4;
 
 /// The server process on the host without its buffers: code, vocabulary and tokeniser.
 pub const HOST_PROCESS: u64 = 400 * MIB;

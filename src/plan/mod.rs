@@ -91,18 +91,15 @@ impl Plan {
         let runtime = subject.runtime;
 
         let is_drafting = !matches!(subject.drafting, Drafting::Off);
-        let states = if runtime.journal || !is_drafting { 1 } else { 1 + profile.draft_max };
-        let journal_entries = if runtime.journal { empirical::JOURNAL_ENTRIES } else { 0 };
-        let checkpoints = if shape.state_bytes > 0 { profile.checkpoints * profile.slots } else { 0 };
-        let pooled = if runtime.device_checkpoints { profile.device_checkpoints.min(checkpoints) } else { 0 };
-        // A stock checkpoint also holds the drafter's whole cache.
-        let checkpoint = shape.state_bytes + if runtime.device_checkpoints { 0 } else { draft.kv / profile.slots };
+        let depth = if is_drafting { profile.draft_max } else { 0 };
+        let (states, journal) = if runtime.journal { (1, shape.journal_bytes(depth)) } else { (1 + depth, 0) };
+        let (pooled, host_checkpoint_bytes) = sizing.checkpoints(&shape, runtime, draft.kv);
 
         let layered = [
             Item::fixed("weights", weights.trunk),
             Item::fixed("KV", kv_bytes_per_token.saturating_mul(sizing.tokens())),
             Item::fixed("recurrent state", shape.state_bytes * states * profile.slots),
-            Item::fixed("journal", shape.journal_entry_bytes * journal_entries * profile.slots),
+            Item::fixed("journal", journal * profile.slots),
             Item::on_demand("checkpoint pool", shape.state_bytes * pooled),
             Item::fixed("LoRA", subject.adapter_bytes),
         ];
@@ -117,7 +114,7 @@ impl Plan {
         let mut host = vec![
             Item::fixed("process", empirical::HOST_PROCESS),
             Item::fixed("token embedding", weights.embedding + draft.embedding),
-            Item::on_demand("checkpoints", checkpoint.saturating_mul(checkpoints - pooled)),
+            Item::on_demand("checkpoints", host_checkpoint_bytes),
             Item::on_demand("host cache", u64::try_from(profile.cache_ram_mib.unwrap_or(0)).unwrap_or(0) * MIB),
         ];
         let mut device = Vec::new();
@@ -189,6 +186,21 @@ impl Sizing<'_> {
         let kv = (layers * token_bytes).saturating_mul(self.tokens());
         let compute = self.compute(&shape, [TensorType::F16; 2]).saturating_add(self.scratch(&shape));
         Ok(DraftBytes { embedding, weights, kv, compute })
+    }
+
+    /// How many checkpoints the device's pool holds at most, and the bytes of those on the host.
+    fn checkpoints(&self, shape: &Shape, runtime: Runtime, draft_kv: u64) -> (u64, u64) {
+        let Profile { checkpoints, device_checkpoints, slots, .. } = *self.profile;
+        if shape.state_bytes == 0 {
+            return (0, 0);
+        }
+        if runtime.device_checkpoints {
+            let pooled = device_checkpoints.min(checkpoints * slots);
+            return (pooled, shape.state_bytes.saturating_mul(checkpoints * slots - pooled));
+        }
+        let kept = self.tokens_per_slot / empirical::STOCK_CHECKPOINT_SPACING + empirical::STOCK_RECENT_CHECKPOINTS;
+        // Each also holds the drafter's cache up to its position, which is half of it on average.
+        (0, (shape.state_bytes * slots + draft_kv / 2).saturating_mul(kept.min(checkpoints)))
     }
 
     /// The mask and the embedded tokens of one micro-batch, which exist on both sides.

@@ -22,8 +22,10 @@ pub struct Shape {
     pub value_width: u64,
     /// One sequence's recurrent and convolution state over all layers; 0 for a plain transformer.
     pub state_bytes: u64,
+    /// The convolution's part of `state_bytes`.
+    convolution_bytes: u64,
     /// What the journal keeps to replay one token over all layers.
-    pub journal_entry_bytes: u64,
+    journal_entry_bytes: u64,
 }
 
 impl Shape {
@@ -46,7 +48,8 @@ impl Shape {
         let inner = optional("ssm.inner_size", 1 << 16)?.unwrap_or(0);
         let interval = if inner == 0 { 1 } else { optional("full_attention_interval", 512)?.unwrap_or(4).max(1) };
         let state_width = optional("ssm.state_size", 1024)?.unwrap_or(0);
-        let channels = inner + 2 * optional("ssm.group_count", 512)?.unwrap_or(0) * state_width;
+        let keys = optional("ssm.group_count", 512)?.unwrap_or(0) * state_width;
+        let (channels, decays) = (inner + 2 * keys, optional("ssm.time_step_rank", 512)?.unwrap_or(0));
         let past_inputs = optional("ssm.conv_kernel", 16)?.unwrap_or(0).saturating_sub(1);
         let recurrent_layers = layers - layers / interval;
         Ok(Self {
@@ -61,8 +64,14 @@ impl Shape {
             key_width: kv_heads * head_width("attention.key_length")?,
             value_width: kv_heads * head_width("attention.value_length")?,
             state_bytes: recurrent_layers * (inner * state_width + past_inputs * channels) * F32_BYTES,
-            journal_entry_bytes: recurrent_layers * channels * F32_BYTES,
+            convolution_bytes: recurrent_layers * past_inputs * channels * F32_BYTES,
+            journal_entry_bytes: recurrent_layers * (channels + keys + inner + decays) * F32_BYTES,
         })
+    }
+
+    /// What the engine keeps beside one state to roll back `depth` tokens: two halves, used in turn.
+    pub fn journal_bytes(&self, depth: u64) -> u64 {
+        self.convolution_bytes + 2 * depth * self.journal_entry_bytes
     }
 
     /// K and V for one token in one attention layer.

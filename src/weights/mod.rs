@@ -23,6 +23,11 @@ pub fn locate(home: &Home, source: &Source) -> Result<PathBuf> {
         .hint("run `ambient-engine fetch-weights`, with the same --profile")
 }
 
+/// Where [`fetch`] puts a download unless it is given a directory.
+pub fn default_path(home: &Home, source: &Source) -> PathBuf {
+    home.weights().join(&source.digest()[..12]).join(source.name())
+}
+
 /// Makes every source available to [`locate`], downloading into `dir` or else the home what this machine lacks.
 pub fn fetch(home: &Home, sources: &[&Source], dir: Option<&Path>) -> Result<()> {
     sources.iter().try_for_each(|source| source.validate())?;
@@ -31,8 +36,7 @@ pub fn fetch(home: &Home, sources: &[&Source], dir: Option<&Path>) -> Result<()>
 
     let mut missing = Vec::new();
     for source in sources {
-        let folder = dir.clone().unwrap_or_else(|| home.weights().join(&source.digest()[..12]));
-        let destination = folder.join(source.name());
+        let destination = dir.as_ref().map_or_else(|| default_path(home, source), |dir| dir.join(source.name()));
         let is_settled = verified::lookup(home, source).is_some_and(|path| dir.is_none() || path == destination);
         if !is_settled && !adopt(home, source, &destination)? {
             missing.push((source, destination));
