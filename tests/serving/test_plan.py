@@ -1,0 +1,86 @@
+"""The memory plan, and what launch does with it."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+import pytest
+from rig import Rig, value_of
+
+from support.sandbox import write
+
+MIB = 1 << 20
+
+
+def mib(plan: Any, side: str, when: str = "peak") -> dict[str, float]:
+    return {item["name"]: item[f"{when}_bytes"] / MIB for item in plan[side]}
+
+
+@pytest.mark.parametrize("is_present", [True, False])
+def test_three_long_slots_of_the_9b_match_an_operators_rtx_3090(rig: Rig, is_present: bool) -> None:
+    model = rig.models / "9b/target.gguf" if is_present else "Ternary-Bonsai-2-9B-PQ2_0-MTP-Q8_0.gguf"
+    settings = f"MODEL_FILE={model}\nCTX_SIZE=602112\nPARALLEL=3\nCACHE_TYPE_V=q8_0\nSPEC_TYPE=draft-mtp\n"
+    rig.install_build(defines={"GGML_CUDA_FA_ALL_QUANTS": "ON"})
+    plan = rig.json("plan", "--profile", write(rig.root / "serve.env", settings))
+    assert (plan["tokens_per_slot"], plan["kv_bytes_per_token"]) == (200_704, 25_088)
+    assert (mib(plan, "device")["KV"], mib(plan, "device")["draft KV"]) == (14_406, 2_352)
+
+
+def test_the_engine_keeps_one_state_where_stock_keeps_one_per_draft_position(rig: Rig) -> None:
+    state = (150_994_944 + 5_898_240) / MIB
+    plan = rig.json("plan", *rig.files)
+    assert (mib(plan, "device")["recurrent state"], mib(plan, "device")["checkpoint pool"]) == (state, 16 * state)
+    assert mib(plan, "device", "loaded")["checkpoint pool"] == 0
+    rig.env["AMBIENT_DISABLE"] = "all"
+    stock = mib(rig.json("plan", *rig.files), "device")
+    assert stock["recurrent state"] == 4 * state
+    assert not {"journal", "checkpoint pool"} & set(stock)
+
+
+@pytest.mark.parametrize(("profile", "vram"), [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700)])
+def test_built_in_profiles_fit_their_cards_before_any_download(rig: Rig, profile: str, vram: int) -> None:
+    shutil.rmtree(rig.home)
+    assert rig.json("plan", "--profile", profile, "--vram", vram)["fits"]
+
+
+def test_each_alternative_fits_and_is_the_largest_that_does(rig: Rig) -> None:
+    def plan(*changes: str) -> Any:
+        settings = [f"--set={change}" for change in changes]
+        return json.loads(rig.run("plan", "--json", "--profile", "two-slots", "--vram", 13_400, *settings).stdout)
+
+    numeric = [re.match(r"(\w+) = (\d+)", alternative) for alternative in plan()["alternatives"]]
+    changes = {found[1]: int(found[2]) for found in numeric if found}
+    assert set(changes) == {"device_checkpoints", "slots", "context"}
+    for key, value in changes.items():
+        assert plan(f"{key}={value}")["fits"]
+        assert not plan(f"{key}={value + 1}")["fits"]
+
+
+def test_launch_refuses_what_cannot_fit_unless_forced(rig: Rig) -> None:
+    said = rig.refusal(*rig.files, "--set", "slots=8")
+    assert re.search(r"needs \d+ MiB on the card at peak, and 24064 MiB are available\nhint: .*slots = \d", said)
+    with rig.serving("--set", "slots=8", "--force") as server:
+        assert "warning: it needs" in server.log
+
+
+def test_the_host_cache_follows_host_memory_and_shows_in_the_plan(rig: Rig) -> None:
+    plan = rig.json("plan", *rig.files)
+    cache = mib(plan, "host")["host cache"]
+    assert cache == int(value_of(rig.printed(), "--cache-ram"))
+    assert cache <= max(256, plan["available"]["host_bytes"] / MIB / 3)
+
+
+@pytest.mark.parametrize("command", ["inspect", "plan", "launch"])
+def test_the_27b_is_read_quickly_and_in_little_memory(rig: Rig, command: str) -> None:
+    arguments = {"inspect": [rig.target], "plan": rig.files, "launch": ["--print", *rig.files]}[command]
+    rig.printed()
+    # A child of this large process would inherit its peak, so a small one does the measuring.
+    measure = (
+        "import os, sys; r = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0); print(r[1], *r[2][:3])"
+    )
+    output = subprocess.check_output([sys.executable, "-c", measure, *rig.command(command, *arguments)], env=rig.env)
+    status, user, system, kibibytes = map(float, output.splitlines()[-1].split())
+    assert (status, user + system < 0.3, kibibytes < 100_000) == (0, True, True), output
