@@ -1,0 +1,118 @@
+// Checks narrow-batch attention against its CPU functions, and that width and padding change no bit.
+#pragma once
+
+#include "ambient/attend.cuh"
+#include "ambient/rotate.cuh"
+#include "ggml.h"
+#include "harness.cuh"
+
+namespace bench {
+
+inline uint16_t to_half(float value) { return __half_as_ushort(__float2half_rn(value)); }
+
+inline std::vector<float> widened(const std::vector<uint16_t> &halves) {
+    std::vector<float> floats(halves.size());
+    ggml_fp16_to_fp32_row(halves.data(), floats.data(), halves.size());
+    return floats;
+}
+
+inline void check_rotate(int heads, int kv_heads, int tokens) {
+    const size_t q_count = size_t(tokens) * heads * attention_head, kv_count = q_count / heads * kv_heads;
+    buffer<float> q(2 * q_count, normal()), k(kv_count, normal()), v(kv_count, normal()), out(q_count);
+    buffer<float> q_weight(attention_head, normal(1, 0.2f)), k_weight(attention_head, normal(1, 0.2f));
+    buffer<int32_t> positions(4 * tokens, [](size_t) { return int32_t(random_bits() % 2000); });
+    buffer<int64_t> cells(tokens, [&](size_t i) { return int64_t(tokens - 1 - i); });
+    buffer<uint16_t> k_cache(kv_count), v_cache(kv_count);
+    const auto bind = [&](side where) {
+        return rotate_op{heads,
+                         kv_heads,
+                         tokens,
+                         64,
+                         {11, 11, 10, 0},
+                         std::pow(1e7f, -2.0f / 64),
+                         1e-6f,
+                         q.on(where),
+                         k.on(where),
+                         v.on(where),
+                         q_weight.on(where),
+                         k_weight.on(where),
+                         positions.on(where),
+                         cells.on(where),
+                         k_cache.on(where),
+                         v_cache.on(where),
+                         out.on(where)};
+    };
+    run_reference(bind(side::host));
+    cuda::run(bind(side::device), card());
+    const std::string what = text("rotate, %d heads, %d tokens", heads, tokens);
+    expect_close(out.download(), out.host, 3e-3, what); // the angle is a float, as in upstream's kernel
+    expect_close(widened(k_cache.download()), widened(k_cache.host), 6e-3, what + ", keys");
+    expect(v_cache.download() == v_cache.host, what + ": values differ");
+}
+
+// Comparable between the two sides: each part's weighted mean, and the logarithm of its weight.
+inline std::vector<float> summarised(const std::vector<attention_part> &parts) {
+    std::vector<float> out;
+    for (const attention_part &part : parts) {
+        for (const float value : part.values) {
+            out.push_back(part.total == 0 ? value : value / part.total);
+        }
+        out.push_back(part.total == 0 ? part.peak == -INFINITY : part.peak + std::log(part.total));
+    }
+    return out;
+}
+
+inline void check_attend(int heads, int kv_heads, int tokens, int streams, int used, int parts) {
+    const int keys = ceil_div(used, 256) * 256 + 256;
+    const size_t stream_stride = size_t(keys) * kv_heads * attention_head;
+    const auto random_half = [make = normal()](size_t i) mutable { return to_half(make(i)); };
+    buffer<float> q(size_t(streams) * tokens * heads * attention_head, normal());
+    buffer<uint16_t> k_cache(streams * stream_stride, random_half), v_cache(streams * stream_stride, random_half);
+    buffer<uint16_t> mask(size_t(streams) * tokens * keys, [&](size_t i) {
+        const int key = i % keys, token = i / keys % tokens;
+        return to_half(key > used - tokens + token || key % 97 == 3 ? -INFINITY : 0);
+    });
+    buffer<attention_part> out(size_t(streams) * tokens * heads * parts), alone(size_t(heads) * parts);
+    const auto bind = [&](side where) {
+        return attend_op{heads,
+                         kv_heads,
+                         tokens,
+                         streams,
+                         keys,
+                         parts,
+                         1.0f / 16,
+                         stream_stride,
+                         q.on(where),
+                         k_cache.on(where),
+                         v_cache.on(where),
+                         mask.on(where),
+                         out.on(where)};
+    };
+    run_reference(bind(side::host));
+    cuda::run(bind(side::device), card());
+    const std::string what = text("attend, %d heads, %d tokens, %d keys", heads, tokens, used);
+    const std::vector<attention_part> got = out.download();
+    expect_close(summarised(got), summarised(out.host), 2e-2, what); // queries and weights are rounded to F16
+
+    attend_op last = bind(side::device);
+    last.q += (tokens - 1) * heads * attention_head, last.mask += (tokens - 1) * keys;
+    last.tokens = last.streams = 1, last.keys -= 256, last.out = alone.device;
+    cuda::run(last, card());
+    expect(same_bits(alone.download().data(), &got[(tokens - 1) * heads * parts], alone.host.size()),
+           what + ": not bitwise the same alone and with less padding");
+}
+
+inline void check_attention(bool quick) {
+    check_rotate(24, 4, 1);
+    check_rotate(4, 2, 7);
+    check_attend(4, 2, 5, 2, 700, 3);
+    check_attend(24, 4, 1, 1, 9, 32);
+    if (!quick) {
+        for (const int tokens : {1, 2, 3, 4, 16}) {
+            check_attend(24, 4, tokens, 1, 5000, 32);
+        }
+        check_attend(16, 4, 3, 3, 2100, 20);
+    }
+}
+
+} // namespace bench

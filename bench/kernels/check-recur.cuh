@@ -1,0 +1,96 @@
+// Checks the gated delta net against its CPU function, and that cuts, rollbacks and restores change no bit.
+#pragma once
+
+#include "ambient/recur.cuh"
+#include "harness.cuh"
+
+namespace bench {
+
+struct recurrent_rig {
+    recurrent_layout layout;
+    int tokens;
+    buffer<float> qkv{size_t(tokens) * layout.channels(), normal()};
+    buffer<float> alpha{size_t(tokens) * layout.value_heads, normal(0, 8)};
+    buffer<float> beta{size_t(tokens) * layout.value_heads, normal()};
+    buffer<float> conv{size_t(4) * layout.channels(), normal(0, 0.5f)};
+    buffer<float> dt_bias{size_t(layout.value_heads), normal(-2, 1)};
+    buffer<float> decay_rate{size_t(layout.value_heads), normal(-0.05f, 0.01f)};
+    buffer<float> cache{size_t(3) * layout.row_floats()};
+    buffer<float> out{size_t(tokens) * layout.value_heads * delta_head};
+    buffer<sequence_control> control{2};
+
+    recur_op bind(side where, int first, int count, int sequences = 1) {
+        return {layout,
+                0,
+                count,
+                sequences,
+                1e-6f,
+                qkv.on(where) + first * layout.channels(),
+                alpha.on(where) + first * layout.value_heads,
+                beta.on(where) + first * layout.value_heads,
+                conv.on(where),
+                dt_bias.on(where),
+                decay_rate.on(where),
+                control.on(where),
+                cache.on(where),
+                out.on(where) + first * layout.value_heads * delta_head};
+    }
+
+    void run_on_card(int first, int count, int sequences = 1) {
+        control.upload();
+        cuda::run(bind(side::device, first, count, sequences), card());
+    }
+};
+
+inline void check_recurrence(recurrent_layout layout, int tokens) {
+    const std::string what = text("recurrence, %d heads, depth %d", layout.value_heads, layout.depth);
+    recurrent_rig rig{layout, tokens};
+    buffer<float> middle(layout.snapshot_floats()), last(layout.snapshot_floats());
+    const int restore_at = tokens / 2;
+    const auto straight = [&](side where) {
+        return sequence_control{1, 0, -1, 2, {restore_at - 1, tokens - 1}, {middle.on(where), last.on(where)}};
+    };
+    rig.control.host[0] = straight(side::host);
+    run_reference(rig.bind(side::host, 0, tokens));
+    rig.control.host[0] = straight(side::device);
+    rig.run_on_card(0, tokens);
+    const std::vector<float> outputs = rig.out.download(), state = last.download();
+    expect_close(outputs, rig.out.host, 2e-4, what);
+    expect_close(state, last.host, 2e-4, what + ", state");
+
+    for (const int start : {0, restore_at}) {
+        require(cudaMemset(rig.out.device + start * layout.value_heads * delta_head, 0xff, sizeof(float)));
+        require(cudaMemset(last.device, 0xff, last.bytes()));
+        require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
+        int half = 0, live = start ? 0 : -1;
+        for (int at = start; at < tokens; half = 1 - half) {
+            const int count = std::min<int>(1 + random_bits() % 7, tokens - at), kept = std::min(count, layout.depth);
+            const int rejected = at + count == tokens ? 0 : random_bits() % (kept + 1);
+            rig.control.host[0] = {0, half, live, at + count == tokens, {count - 1}, {last.device}};
+            rig.run_on_card(at, count);
+            at += count - rejected;
+            live = kept - rejected;
+        }
+        expect(same_bits(rig.out.download().data(), outputs.data(), outputs.size()) &&
+                   same_bits(last.download().data(), state.data(), state.size()),
+               what + (start ? ": differs after a restore" : ": differs with rollbacks"));
+    }
+
+    // Two sequences at once, in rows out of order; the second continues from the snapshot.
+    require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
+    require(cudaMemset(rig.out.device, 0xff, rig.out.bytes()));
+    rig.control.host = {{2, 1, -1}, {0, 0, 0}};
+    rig.run_on_card(0, restore_at, 2);
+    expect(same_bits(rig.out.download().data(), outputs.data(), outputs.size()), what + ": differs with two sequences");
+}
+
+inline void check_recurrences(bool quick) {
+    check_recurrence({2, 6, 3}, 70);
+    check_recurrence({1, 2, 0}, 10);
+    if (!quick) {
+        check_recurrence({16, 48, 3}, 150);
+        check_recurrence({16, 32, 15}, 100);
+    }
+}
+
+} // namespace bench

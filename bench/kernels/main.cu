@@ -1,0 +1,25 @@
+// Checks every kernel against its CPU function, then times it.
+#include "timings.cuh"
+
+int main(int argc, char **argv) {
+    const std::string mode = argc > 1 ? argv[1] : "all";
+    if (argc > 2 || (mode != "all" && mode != "check" && mode != "quick" && mode != "time")) {
+        std::fprintf(stderr, "usage: %s [all | check | quick | time]\n", argv[0]);
+        return 2;
+    }
+    cudaDeviceProp properties;
+    bench::require(cudaGetDeviceProperties(&properties, 0));
+    std::printf("%s, %d multiprocessors, random data\n", properties.name, properties.multiProcessorCount);
+    if (mode != "time") {
+        const bool quick = mode == "quick";
+        bench::check_quantisers(quick);
+        bench::check_products(quick);
+        bench::check_recurrences(quick);
+        bench::check_attention(quick);
+        std::printf("%d passed, %d failed\n", bench::passed, bench::failed);
+    }
+    if (bench::failed == 0 && (mode == "all" || mode == "time")) {
+        bench::timings().run();
+    }
+    return bench::failed != 0;
+}

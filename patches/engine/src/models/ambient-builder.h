@@ -1,0 +1,69 @@
+// Graph building blocks that choose between our nodes and upstream's separate operations.
+#pragma once
+
+#include "ambient-fork.h"
+#include "ambient/node.h"
+#include "models.h"
+
+#include <array>
+
+namespace ambient {
+
+// A projection's input, not computed yet: our quantiser may do it on the way.
+struct pending_input {
+    prologue kind;
+    ggml_tensor *x;                // [width, columns], or attention parts
+    ggml_tensor *gate = nullptr;   // see prologue
+    ggml_tensor *weight = nullptr; // of the norm
+    ggml_tensor *computed = nullptr;
+};
+
+struct matrix {
+    ggml_tensor *weight;
+    ggml_tensor *scale;
+};
+
+class builder : public llm_build_delta_net_base {
+  protected:
+    builder(const llama_model &model, const llm_graph_params &params);
+
+    // Each matrix times the input, as a contiguous [rows, columns]; plus `residual`, if there is only one matrix.
+    // `side` are two thin matrices of the same input, whose results come last.
+    std::vector<ggml_tensor *> project(pending_input &input, const std::vector<matrix> &matrices,
+                                       ggml_tensor *residual = nullptr, const std::vector<matrix> &side = {});
+
+    // Whether `project` would use our kernels.
+    bool is_ours(const matrix &candidate, int64_t columns) const;
+
+    ggml_tensor *compute(pending_input &input);
+
+    bool is_plain_f32(const ggml_tensor *weight) const;
+
+    // The sources are in the order of op_traits<Op>::bind.
+    template <typename Op>
+    ggml_tensor *node(const Op &op, std::vector<ggml_tensor *> sources, std::array<int64_t, 3> shape) {
+        const ggml_custom_op_t on_cpu = [](ggml_tensor *dst, int thread, int threads, void *) {
+            cpu::run(decode<Op>(dst), thread, threads);
+        };
+        ggml_tensor *out = ggml_custom_4d(ctx0, GGML_TYPE_F32, shape[0], shape[1], shape[2], 1, sources.data(),
+                                          int(sources.size()), on_cpu, GGML_N_TASKS_MAX, nullptr);
+        encode(out, op);
+        // Left to itself the scheduler may move a node, and its writes to a cache would land in a copy.
+        ggml_backend_sched_set_tensor_backend(sched, out, backend);
+        return out;
+    }
+
+    const llama_model &model;
+
+  private:
+    ggml_backend_t backend = nullptr;
+
+    bool is_adapted(const matrix &candidate) const;
+    bool fuses(const pending_input &input) const;
+    bool takes_side(const pending_input &input, const std::vector<matrix> &side) const;
+    ggml_tensor *quantise(pending_input &input, ggml_tensor *reader, const std::vector<matrix> &side);
+    std::vector<ggml_tensor *> multiply(ggml_tensor *quantised, const std::vector<matrix> &matrices, int64_t columns,
+                                        ggml_tensor *residual);
+};
+
+} // namespace ambient

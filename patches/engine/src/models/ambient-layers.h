@@ -1,0 +1,28 @@
+// The attention and feed-forward halves of a qwen35 layer. Each takes the residual stream and returns it updated.
+#pragma once
+
+#include "ambient-builder.h"
+
+namespace ambient {
+
+class layer_builder : public builder {
+  protected:
+    using builder::builder;
+
+    ggml_tensor *attention(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+    ggml_tensor *feed_forward(ggml_tensor *stream, int index);
+
+  private:
+    struct projections {
+        ggml_tensor *query_and_gate;
+        ggml_tensor *key;
+        ggml_tensor *value;
+    };
+
+    bool attends_itself(int index, const llm_graph_input_attn_kv *cache) const;
+    float score_scale() const;
+    ggml_tensor *our_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+    ggml_tensor *upstream_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+};
+
+} // namespace ambient
