@@ -150,6 +150,7 @@ pub fn read(name_or_path: &str) -> Result<Layer> {
 
 /// Reads the text of a profile that lies at `path`, whose directory anchors relative paths.
 pub fn parse(text: &str, path: &Path) -> Result<Layer> {
+    ensure!(!text.trim().is_empty(), "it is empty");
     let dir = path.parent().unwrap_or(path);
     let is_toml = match path.extension().and_then(|extension| extension.to_str()) {
         Some("toml") => true,

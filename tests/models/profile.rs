@@ -79,6 +79,7 @@ fn mistakes_are_named_with_their_fix() {
         ("p.toml", "cache_type_v = 'q8'", "did you mean q8_0?"),
         ("p.toml", "speculation = 'none,draft-mtp'", "cannot be combined"),
         ("p.toml", "context = 1\ntotal_context = 1", "keep one"),
+        ("p.toml", "\n", "it is empty"),
         ("p.toml", "format = 2", "format 2"),
         ("p.toml", "args = '--mlock'", "not a list of strings"),
         ("p.toml", "[weights.target]\nrepo = 'a/b'", "missing field"),
