@@ -49,10 +49,9 @@ pub fn check_runtime(models: &Models, server: &Server, faults: &mut Findings) {
         _ => {}
     }
     let borrows_embedding = models.drafts_with_mtp() && models.drafter.is_none();
-    let is_bare_pin =
-        server.build.as_ref().is_some_and(|build| build.manifest.upstream == "prism") && !server.runs_engine();
-    if borrows_embedding && is_bare_pin && inspection.rotation.as_ref().is_some_and(|keys| keys.folded_embedding) {
-        let message = format!("without the engine, the pinned fork cannot draft with the MTP block inside {file}");
+    let lacks_engine = server.build.is_some() && !server.runs_engine();
+    if borrows_embedding && lacks_engine && inspection.rotation.as_ref().is_some_and(|keys| keys.folded_embedding) {
+        let message = format!("without the engine, this build cannot draft with the MTP block inside {file}");
         faults.error(message, "use a build with the engine, or set speculation to none");
     }
 }

@@ -16,18 +16,15 @@ const SUCCESSOR_LOGIT: f32 = 24.0;
 const ALWAYS: Key = 0;
 const SHARED: usize = 2;
 
+/// A second way to close a thought, since the token after `</think>` could not know that tools are on offer.
+const CLOSE_THEN_CALL: &str = "\n</think>\n\n";
+/// The fixed steps of a tool call.
+const MARKUP_STEPS: [(&str, &str); 3] =
+    [("<tool_call>", "\n<function="), ("\n</parameter>\n", "</function>\n"), ("</function>\n", "</tool_call>")];
+
 /// Biases that decide only where a grammar bars the words. They close what is open.
-const PREFERENCES: [(&str, f32); 9] = [
-    ("{", 12.0),
-    ("}", 9.0),
-    ("]", 7.0),
-    (">\n", 10.0),
-    ("<function=", 8.0),
-    ("<parameter=", 4.0),
-    ("\n</parameter>\n", 8.0),
-    ("</function>\n", 11.0),
-    ("</tool_call>", 8.0),
-];
+const PREFERENCES: [(&str, f32); 6] =
+    [("{", 12.0), ("}", 9.0), ("]", 7.0), (">\n", 10.0), ("<parameter=", 4.0), ("\n</parameter>\n", 8.0)];
 
 pub struct Language {
     /// Per token and part.
@@ -41,7 +38,7 @@ impl Language {
     pub fn new(seed: u64, vocabulary: &Vocabulary) -> Self {
         let mut random = Random::new(seed, "language");
         let [prose, thought, thought_before_call, argument, json_string] = [(); 5].map(|()| random.bits());
-        let [stop, call, end_thought, end_argument, end_string] = [(); 5].map(|()| random.bits());
+        let [stop, call, end_thought, end_before_call, end_argument, end_string] = [(); 6].map(|()| random.bits());
         let tokens = vocabulary.token_count();
         let mut language = Self {
             offers: (0..tokens).map(|_| [prose, random.bits(), ALWAYS]).collect(),
@@ -55,7 +52,7 @@ impl Language {
         for (start, sixteenths, length, end) in [
             (prose, 10, 48, [call, stop]),
             (thought, 2, 24, [end_thought; 2]),
-            (thought_before_call, 2, 24, [call; 2]),
+            (thought_before_call, 2, 24, [end_before_call; 2]),
             (argument, 1, 6, [end_argument; 2]),
             (json_string, 1, 6, [end_string; 2]),
         ] {
@@ -65,18 +62,32 @@ impl Language {
 
         let id = |piece| vocabulary.id(piece) as usize;
         // The whitespace cues are what the chat template ends its prompts with.
-        for (piece, key) in
-            [("\n", thought), (" \n", thought_before_call), ("\n\n\n", call), (">\n", argument), ("\"", json_string)]
-        {
+        for (piece, key) in [
+            ("\n", thought),
+            (" \n", thought_before_call),
+            ("\n\n\n", call),
+            (CLOSE_THEN_CALL, call),
+            (">\n", argument),
+            ("\"", json_string),
+        ] {
             language.offers[id(piece)][0] = key;
         }
         language.offers[id("</tool_call>")][1] = stop;
         // Stopping outbids calling, so prose ends in a call only when a grammar demands one.
         language.seeks[id("<|im_end|>")][1] = Some((stop, 2.0 * SUCCESSOR_LOGIT));
-        for (piece, key) in
-            [("<tool_call>", call), ("</think>", end_thought), ("\n</parameter>\n", end_argument), ("\"", end_string)]
-        {
+        for (piece, key) in [
+            ("<tool_call>", call),
+            ("</think>", end_thought),
+            (CLOSE_THEN_CALL, end_before_call),
+            ("\n</parameter>\n", end_argument),
+            ("\"", end_string),
+        ] {
             language.seeks[id(piece)][0] = Some((key, SUCCESSOR_LOGIT));
+        }
+        for (piece, next) in MARKUP_STEPS {
+            let key = language.random.bits();
+            language.offers[id(piece)][0] = key;
+            language.seeks[id(next)][0] = Some((key, SUCCESSOR_LOGIT));
         }
         for (piece, logit) in PREFERENCES {
             language.seeks[id(piece)][SHARED] = Some((ALWAYS, logit));

@@ -9,8 +9,17 @@ const COMMON_HANZI: &str = include_str!("hanzi.txt");
 const LETTERS_BY_FREQUENCY: &str = "etaoinsrhldcumpgfywbvkxjqz";
 
 /// Pieces of markup that the language needs as single tokens.
-const MARKUP: [&str; 8] =
-    ["\n\n", "\n\n\n", " \n", ">\n", "<function=", "<parameter=", "\n</parameter>\n", "</function>\n"];
+const MARKUP: [&str; 9] = [
+    "\n\n",
+    "\n\n\n",
+    " \n",
+    ">\n",
+    "\n<function=",
+    "<parameter=",
+    "\n</parameter>\n",
+    "</function>\n",
+    "\n</think>\n\n",
+];
 
 const ADDED: &str = "<|endoftext|> <|im_start|> <|im_end|> <|object_ref_start|> <|object_ref_end|> \
     <|box_start|> <|box_end|> <|quad_start|> <|quad_end|> <|vision_start|> <|vision_end|> <|vision_pad|> \

@@ -45,7 +45,8 @@ def files(tiny_model: Callable[[str], Path]) -> list[object]:
 
 @pytest.fixture(scope="module")
 def server(serve: Callable[..., Any], files: list[object]) -> Iterator[Server]:
-    with serve(*files, "--set", "verbosity=4", "--set", "reasoning_budget=8", "--set", "max_tokens=200") as started:
+    settings = [f"--set={setting}" for setting in ("verbosity=4", "reasoning_budget=8", "max_tokens=200")]
+    with serve(*files, *settings, "--", "--threads", 1) as started:
         yield started
 
 
@@ -57,7 +58,8 @@ def test_drafts_are_both_accepted_and_rejected_and_a_reply_ends_by_itself(server
 
 
 def test_the_reply_depends_on_more_than_the_last_token(server: Server) -> None:
-    replies = [server.post(CHAT, chat(text, max_tokens=16))["choices"][0]["message"]["content"] for text in "ab"]
+    prompts = ["open the kitchen window", "what song is this"]
+    replies = [server.post(CHAT, chat(text))["choices"][0]["message"]["content"] for text in prompts]
     assert replies[0] != replies[1]
 
 
