@@ -11,14 +11,15 @@ from openai import DefaultHttpxClient, OpenAI
 from support.sandbox import wait_until
 from support.server import serving
 
+# With this template, llama.cpp's grammar constrains a boolean argument but not a string's enum.
 SWITCH = {
     "type": "function",
     "function": {
         "name": "switch_light",
         "parameters": {
             "type": "object",
-            "properties": {"state": {"type": "string", "enum": ["on", "off"]}},
-            "required": ["state"],
+            "properties": {"on": {"type": "boolean"}},
+            "required": ["on"],
         },
     },
 }
@@ -52,12 +53,11 @@ def test_a_completion_is_the_same_streamed_and_not(demo):
 
 
 def test_a_forced_tool_call_has_valid_arguments(demo):
-    choice = chat(
-        demo, "Light, please.", tools=[SWITCH], tool_choice="required", parallel_tool_calls=False, max_tokens=200
-    ).choices[0]
+    forced = {"tools": [SWITCH], "tool_choice": "required", "parallel_tool_calls": False}
+    choice = chat(demo, "Light, please.", max_tokens=200, **forced).choices[0]
     (call,) = choice.message.tool_calls
     assert (choice.finish_reason, call.function.name) == ("tool_calls", "switch_light")
-    assert json.loads(call.function.arguments) in ({"state": "on"}, {"state": "off"})
+    assert json.loads(call.function.arguments) in ({"on": True}, {"on": False})
 
 
 @pytest.mark.optional
