@@ -11,6 +11,9 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::process::Command;
 
+/// The launcher could not reach a server that was given one of these.
+const UNWATCHABLE: [&str; 3] = ["--api-prefix", "--ssl-key-file", "--ssl-cert-file"];
+
 pub struct Invocation {
     program: PathBuf,
     pub(super) arguments: Vec<String>,
@@ -81,6 +84,16 @@ impl Invocation {
 
         let arguments = [ours.arguments, theirs].concat();
         Ok(Self { program: server.path.clone(), arguments, variables: profile.env.clone(), keys: None })
+    }
+
+    pub(super) fn require_watchable(&self) -> Result<()> {
+        let mut flags = self.arguments.iter().filter_map(|argument| settings::as_flag(argument));
+        match flags.find(|flag| UNWATCHABLE.contains(&flag.as_str())) {
+            Some(flag) => {
+                Err(anyhow!("launch cannot watch a server with {flag}")).hint("use a proxy, or ambient-llama-server")
+            }
+            None => Ok(()),
+        }
     }
 
     pub(super) fn on_card(mut self, uuid: Option<&str>) -> Self {

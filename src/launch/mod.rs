@@ -48,7 +48,8 @@ pub fn run(
     let setup = Setup::resolve(home, request)?;
     setup.require_sound()?;
     let profile = &setup.profile;
-    let keys = profile.api_keys()?;
+    let (invocation, keys) = (Invocation::new(&setup)?, profile.api_keys()?);
+    invocation.require_watchable()?;
     port::require_free(&profile.host, profile.port)?;
     let patience = Duration::from_secs(if options.supervise { profile.gpu_wait_seconds } else { 0 });
     let placement = Placement::await_gpu(&setup, patience)?;
@@ -56,7 +57,7 @@ pub fn run(
         Ok(fit) => check_fit(&fit, options.force)?,
         Err(error) => eprintln!("warning: starting without a memory plan: {error:#}"),
     }
-    let invocation = Invocation::new(&setup)?.on_card(placement.pinned_card()).with_keys(&keys);
+    let invocation = invocation.on_card(placement.pinned_card()).with_keys(&keys);
     supervise::Service { home, setup: &setup, placement, invocation, key: keys.into_iter().next() }
         .run(options.supervise, on_ready)
 }

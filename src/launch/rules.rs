@@ -16,8 +16,6 @@ const AMBIENT_CONTEXT: u64 = 32_768;
 /// With this few, a conversation loses the checkpoint at the end of its base prompt.
 const FEW_CHECKPOINTS: u64 = 8;
 const ALL_PAIRS_OPTION: &str = "GGML_CUDA_FA_ALL_QUANTS";
-/// The launcher could not reach a server that was given one of these.
-const UNWATCHABLE: [&str; 3] = ["--api-prefix", "--ssl-key-file", "--ssl-cert-file"];
 
 pub fn check(setup: &Setup) -> Findings {
     let mut findings = Findings::default();
@@ -49,9 +47,10 @@ pub fn check_runtime(models: &Models, server: &Server, faults: &mut Findings) {
         _ => {}
     }
     let borrows_embedding = models.drafts_with_mtp() && models.drafter.is_none();
-    let lacks_engine = server.build.is_some() && !server.runs_engine();
+    let lacks_engine = server.build.is_some() && !server.runs("draft-graph");
     if borrows_embedding && lacks_engine && inspection.rotation.as_ref().is_some_and(|keys| keys.folded_embedding) {
-        let message = format!("without the engine, this build cannot draft with the MTP block inside {file}");
+        let message =
+            format!("without the engine's draft graph, this build cannot draft with the MTP block inside {file}");
         faults.error(message, "use a build with the engine, or set speculation to none");
     }
 }
@@ -129,9 +128,7 @@ fn check_flags(setup: &Setup, findings: &mut Findings) {
         Err(error) => return findings.record(&error),
     };
     for flag in invocation.arguments.iter().filter_map(|argument| settings::as_flag(argument)) {
-        if UNWATCHABLE.contains(&flag.as_str()) {
-            findings.error(format!("launch cannot watch a server with {flag}"), "use a proxy, or ambient-llama-server");
-        } else if setup.server.is_known_to_lack(&flag) {
+        if setup.server.is_known_to_lack(&flag) {
             let known = setup.server.flags.iter().flatten().map(String::as_str);
             let fix = match (flag.split_once('='), nearest(&flag, known)) {
                 (Some((name, _)), _) => format!("put a space, not =, between {name} and its value"),

@@ -102,17 +102,10 @@ impl Server {
         self.flags.as_ref().is_some_and(|flags| !flags.contains(flag))
     }
 
-    /// Whether the engine is there, on a backend that it has code for, and not switched off.
-    pub fn runs_engine(&self) -> bool {
-        self.has_engine && self.backend() != Some(Backend::Vulkan) && !self.disables("all")
-    }
-
+    /// Whether the engine is there, has code for this backend, and `AMBIENT_DISABLE` leaves the feature on.
     pub fn runs(&self, feature: &str) -> bool {
-        self.runs_engine() && !self.disables(feature)
-    }
-
-    fn disables(&self, feature: &str) -> bool {
-        self.disabled_features.split([',', ' ']).any(|name| name == feature)
+        let is_disabled = self.disabled_features.split([',', ' ']).any(|name| name == "all" || name == feature);
+        self.has_engine && self.backend() != Some(Backend::Vulkan) && !is_disabled
     }
 
     /// Whether it reads the ternary types and applies the rotation; `None` if there is no telling.

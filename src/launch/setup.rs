@@ -105,7 +105,6 @@ impl Setup {
     }
 
     pub(super) fn fit_on(&self, placement: &Placement) -> Result<Fit> {
-        let journal = self.server.runs("state");
         let subject = Subject {
             target: self.models.target.header()?,
             drafting: self.models.drafting()?,
@@ -113,8 +112,10 @@ impl Setup {
             adapter_bytes: self.models.adapter.as_ref().map_or(0, |model| model.bytes()),
             runtime: Runtime {
                 architecture: placement.architecture(),
-                journal,
-                device_checkpoints: journal && !self.server.is_known_to_lack(ENGINE_FLAG),
+                journal: self.server.runs("state"),
+                device_checkpoints: self.server.runs("state")
+                    && self.server.runs("checkpoints")
+                    && !self.server.is_known_to_lack(ENGINE_FLAG),
             },
         };
         let device_bytes = placement.usable_bytes(self.profile.reserve_mib * MIB);

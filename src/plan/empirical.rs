@@ -12,9 +12,9 @@ pub fn cuda_context(architecture: u32) -> u64 {
 }
 
 /// F32 values live at once per token of a micro-batch, in multiples of the feed-forward width...
-pub const LIVE_FEED_FORWARD_ROWS: u64 = 3;
+pub const LIVE_FEED_FORWARD_ROWS: u64 = 2;
 /// ...and in multiples of the embedding width.
-pub const LIVE_EMBEDDING_ROWS: u64 = 3;
+pub const LIVE_EMBEDDING_ROWS: u64 = 2;
 /// The attention mask, per token of a micro-batch and position of a slot.
 pub const MASK_BYTES: u64 = 2;
 /// The backend's scratch pool once warm, per token of a micro-batch and feed-forward input.

@@ -84,7 +84,7 @@ pub const SETTINGS: &[Setting] = &[
     key("cache_type_v", CACHE_TYPE, &["--cache-type-v", "-ctv"]).variable("CACHE_TYPE_V"),
     key("checkpoints", Whole(0, 4096), &["--ctx-checkpoints", "-ctxcp", "--swa-checkpoints"])
         .variable("CTX_CHECKPOINTS"),
-    key("device_checkpoints", Whole(0, 4096), &["--ctx-checkpoints-device"]),
+    key("device_checkpoints", Whole(0, 4096), &["--ctx-checkpoints-device"]).variable("CTX_CHECKPOINTS_DEVICE"),
     key("cache_ram_mib", Whole(-1, MAX_MIB), &["--cache-ram", "-cram"]).variable("CACHE_RAM"),
     key("speculation", SPECULATION, &["--spec-type"]).variable("SPEC_TYPE"),
     key("draft_max", Whole(0, 1024), &["--spec-draft-n-max"]).variable("SPEC_DRAFT_N_MAX"),

@@ -110,7 +110,7 @@ impl Vocabulary {
         self.merge_all(&letters, &letters);
     }
 
-    /// Brings other English near four characters a token, and Chinese to one token a character or better.
+    /// Brings other English near three characters a token, and Chinese to one token a character or better.
     fn learn_rare_text(&mut self) {
         for word in COMMON_WORDS.split_whitespace() {
             let capitalised = word[..1].to_uppercase() + &word[1..];

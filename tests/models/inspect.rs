@@ -1,8 +1,11 @@
 use crate::{as_file, tiny_header};
 use ambient_engine::finding::Findings;
 use ambient_engine::gguf::{Header, TensorType, Value};
+use ambient_engine::home::Home;
 use ambient_engine::inspect::{Inspection, Role, check_drafter};
+use ambient_engine::launch::{Request, Setup};
 use ambient_engine::synth::{Format, Recipe, Size};
+use std::os::unix::fs::PermissionsExt;
 
 fn inspect(mut header: Header) -> Inspection {
     let data_bytes = header.assign_offsets().unwrap();
@@ -136,4 +139,26 @@ fn a_drafter_must_match_its_target_and_not_borrow_a_rotated_table() {
     borrower.tensors.retain(|tensor| tensor.name != "output.weight");
     assert_refused(&check_drafter(&target, &borrower), "the target's are rotated");
     assert!(check_drafter(&tiny_header(Format::Q2_0), &borrower).0.is_empty());
+}
+
+#[test]
+fn a_rotated_file_of_ordinary_types_needs_a_server_that_is_known_to_rotate() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut header = tiny_header(Format::Pq2_0);
+    for tensor in header.tensors.iter_mut().filter(|tensor| tensor.kind == TensorType::PQ2_0) {
+        tensor.kind = TensorType::Q2_0;
+    }
+    let data_bytes = header.assign_offsets().unwrap() as usize;
+    let model = dir.path().join("model.gguf");
+    std::fs::write(&model, [header.to_bytes().unwrap(), vec![0; data_bytes]].concat()).unwrap();
+
+    let faults_with = |name: &str, flag: &str| {
+        let server = dir.path().join(name);
+        std::fs::write(&server, format!("#!/bin/sh\necho --ctx-size; echo {flag}\n")).unwrap();
+        std::fs::set_permissions(&server, PermissionsExt::from_mode(0o755)).unwrap();
+        let request = Request::new("default").with("model", model.display()).with("server", server.display());
+        Setup::resolve(&Home::at(dir.path()).unwrap(), &request).unwrap().faults
+    };
+    assert_refused(&faults_with("mainline", "--threads"), "print garbage");
+    assert!(!faults_with("fork", "--kv-mean-center").has_errors());
 }

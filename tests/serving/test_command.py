@@ -95,6 +95,7 @@ def test_context_is_per_slot_and_a_small_share_is_warned_of(rig: Rig) -> None:
         ("--set draft_min=5", "nothing would be drafted"),
         ("-- --treads 4", "no flag --treads\nhint: did you mean --threads?"),
         ("-- --port=1", "put a space"),
+        ("-- --api-prefix /llm", "cannot watch"),
         ("--set slot=2", "did you mean slots?"),
         ("--api-key-file nowhere", "No such file"),
     ],

@@ -130,7 +130,7 @@ def test_the_plan_has_the_servers_own_cache_sizes(
     assert sum(logged("RS")) == pytest.approx(planned["recurrent state"] + planned["journal"], abs=0.01)
 
 
-def test_every_flag_and_variable_that_the_manual_names_is_the_servers(cpu_build: dict[str, Any]) -> None:
+def test_every_flag_that_the_manual_names_is_the_servers(cpu_build: dict[str, Any]) -> None:
     known = subprocess.check_output([cpu_build["server"], "--help"], text=True)
     manual = (Path(__file__).parents[2] / "docs/profiles.md").read_text()
     rows = [line.split("|")[-2] for line in manual.splitlines() if re.match(r"\| `\w+` \|.*\|.*\| `-", line)]
