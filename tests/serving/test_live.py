@@ -6,7 +6,6 @@ import re
 import signal
 import subprocess
 import urllib.error
-import urllib.request
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 import pytest
 
 from support.sandbox import wait_until, write
-from support.server import DIRECT, Server
+from support.server import Server
 
 CHAT = "/v1/chat/completions"
 TEXT = {"type": "string"}
@@ -31,11 +30,6 @@ DECISION = {
 
 def chat(text: str = "Good morning", **fields: object) -> dict[str, object]:
     return {"messages": [{"role": "user", "content": text}], "temperature": 0} | fields
-
-
-def stream(server: Server, body: object) -> Any:
-    headers = {"Content-Type": "application/json"}
-    return DIRECT.open(urllib.request.Request(server.url + CHAT, json.dumps(body).encode(), headers), timeout=300)
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +83,7 @@ def test_thinking_and_output_are_bounded_though_the_request_sets_no_limit(server
 
 
 def test_a_client_that_gives_up_frees_its_slot(server: Server) -> None:
-    with stream(server, chat(stream=True, ignore_eos=True, max_tokens=30_000)) as response:
+    with server.open(CHAT, chat(stream=True, ignore_eos=True, max_tokens=30_000)) as response:
         response.readline()
     wait_until(lambda: not server.get("/slots")[0]["is_processing"], seconds=20)
     assert server.get("/slots")[0]["next_token"][0]["n_decoded"] < 30_000
@@ -147,15 +141,6 @@ def test_a_key_file_saved_on_windows_guards_the_server(
             guarded.post(CHAT, chat())
         assert json.loads(output_of("status", "--json", "--url", guarded.url + CHAT))["servers"][0]["counters"]
         assert "open-sesame" not in guarded.log
-
-
-def test_the_mtp_block_inside_a_rotated_file_drafts_as_well(
-    serve: Callable[..., Any], output_of: Callable[..., str], tmp_path: Path
-) -> None:
-    output_of("synth", "--size", "tiny", "--type", "pq2_0", "--mtp-inside", "--out", tmp_path)
-    with serve("--model", tmp_path / "target.gguf") as inside:
-        timings = inside.post(CHAT, chat())["timings"]
-    assert timings["draft_n_accepted"] / timings["draft_n"] > 0.25
 
 
 def test_a_killed_and_then_a_stopped_server_each_serve_again(

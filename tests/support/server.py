@@ -29,12 +29,19 @@ class Server:
         with DIRECT.open(self.url + path, timeout=60) as response:
             return json.load(response)
 
+    def open(self, path: str, body: object) -> Any:
+        headers = {"Content-Type": "application/json"}
+        return DIRECT.open(urllib.request.Request(self.url + path, json.dumps(body).encode(), headers), timeout=600)
+
     def post(self, path: str, body: object) -> Any:
-        request = urllib.request.Request(
-            self.url + path, json.dumps(body).encode(), {"Content-Type": "application/json"}
-        )
-        with DIRECT.open(request, timeout=600) as response:
+        with self.open(path, body) as response:
             return json.load(response)
+
+    @contextmanager
+    def stream(self, path: str, body: dict[str, object]) -> Iterator[Iterator[Any]]:
+        """The events of a streamed reply. Leaving the block hangs up."""
+        with self.open(path, body | {"stream": True}) as response:
+            yield (json.loads(line[len("data: ") :]) for line in response if line.startswith(b"data: {"))
 
 
 @contextmanager

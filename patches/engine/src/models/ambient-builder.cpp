@@ -11,7 +11,7 @@ int64_t columns_of(const pending_input &input) { return (input.gate ? input.gate
 } // namespace
 
 builder::builder(const llama_model &model, const llm_graph_params &params)
-    : llm_build_delta_net_base(params), model(model) {
+    : llm_build_delta_net_base(params), model(model), is_drafter(params.gtype == LLM_GRAPH_TYPE_DECODER_MTP) {
     for (int i = 0; i < ggml_backend_sched_get_n_backends(sched); i++) {
         if (ggml_backend_get_device(ggml_backend_sched_get_backend(sched, i)) == engine_device(model)) {
             backend = ggml_backend_sched_get_backend(sched, i);
@@ -42,7 +42,7 @@ bool builder::is_ours(const matrix &candidate, int64_t columns) const {
     } else if (is_adapted(candidate)) {
         obstacle = "a weight has an adapter or a scale";
     }
-    if (obstacle) {
+    if (obstacle && !is_drafter) {
         report_off(narrow ? "matvec" : "gemm", obstacle);
     }
     return !obstacle;
@@ -56,7 +56,7 @@ bool builder::fuses(const pending_input &input) const {
     const feature needed = input.kind == prologue::rms_norm ? feature::fuse_norm
                            : input.kind == prologue::swiglu ? feature::fuse_swiglu
                                                             : feature::fuse_gate;
-    return enabled(needed) && (!input.weight || is_plain_f32(input.weight)) &&
+    return (input.kind == prologue::none || enabled(needed)) && (!input.weight || is_plain_f32(input.weight)) &&
            (input.kind != prologue::gated_norm || input.weight->ne[0] == delta_head) &&
            (input.kind != prologue::attention_gate || n_embd_head_v == attention_head);
 }

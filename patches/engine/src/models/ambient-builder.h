@@ -54,6 +54,7 @@ class builder : public llm_build_delta_net_base {
     }
 
     const llama_model &model;
+    const bool is_drafter;
 
   private:
     ggml_backend_t backend = nullptr;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ambient/layout.h"
+#include "llama-impl.h"
 #include "llama-model.h"
 
 #include <optional>
@@ -32,6 +33,18 @@ inline std::optional<fold> fold_of(const llama_model &model, const ggml_tensor *
     const bool permuted = transform.perm_rep > 1;
     return fold{weight->type == GGML_TYPE_PTQ1_0 ? weight_format::ptq1_0 : weight_format::pq2_0, transform.rot->ne[0],
                 transform.signs, permuted ? transform.perm_hd : 0, permuted ? transform.perm_nk : 0};
+}
+
+// Rows of an embedding table, in the ordinary basis.
+inline ggml_tensor *embedding_rows(ggml_context *ctx, const llama_model &model, ggml_tensor *table,
+                                   ggml_tensor *tokens) {
+    ggml_tensor *rows = ggml_get_rows(ctx, table, tokens);
+    const auto found = model.hadamard_inverses.find(table);
+    if (found == model.hadamard_inverses.end()) {
+        return rows;
+    }
+    rows = llama_mul_mat_hadamard(ctx, rows, found->second.rot);
+    return found->second.signs ? ggml_mul(ctx, rows, found->second.signs) : rows;
 }
 
 } // namespace ambient

@@ -14,8 +14,8 @@ float layer_builder::score_scale() const {
 
 bool layer_builder::attends_itself(int index, const llm_graph_input_attn_kv *cache) const {
     const llama_layer &layer = model.layers[index];
-    // While upstream probes for flash attention, it has to see its own node.
-    if (n_tokens > narrow_columns || cparams.auto_fa) {
+    // While upstream probes for flash attention, it has to see its own node. A drafter's layer is never ternary.
+    if (n_tokens > narrow_columns || cparams.auto_fa || is_drafter) {
         return false;
     }
     const ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
@@ -74,21 +74,40 @@ ggml_tensor *layer_builder::our_attention(projections in, int index, llm_graph_i
     return ggml_set_name(parts, "ambient_attend");
 }
 
+// In the query projection, this skips each head's gate.
+ggml_tensor *layer_builder::heads(ggml_tensor *all, int64_t count) {
+    return ggml_view_3d(ctx0, all, n_embd_head_k, count, all->ne[1], all->nb[1] / count, all->nb[1], 0);
+}
+
+ggml_tensor *layer_builder::rotated(ggml_tensor *x, ggml_tensor *norm, ggml_tensor *positions) {
+    auto sections = hparams.rope_sections;
+    return ggml_rope_multi(ctx0, build_norm(x, norm, nullptr, LLM_NORM_RMS, -1), positions, nullptr, n_rot,
+                           sections.data(), rope_type, n_ctx_orig, freq_base, freq_scale, ext_factor, attn_factor,
+                           beta_fast, beta_slow);
+}
+
 ggml_tensor *layer_builder::upstream_attention(projections in, int index, llm_graph_input_attn_kv *cache,
                                                ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
-    const auto heads = [&](ggml_tensor *all, int64_t count) {
-        return ggml_view_3d(ctx0, all, n_embd_head_k, count, n_tokens, all->nb[1] / count, all->nb[1], 0);
+    return build_attn(cache, nullptr, nullptr, nullptr,
+                      rotated(heads(in.query_and_gate, n_head), layer.attn_q_norm, positions),
+                      rotated(heads(in.key, n_head_kv), layer.attn_k_norm, positions), heads(in.value, n_head_kv),
+                      nullptr, nullptr, nullptr, score_scale(), index);
+}
+
+void layer_builder::store_keys_and_values(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache,
+                                          ggml_tensor *positions) {
+    const llama_layer &layer = model.layers[index];
+    pending_input normed = {prologue::rms_norm, stream, nullptr, layer.attn_norm};
+    const auto both = project(normed, {{layer.wk, layer.wk_s}, {layer.wv, layer.wv_s}});
+    // A quantised cache has a rotation of its own.
+    const auto spread = [&](ggml_tensor *x, ggml_tensor *rotation) {
+        return rotation ? llama_mul_mat_hadamard(ctx0, x, rotation) : x;
     };
-    const auto rotated = [&](ggml_tensor *x, ggml_tensor *norm) {
-        auto sections = hparams.rope_sections;
-        return ggml_rope_multi(ctx0, build_norm(x, norm, nullptr, LLM_NORM_RMS, index), positions, nullptr, n_rot,
-                               sections.data(), rope_type, n_ctx_orig, freq_base, freq_scale, ext_factor, attn_factor,
-                               beta_fast, beta_slow);
-    };
-    return build_attn(cache, nullptr, nullptr, nullptr, rotated(heads(in.query_and_gate, n_head), layer.attn_q_norm),
-                      rotated(heads(in.key, n_head_kv), layer.attn_k_norm), heads(in.value, n_head_kv), nullptr,
-                      nullptr, nullptr, score_scale(), index);
+    ggml_tensor *keys = spread(rotated(heads(both[0], n_head_kv), layer.attn_k_norm, positions), cache->self_k_rot);
+    ggml_tensor *values = spread(heads(both[1], n_head_kv), cache->self_v_rot);
+    ggml_build_forward_expand(gf, cache->mctx->cpy_k(ctx0, keys, cache->get_k_idxs(), index));
+    ggml_build_forward_expand(gf, cache->mctx->cpy_v(ctx0, values, cache->get_v_idxs(), index));
 }
 
 ggml_tensor *layer_builder::attention(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache,

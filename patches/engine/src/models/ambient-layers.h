@@ -12,6 +12,9 @@ class layer_builder : public builder {
     ggml_tensor *attention(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
     ggml_tensor *feed_forward(ggml_tensor *stream, int index);
 
+    // What `attention` leaves in the cache, and nothing more.
+    void store_keys_and_values(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+
   private:
     struct projections {
         ggml_tensor *query_and_gate;
@@ -21,6 +24,8 @@ class layer_builder : public builder {
 
     bool attends_itself(int index, const llm_graph_input_attn_kv *cache) const;
     float score_scale() const;
+    ggml_tensor *heads(ggml_tensor *all, int64_t count);
+    ggml_tensor *rotated(ggml_tensor *x, ggml_tensor *norm, ggml_tensor *positions);
     ggml_tensor *our_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
     ggml_tensor *upstream_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
 };

@@ -21,14 +21,36 @@ struct saved_header {
     int32_t live;
 };
 
-// Some floats of an allocated tensor, as a tensor that ggml can copy.
-ggml_tensor window(const ggml_tensor *tensor, size_t first, size_t floats) {
-    ggml_tensor view = *tensor;
-    view.data = static_cast<float *>(tensor->data) + first;
-    view.ne[0] = int64_t(floats);
-    view.ne[1] = 1;
-    view.nb[1] = view.nb[2] = view.nb[3] = floats * sizeof(float);
-    return view;
+size_t recurrent_layers(const llama_hparams &hparams) {
+    size_t count = 0;
+    for (uint32_t layer = 0; layer < hparams.n_layer(); layer++) {
+        count += hparams.is_recr(layer);
+    }
+    return count;
+}
+
+// Empty if the batch cannot be cut.
+template <typename Next> std::vector<llama_ubatch> split(llama_batch_allocr &batch, Next next) {
+    std::vector<llama_ubatch> ubatches;
+    for (batch.split_reset(); batch.get_n_used() < batch.get_n_tokens();) {
+        ubatches.push_back(next());
+        if (ubatches.back().n_tokens == 0) {
+            return {};
+        }
+    }
+    return ubatches;
+}
+
+bool keeps_order(const std::vector<llama_ubatch> &ubatches, const llama_batch &batch) {
+    int32_t row = 0;
+    for (const llama_ubatch &ubatch : ubatches) {
+        for (uint32_t i = 0; i < ubatch.n_tokens; i++, row++) {
+            if (ubatch.seq_id[i][0] != batch.seq_id[row][0]) {
+                return false;
+            }
+        }
+    }
+    return true;
 }
 
 } // namespace
@@ -42,6 +64,8 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
           [&](uint32_t layer) { return layer < model.hparams.n_layer() && !model.hparams.is_recr(layer); },
           [](uint32_t) { return false; }),
       layout{int32_t(model.hparams.ssm_n_group), int32_t(model.hparams.ssm_dt_rank), int32_t(cparams.n_rs_seq)},
+      pool(ggml_backend_dev_buffer_type(engine_device(model)),
+           recurrent_layers(model.hparams) * layout.snapshot_floats()),
       sequences(cparams.n_seq_max),
       tensors(ggml_init({model.hparams.n_layer() * ggml_tensor_overhead(), nullptr, true})) {
     for (uint32_t layer = 0; layer < model.hparams.n_layer(); layer++) {
@@ -70,12 +94,12 @@ llama_memory_context_ptr recurrent_memory::init_batch(llama_batch_allocr &batch,
     const uint32_t together = layout.depth > 0 ? layout.depth + 1 : 0;
     const bool separate_streams = get_mem_attn()->get_n_stream() > 1;
     std::vector<llama_ubatch> ubatches;
-    for (batch.split_reset(); batch.get_n_used() < batch.get_n_tokens();) {
-        ubatches.push_back(embd_all ? batch.split_seq(n_ubatch)
-                                    : batch.split_equal(n_ubatch, separate_streams, together));
-        if (ubatches.back().n_tokens == 0) {
-            return std::make_unique<llama_memory_hybrid_context>(LLAMA_MEMORY_STATUS_FAILED_PREPARE);
-        }
+    if (!embd_all) {
+        ubatches = split(batch, [&] { return batch.split_equal(n_ubatch, separate_streams, together); });
+    }
+    // Upstream hands hidden states out in the order of the micro-batches, but drafters read them in the batch's.
+    if (embd_all || (owner && owner->get_cparams().embeddings_nextn && !keeps_order(ubatches, batch.get_batch()))) {
+        ubatches = split(batch, [&] { return batch.split_seq(n_ubatch); });
     }
     auto slots = get_mem_attn()->prepare(ubatches);
     if (slots.empty() || !get_mem_recr()->prepare(ubatches)) {
@@ -109,6 +133,7 @@ std::vector<sequence_control> recurrent_memory::advance(const llama_ubatch &ubat
             sequences[ubatch.seq_id[first][i]].follows = id;
         }
     }
+    aim_snapshots(ubatch, controls);
     return controls;
 }
 
@@ -137,8 +162,9 @@ void recurrent_memory::copy(llama_seq_id from, llama_seq_id to) {
     sequences[to] = sequences[from];
     await_kernels();
     const size_t floats = layout.row_floats();
-    for (const ggml_tensor *cache : caches) {
-        ggml_tensor source = window(cache, from * floats, floats), target = window(cache, to * floats, floats);
+    for (size_t layer = 0; layer < caches.size(); layer++) {
+        ggml_tensor source = floats_at(buffer.get(), row(layer, from), floats);
+        ggml_tensor target = floats_at(buffer.get(), row(layer, to), floats);
         ggml_backend_tensor_copy(&source, &target);
     }
 }
@@ -185,6 +211,10 @@ void recurrent_memory::seq_cp(llama_seq_id from, llama_seq_id to, llama_pos p0, 
     if (from != to && is_valid(from) && is_valid(to)) {
         copy(from, to);
     }
+    // Upstream puts the KV copy off until the next decode, and a save or a load before that would miss it.
+    if (owner) {
+        owner->memory_update(false);
+    }
 }
 
 void recurrent_memory::seq_keep(llama_seq_id id) {
@@ -222,11 +252,12 @@ void recurrent_memory::state_write(llama_io_write_i &io, llama_seq_id only, llam
     llama_memory_hybrid::state_write(io, only, flags);
     for (llama_seq_id id = 0; is_valid(id); id++) {
         if ((only < 0 || id == only) && get_mem_recr()->seq_pos_max(id) >= 0) {
-            const llama_seq_id row = sequences[id].follows < 0 ? id : sequences[id].follows;
+            const llama_seq_id holder = sequences[id].follows < 0 ? id : sequences[id].follows;
             const saved_header header = {saved_header::current_magic, int32_t(caches.size()), layout.key_heads,
-                                         layout.value_heads, sequences[row].live};
+                                         layout.value_heads, sequences[holder].live};
             io.write(&header, sizeof header);
-            for_each_span(row, [&](ggml_tensor *cache, size_t at, size_t bytes) { io.write_tensor(cache, at, bytes); });
+            for_each_span(holder,
+                          [&](ggml_tensor *cache, size_t at, size_t bytes) { io.write_tensor(cache, at, bytes); });
         }
     }
 }

@@ -1,6 +1,7 @@
 // The recurrent state of qwen35, owned by the engine. The base class keeps the KV cache and the positions.
 #pragma once
 
+#include "ambient-pool.h"
 #include "ambient/layout.h"
 #include "ggml-cpp.h"
 #include "llama-memory-hybrid.h"
@@ -27,7 +28,13 @@ class recurrent_memory : public llama_memory_hybrid {
     // Books a micro-batch, and returns what its kernels must be told.
     std::vector<sequence_control> advance(const llama_ubatch &ubatch);
 
+    // See ambient-api.h.
+    std::shared_ptr<snapshot> request_snapshot(llama_seq_id id, llama_pos position);
+    void settle_snapshots();
+    void restore(llama_seq_id id, snapshot &taken);
+
     const recurrent_layout layout;
+    snapshot_pool pool;
 
     // One for each recurrent layer, with a row for each sequence id.
     std::vector<ggml_tensor *> caches;
@@ -42,11 +49,16 @@ class recurrent_memory : public llama_memory_hybrid {
     };
 
     std::vector<sequence> sequences;
+    std::vector<std::weak_ptr<snapshot>> requests;
     ggml_context_ptr tensors;
     ggml_backend_buffer_ptr buffer;
     llama_context *owner = nullptr; // known from the first decode on
 
     bool is_valid(llama_seq_id id) const { return id >= 0 && size_t(id) < sequences.size(); }
+    float *row(size_t layer, llama_seq_id id) const {
+        return static_cast<float *>(caches[layer]->data) + size_t(id) * layout.row_floats();
+    }
+    void aim_snapshots(const llama_ubatch &ubatch, std::vector<sequence_control> &controls);
     void await_kernels() const;
     void place(llama_seq_id id, llama_pos position);
     void copy(llama_seq_id from, llama_seq_id to);

@@ -1,4 +1,5 @@
 // The qwen35 trunk: embedding, recurrent and attention layers, head.
+#include "ambient-graphs.h"
 #include "ambient-layers.h"
 #include "ambient-memory.h"
 #include "ambient-placement.h"
@@ -148,10 +149,11 @@ class trunk : public layer_builder {
 } // namespace
 } // namespace ambient
 
-std::unique_ptr<llm_graph_context> ambient_build_graph(const llama_model &, const llm_graph_params &);
-
 std::unique_ptr<llm_graph_context> ambient_build_graph(const llama_model &model, const llm_graph_params &params) {
-    if (params.gtype == LLM_GRAPH_TYPE_DECODER_MTP || ambient::engine_obstacle(model, params.cparams)) {
+    if (params.gtype == LLM_GRAPH_TYPE_DECODER_MTP) {
+        return ambient::build_mtp_graph(model, params);
+    }
+    if (ambient::engine_obstacle(model, params.cparams)) {
         return nullptr;
     }
     return std::make_unique<ambient::trunk>(model, params);

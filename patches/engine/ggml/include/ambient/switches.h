@@ -10,10 +10,30 @@
 
 namespace ambient {
 
-enum class feature { matvec, gemm, share, fuse_norm, fuse_swiglu, fuse_gate, prefetch, state, attention };
+enum class feature {
+    matvec,
+    gemm,
+    share,
+    fuse_norm,
+    fuse_swiglu,
+    fuse_gate,
+    prefetch,
+    state,
+    attention,
+    checkpoints,
+    rooms,
+    tokenise,
+    detokenise,
+    draft_graph,
+    draft_chain,
+    sampling,
+};
 
-inline constexpr const char *feature_names[] = {"matvec",    "gemm",     "share", "fuse-norm", "fuse-swiglu",
-                                                "fuse-gate", "prefetch", "state", "attention"};
+inline constexpr const char *feature_names[] = {
+    "matvec",    "gemm",        "share", "fuse-norm", "fuse-swiglu", "fuse-gate",   "prefetch",    "state",
+    "attention", "checkpoints", "rooms", "tokenise",  "detokenise",  "draft-graph", "draft-chain", "sampling",
+};
+static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 
 inline constexpr unsigned all_features = (1u << std::size(feature_names)) - 1;
 

@@ -1,0 +1,133 @@
+#!/usr/bin/env python3
+"""Measures an engine build against stock mainline, on synthetic models of the published sizes."""
+
+import argparse
+import collections
+import csv
+import json
+import random
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from room import words
+from endpoint import environment
+
+NARROW_FEATURES = ("matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "prefetch", "state", "attention")
+WIDE_FEATURES = ("gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state")
+
+
+def output(command: list[object], env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+    result = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True, errors="replace")
+    if result.returncode != 0:
+        raise SystemExit(f"{command[0]} failed:\n{result.stdout[-1000:]}{result.stderr[-3000:]}")
+    return result
+
+
+@dataclass
+class Comparison:
+    cli: Path
+    engine: Path
+    stock: Path
+    source: Path
+    models: Path
+    scratch: Path
+
+    def model(self, kind: str = "ptq1_0", size: str = "27b") -> Path:
+        directory = self.models / f"{size}-{kind}"
+        if not (directory / "drafter.gguf").exists():
+            output([self.cli, "synth", "--size", size, "--type", kind, "--out", directory])
+        return directory / "target.gguf"
+
+    def rates(self, binaries: Path, model: Path, tests: str, disable: str = "") -> dict[str, float]:
+        command = [binaries / "llama-bench", "-m", model, "-fa", "on", "-o", "json", *tests.split()]
+        rates = {}
+        for row in json.loads(output(command, environment(binaries, disable)).stdout):
+            name = f"pp{row['n_prompt']}" if row["n_prompt"] else f"tg{row['n_gen']}"
+            rates[f"{name} at {row['n_depth']}" if row["n_depth"] else name] = row["avg_ts"]
+        return rates
+
+    def against_stock(self, tests: str, kind: str = "ptq1_0", size: str = "27b") -> None:
+        stock = self.rates(self.stock, self.model("q2_0", size), tests)
+        for name, rate in self.rates(self.engine, self.model(kind, size), tests).items():
+            print(f"{size} {kind} {name}: {rate:.1f} tok/s, stock {stock[name]:.1f}, {rate / stock[name]:.2f} times")
+
+    def headline(self) -> None:
+        self.against_stock("-p 64,2048 -n 128 -r 5")
+
+    def depth(self) -> None:
+        self.against_stock("-p 0 -n 128 -d 8192,28672 -r 1")
+
+    def small(self) -> None:
+        self.against_stock("-p 64,2048 -n 128 -r 3", "pq2_0", "9b")
+
+    def features(self) -> None:
+        for feature in dict.fromkeys(("", *NARROW_FEATURES, *WIDE_FEATURES)):
+            prompt = 2048 if feature in ("", *WIDE_FEATURES) else 0
+            generated = 16 if feature == "matvec" else 128 if feature in ("", *NARROW_FEATURES) else 0
+            rates = self.rates(self.engine, self.model(), f"-p {prompt} -n {generated} -r 2", feature)
+            print(f"without {feature or 'nothing'}:", *(f"{name} {rate:.1f}" for name, rate in rates.items()))
+
+    def decoder(self) -> Path:
+        program, libraries = self.scratch / "decode", [f"-L{self.engine}", "-lllama", "-Wl,--allow-shlib-undefined"]
+        includes = [f"-I{self.source}/include", f"-I{self.source}/ggml/include"]
+        if not program.exists():
+            output(["g++", Path(__file__).with_name("decode.cpp"), *includes, *libraries, "-o", program])
+        return program
+
+    def steps(self) -> None:
+        env, times = environment(self.engine), {}
+        for width in (1, 4, 16):
+            times[width] = float(output([self.decoder(), self.model(), 256, width], env).stdout)
+            print(f"a step of {width} columns: {times[width]:.3f} ms, {times[width] / times[1]:.2f} times one")
+
+    def launches(self) -> None:
+        """Counts one step's kernels with Nsight Compute, which runs each alone and so overstates the short ones."""
+        log, env = self.scratch / "kernels.csv", environment(self.engine) | {"GGML_CUDA_DISABLE_GRAPHS": "1"}
+        profiler = "ncu --csv --metrics gpu__time_duration.sum --clock-control none --cache-control none --log-file"
+        output([*profiler.split(), log, self.decoder(), self.model(), 1, 1], env)
+        times = collections.defaultdict(list)
+        for row in csv.DictReader(line for line in log.read_text().splitlines() if line.startswith('"')):
+            name = re.split(r"[<(]", row["Kernel Name"].removeprefix("void "))[0]
+            times[name].append(float(row["Metric Value"].replace(",", "")) / 1000)
+        for name, spans in times.items():
+            print(f"{name}: {len(spans)} launches, {sum(spans):.0f} us")
+        print(f"launches for one token: {sum(map(len, times.values()))}")
+
+    def divergence(self) -> None:
+        text, base = self.scratch / "text", self.scratch / "base"
+        text.write_text(words(random.Random(1), 1100))
+
+        def perplexity(disable: str, width: int, *more: object) -> str:
+            options = ["-m", self.model(), "-f", text, "-c", 512, "--chunks", 1, "-b", 512, "-ub", width, "-fa", "on"]
+            command = [self.engine / "llama-perplexity", *options, "--kl-divergence-base", base, *more]
+            result = output(command, environment(self.engine, disable))
+            return result.stdout + result.stderr
+
+        perplexity("all", 512)
+        for disable, width in (("all", 1), ("", 1), ("", 512)):
+            mean = re.findall(r"Mean +KLD: +(.*)", perplexity(disable, width, "--kl-divergence"))[0]
+            print(f"KL from the reference at batch 512, {'reference' if disable else 'engine'} at batch {width}: {mean}")
+
+
+def main() -> None:
+    sections = ["headline", "steps", "launches", "divergence", "depth", "small", "features"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--engine", type=Path, required=True, help="the engine build's bin directory")
+    parser.add_argument("--stock", type=Path, required=True, help="the same of `build --upstream mainline --stock`")
+    parser.add_argument("--source", type=Path, required=True, help="a llama.cpp tree, for its headers")
+    parser.add_argument("--models", type=Path, required=True, help="where synthetic models are kept: 25 GB")
+    parser.add_argument("--cli", type=Path, default=Path("ambient-engine"))
+    parser.add_argument("--only", nargs="+", choices=sections, default=sections)
+    args = parser.parse_args()
+    print(output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]).stdout.strip() + ", synthetic weights")
+    with tempfile.TemporaryDirectory() as scratch:
+        comparison = Comparison(args.cli, args.engine, args.stock, args.source, args.models, Path(scratch))
+        for section in args.only:
+            getattr(comparison, section)()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+// Decodes seeded tokens a fixed number at a time, as a verify step does, and prints the median step in milliseconds.
+#include "llama.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <string>
+#include <vector>
+
+int main(int argc, char **argv) {
+    if (argc < 4) {
+        std::fprintf(stderr, "usage: %s MODEL TOKENS WIDTH [LOGITS_FILE [LORA]]\n", argv[0]);
+        return 2;
+    }
+    const int count = std::stoi(argv[2]), width = std::stoi(argv[3]);
+    llama_backend_init();
+    llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
+    llama_context_params params = llama_context_default_params();
+    params.n_ctx = count;
+    params.n_rs_seq = 3;
+    params.n_threads = params.n_threads_batch = 1;
+    llama_context *context = model ? llama_init_from_model(model, params) : nullptr;
+    if (!context) {
+        return 1;
+    }
+    if (argc > 5) {
+        llama_adapter_lora *adapter = llama_adapter_lora_init(model, argv[5]);
+        float scale = 1;
+        if (!adapter || llama_set_adapters_lora(context, &adapter, 1, &scale) != 0) {
+            return 1;
+        }
+    }
+
+    const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
+    std::ofstream logits(argc > 4 ? argv[4] : "/dev/null", std::ios::binary);
+    std::vector<int64_t> times;
+    llama_batch batch = llama_batch_init(width, 0, 1);
+    for (int first = 0; first < count; first += width) {
+        batch.n_tokens = std::min(width, count - first);
+        for (int i = 0; i < batch.n_tokens; i++) {
+            batch.token[i] = 300 + (first + i) * 7919 % 3000;
+            batch.pos[i] = first + i;
+            batch.n_seq_id[i] = batch.logits[i] = 1;
+            batch.seq_id[i][0] = 0;
+        }
+        const int64_t start = llama_time_us();
+        if (llama_decode(context, batch) != 0) {
+            return 1;
+        }
+        const float *rows = llama_get_logits(context);
+        times.push_back(llama_time_us() - start);
+        logits.write(reinterpret_cast<const char *>(rows), sizeof(float) * vocabulary * batch.n_tokens);
+    }
+    std::sort(times.begin(), times.end());
+    std::printf("%.3f\n", times[times.size() / 2] / 1000.0);
+    llama_batch_free(batch);
+    llama_free(context);
+    llama_model_free(model);
+}

@@ -1,0 +1,46 @@
+// What libllama offers the engine's parts in the server and in common/.
+#pragma once
+
+#include "llama.h"
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+namespace ambient {
+
+// One sequence's recurrent state after one position. Its contents never change, but they may move to the host.
+struct snapshot;
+
+// The functions below need this to be true.
+LLAMA_API bool takes_snapshots(const llama_context *context);
+
+LLAMA_API void set_device_snapshots(llama_context *context, int count);
+LLAMA_API size_t snapshot_bytes(const llama_context *context);
+
+// Asks the coming decodes to store the state after `position` as they pass it. Dropping the result withdraws the
+// request.
+LLAMA_API std::shared_ptr<snapshot> request_snapshot(llama_context *context, llama_seq_id sequence, llama_pos position);
+
+// False until then, and for good if there was no memory for it.
+LLAMA_API bool is_taken(const snapshot &requested);
+
+// Brings the pool back within its size, which a decode may have exceeded.
+LLAMA_API void settle_snapshots(llama_context *context);
+
+// Sets the recurrent state and its position. The caller trims the KV cache.
+LLAMA_API void restore_snapshot(llama_context *context, llama_seq_id sequence, snapshot &taken);
+
+struct checkpoint_statistics {
+    std::atomic<uint64_t> device_capacity{0}, on_device{0}, spills{0}, hits{0}, misses{0}, reprocessed_tokens{0};
+};
+
+// Of the whole process.
+LLAMA_API checkpoint_statistics &statistics();
+
+// Whether this MTP context can run several greedy draft steps in one decode. To do so, give it the number of steps with
+// llama_set_nextn_layer_offset, and a batch whose last rows are the steps; all but the first of those have placeholders
+// for token and hidden state. The last row's "hidden state" then starts with the drafted ids.
+LLAMA_API bool chains_drafts(const llama_context *context);
+
+} // namespace ambient

@@ -1,0 +1,185 @@
+// The qwen35 MTP drafter's graphs: entering rows into its cache, one draft step, and a chain of greedy steps.
+#include "ambient-api.h"
+#include "ambient-graphs.h"
+#include "ambient-layers.h"
+#include "ambient-placement.h"
+#include "ambient/switches.h"
+#include "llama-context.h"
+#include "llama-kv-cache.h"
+
+namespace ambient {
+namespace {
+
+constexpr int64_t position_planes = 4;
+
+// A run of the batch's rows.
+struct rows {
+    int64_t first;
+    int64_t count;
+};
+
+// Each run has its own four planes of positions, so that it can take them as a view.
+class drafter_input : public llm_graph_input_i {
+  public:
+    drafter_input(ggml_context *ctx, int64_t width, int64_t count)
+        : tokens(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, count)),
+          hidden(ggml_new_tensor_2d(ctx, GGML_TYPE_F32, width, count)),
+          positions(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, position_planes * count)) {
+        for (ggml_tensor *input : {tokens, hidden, positions}) {
+            ggml_set_input(input);
+        }
+    }
+
+    void set_input(const llama_ubatch *ubatch) override {
+        ggml_backend_tensor_set(tokens, ubatch->token, 0, ggml_nbytes(tokens));
+        if (ubatch->embd) {
+            ggml_backend_tensor_set(hidden, ubatch->embd, 0, ggml_nbytes(hidden));
+        } else { // while warming up
+            ggml_backend_tensor_memset(hidden, 0, 0, ggml_nbytes(hidden));
+        }
+        std::vector<int32_t> planes(ggml_nelements(positions));
+        for (const rows run : runs) {
+            for (int64_t plane = 0; plane + 1 < position_planes; plane++) { // text leaves the last at zero
+                std::copy_n(ubatch->pos + run.first, run.count,
+                            &planes[position_planes * run.first + plane * run.count]);
+            }
+        }
+        ggml_backend_tensor_set(positions, planes.data(), 0, ggml_nbytes(positions));
+    }
+
+    bool can_reuse(const llm_graph_params &) override { return true; }
+
+    ggml_tensor *const tokens, *const hidden, *const positions;
+    std::vector<rows> runs;
+};
+
+class mtp_graph : public layer_builder {
+  public:
+    mtp_graph(const llama_model &model, const llm_graph_params &params)
+        : layer_builder(model, params), index(int(n_layer)), layer(model.layers[index]),
+          input(static_cast<drafter_input *>(res->add_input(std::make_unique<drafter_input>(ctx0, n_embd, n_tokens)))),
+          cache(build_attn_inp_kv()) {
+        const int64_t steps = cparams.nextn_layer_offset;
+        const bool wants_every_row = cparams.embeddings_nextn && !cparams.embeddings_nextn_masked;
+        if (n_outputs == 0 && !wants_every_row) {
+            enter({0, n_tokens});
+            // Unread, but upstream fills it, and it needs memory for that.
+            ggml_build_forward_expand(gf, cache->self_kq_mask);
+        } else if (steps > 0 && steps <= n_tokens && n_outputs == 1 && ubatch.n_seqs_unq == 1) {
+            chain(steps);
+        } else {
+            single_step(wants_every_row);
+        }
+    }
+
+  private:
+    const int index;
+    const llama_layer &layer;
+    drafter_input *const input;
+    llm_graph_input_attn_kv *const cache;
+
+    ggml_tensor *slice(ggml_tensor *all, rows run, int64_t each = 1) {
+        return ggml_view_1d(ctx0, all, each * run.count, each * run.first * all->nb[0]);
+    }
+
+    ggml_tensor *given_hidden(rows run) {
+        return ggml_view_2d(ctx0, input->hidden, n_embd, run.count, input->hidden->nb[1],
+                            run.first * input->hidden->nb[1]);
+    }
+
+    ggml_tensor *positions_of(rows run) {
+        input->runs.push_back(run);
+        return slice(input->positions, run, position_planes);
+    }
+
+    llm_graph_input_attn_kv cache_of(rows run) {
+        llm_graph_input_attn_kv part = *cache;
+        if (run.count < n_tokens) {
+            ggml_tensor *mask = cache->get_kq_mask();
+            part.self_k_idxs = slice(cache->self_k_idxs, run);
+            part.self_v_idxs = slice(cache->self_v_idxs, run);
+            part.self_kq_mask_cnv =
+                ggml_view_2d(ctx0, mask, mask->ne[0], run.count, mask->nb[1], run.first * mask->nb[1]);
+        }
+        return part;
+    }
+
+    ggml_tensor *embed(ggml_tensor *tokens) {
+        return embedding_rows(ctx0, model, layer.nextn.embed_tokens ? layer.nextn.embed_tokens : model.tok_embd,
+                              tokens);
+    }
+
+    ggml_tensor *mix(ggml_tensor *embedded, ggml_tensor *hidden) {
+        ggml_tensor *both = ggml_concat(ctx0, build_norm(embedded, layer.nextn.enorm, nullptr, LLM_NORM_RMS, index),
+                                        build_norm(hidden, layer.nextn.hnorm, nullptr, LLM_NORM_RMS, index), 0);
+        return build_lora_mm(layer.nextn.eh_proj, both, layer.nextn.eh_proj_s);
+    }
+
+    ggml_tensor *final_norm(ggml_tensor *stream) {
+        ggml_tensor *weight = layer.nextn.shared_head_norm ? layer.nextn.shared_head_norm : model.output_norm;
+        return build_norm(stream, weight, nullptr, LLM_NORM_RMS, index);
+    }
+
+    ggml_tensor *logits(ggml_tensor *hidden) {
+        pending_input plain = {prologue::none, hidden};
+        return project(plain, {layer.nextn.shared_head_head
+                                   ? matrix{layer.nextn.shared_head_head, layer.nextn.shared_head_head_s}
+                                   : matrix{model.output, model.output_s}})[0];
+    }
+
+    // With one layer, a row that is not drafted from only has to leave its key and value.
+    void enter(rows run) {
+        llm_graph_input_attn_kv part = cache_of(run);
+        store_keys_and_values(mix(embed(slice(input->tokens, run)), given_hidden(run)), index, &part,
+                              positions_of(run));
+    }
+
+    void single_step(bool wants_every_row) {
+        ggml_tensor *outputs = build_inp_out_ids();
+        ggml_tensor *stream = mix(embed(input->tokens), input->hidden);
+        stream = attention(stream, index, cache, positions_of({0, n_tokens}));
+        res->t_h_nextn =
+            final_norm(feed_forward(wants_every_row ? stream : ggml_get_rows(ctx0, stream, outputs), index));
+        res->t_logits = logits(wants_every_row ? ggml_get_rows(ctx0, res->t_h_nextn, outputs) : res->t_h_nextn);
+        ggml_build_forward_expand(gf, res->t_logits);
+    }
+
+    // The rows before the steps ride along with the first as far as the attention. The embedding table stays on the
+    // host, so each further step goes there for one row: that costs less than the table's 521 MiB on the device.
+    void chain(int64_t steps) {
+        rows run = {0, n_tokens - steps + 1};
+        ggml_tensor *token = slice(input->tokens, run), *hidden = given_hidden(run), *ids = nullptr;
+        for (int64_t step = 0; step < steps; step++, run = {run.first + run.count, 1}) {
+            llm_graph_input_attn_kv part = cache_of(run);
+            ggml_tensor *stream = attention(mix(embed(token), hidden), index, &part, positions_of(run));
+            hidden = final_norm(feed_forward(
+                ggml_view_2d(ctx0, stream, n_embd, 1, stream->nb[1], (run.count - 1) * stream->nb[1]), index));
+            token = ggml_argmax(ctx0, logits(hidden));
+            ggml_tensor *id = ggml_cast(ctx0, token, GGML_TYPE_F32);
+            ids = ids ? ggml_concat(ctx0, ids, id, 0) : id;
+            ggml_build_forward_expand(gf, ids);
+        }
+        res->t_h_nextn = ggml_pad(ctx0, ids, int(n_embd - steps), 0, 0, 0);
+        ggml_build_forward_expand(gf, res->t_h_nextn);
+    }
+};
+
+bool builds_mtp_graph(const llama_model &model, const llama_cparams &cparams) {
+    return enabled(feature::draft_graph) && model.arch == LLM_ARCH_QWEN35 && model.hparams.n_layer_nextn == 1 &&
+           model.layers[model.hparams.n_layer()].nextn.eh_proj && !engine_obstacle(model, cparams);
+}
+
+} // namespace
+
+std::unique_ptr<llm_graph_context> build_mtp_graph(const llama_model &model, const llm_graph_params &params) {
+    return params.ubatch.token && builds_mtp_graph(model, params.cparams) ? std::make_unique<mtp_graph>(model, params)
+                                                                          : nullptr;
+}
+
+// Without flash attention the values' indices do not go row by row.
+bool chains_drafts(const llama_context *context) {
+    const llama_cparams &cparams = context->get_cparams();
+    return enabled(feature::draft_chain) && cparams.flash_attn && builds_mtp_graph(context->get_model(), cparams);
+}
+
+} // namespace ambient

@@ -1,0 +1,66 @@
+// Where a slot's checkpoints go, and which are kept.
+//
+// A recurrent state cannot be truncated, so a prompt that differs from the cached one restarts at the last checkpoint
+// before the difference. They are placed where chat prompts tend to change.
+#pragma once
+
+#include "../../src/ambient-api.h"
+#include "server-task.h"
+#include "speculative.h"
+
+// The engine's part of a common_prompt_checkpoint. Copies of a checkpoint share it.
+struct ambient_checkpoint {
+    std::shared_ptr<ambient::snapshot> state; // null if the state is in data_tgt
+    bool lasting;
+    uint64_t last_use;
+};
+
+namespace ambient {
+
+// Clients that rewrite their history change it just before the last user message, ahead of some closing words.
+constexpr int64_t history_margin = 16;
+
+class checkpoint_keeper {
+  public:
+    static void configure(llama_context *context, const common_params &params);
+
+    // A task has come, whose prompt agrees with the cached one on `common` tokens.
+    void start(int64_t common);
+
+    void restore(llama_context *context, llama_seq_id slot, const common_prompt_checkpoint &checkpoint);
+
+    // Before prompt tokens join a batch. False means that checkpoints are left to upstream.
+    bool prepare(llama_context *context, common_speculative *drafter, const common_params &params, llama_seq_id slot,
+                 server_prompt &cached, const server_task &task, bool wanted);
+
+    // Whether the batch must end after this many tokens of the prompt.
+    bool ends_batch(int64_t tokens) const { return tokens == batch_end; }
+
+    // After a decode.
+    void collect(llama_context *context, const common_params &params, llama_seq_id slot, server_prompt &cached,
+                 const llama_batch &batch);
+
+    // Whether a prompt that agrees with the cached one on `common` tokens carries the same conversation on.
+    bool is_continued_by(int64_t common) const { return common + 2 * history_margin >= last_user_message; }
+
+  private:
+    struct place {
+        int64_t tokens; // before it
+        bool lasting;
+        llama_pos position = -1;
+        std::shared_ptr<snapshot> request = nullptr;
+    };
+
+    std::vector<place> places;  // still ahead, in order
+    int64_t common_tokens = -1; // until the plan is made
+    int64_t last_user_message = 0;
+    int64_t batch_end = -1;
+
+    void plan(const common_params &params, const server_prompt &cached, const server_task &task);
+    static common_prompt_checkpoint &add(const common_params &params, server_prompt &cached, const place &where);
+};
+
+// Prometheus lines for /metrics.
+std::string checkpoint_metrics();
+
+} // namespace ambient

@@ -1,0 +1,87 @@
+"""Small programs compiled against the CPU build, and what they tell."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.gguf_file import F32, STRING, Gguf, Tensor
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture(scope="session")
+def libraries(cpu_build):
+    return Path(cpu_build["server"]).parent
+
+
+@pytest.fixture(scope="session")
+def program(cpu_build, libraries, tmp_path_factory):
+    @cache
+    def compile_file(source, *options):
+        binary = tmp_path_factory.mktemp("program") / Path(source).stem
+        includes = [f"-I{cpu_build['source']}/{folder}" for folder in ("include", "ggml/include", "src", "common")]
+        links = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama-common", "-lllama", "-lggml-base"]
+        strict = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function"]
+        subprocess.run(["g++", *strict, *options, *includes, HERE / source, *links, "-o", binary], check=True)
+        return binary
+
+    return compile_file
+
+
+@dataclass
+class Decoded:
+    logits: np.ndarray | None  # None if the model was refused
+    log: str
+
+    def distance_to(self, other):
+        """The RMS difference of the logits, as a share of their RMS."""
+        assert self.logits is not None, self.log
+        return float(np.linalg.norm(self.logits - other.logits) / np.linalg.norm(other.logits))
+
+
+@pytest.fixture(scope="session")
+def decode(program, tmp_path_factory):
+    @cache
+    def run(model, width=4, disable="", lora=None, tokens=36):
+        file = tmp_path_factory.mktemp("logits") / "f32"
+        command = [program("../../bench/decode.cpp"), model, str(tokens), str(width), file, *([lora] if lora else [])]
+        result = subprocess.run(command, env=os.environ | {"AMBIENT_DISABLE": disable}, capture_output=True, text=True)
+        assert result.returncode in (0, 1), result.stderr
+        return Decoded(None if result.returncode else np.fromfile(file, "<f4"), result.stderr)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def target(tiny_model):
+    return tiny_model("ptq1_0") / "target.gguf"
+
+
+@pytest.fixture(scope="session")
+def adapter(target, tmp_path_factory):
+    """A LoRA on one matrix of a shared input, on the permuted one, on a thin one and on an attention output."""
+    model, tensors, random = Gguf.read(target), {}, np.random.default_rng(1)
+    for name in ("blk.0.ffn_up", "blk.1.ssm_out", "blk.2.ssm_beta", "blk.3.attn_output"):
+        width, rows = model.tensors[f"{name}.weight"].shape
+        tensors[f"{name}.weight.lora_a"] = Tensor.of(random.normal(0, width**-0.5, (4, width)))
+        tensors[f"{name}.weight.lora_b"] = Tensor.of(random.normal(0, 0.3, (rows, 4)))
+    texts = {"general.architecture": "qwen35", "general.type": "adapter", "adapter.type": "lora"}
+    keys = {name: (STRING, text) for name, text in texts.items()} | {"adapter.lora.alpha": (F32, 4.0)}
+    return Gguf(keys, tensors).write(tmp_path_factory.mktemp("adapter") / "lora.gguf")
+
+
+@pytest.fixture(scope="session")
+def engine_server(serve, target):
+    """Takes a value for AMBIENT_DISABLE, llama-server's own arguments, and profile keys."""
+
+    def launch(disable="", *arguments, model=target, drafter=True, **settings):
+        files = ["--model", model, *(["--drafter", target.with_name("drafter.gguf")] if drafter else [])]
+        keys = [f"--set={key}={value}" for key, value in ({"context": 1024} | settings).items()]
+        return serve(*files, *keys, "--", "--threads", 1, *arguments, env={"AMBIENT_DISABLE": disable})
+
+    return launch

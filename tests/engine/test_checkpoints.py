@@ -1,0 +1,163 @@
+"""Checkpoints, the device pool and several slots, on a real server."""
+
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from room import Room
+from support.server import DIRECT
+
+CHAT = "/v1/chat/completions"
+# The CPU functions give the same bits however a prompt is cut, but wide batches take upstream's F16 attention.
+LOGPROB_TOLERANCE = 0.25
+
+
+def room(seed=1, lines=4):
+    return Room(seed, instruction_words=40, history_lines=lines, line_words=4)
+
+
+def ask(server, speaker, **fields):
+    return server.post(CHAT, speaker.request(temperature=0, max_tokens=3, logprobs=True, top_logprobs=4) | fields)
+
+
+def metrics(server):
+    with DIRECT.open(server.url + "/metrics") as response:
+        return {name: int(value) for name, value in re.findall(r"^ambient:(\w+) (\d+)$", response.read().decode(), re.M)}
+
+
+def prompt_tokens(server, speaker):
+    prompt = server.post("/apply-template", speaker.request())["prompt"]
+    return server.post("/tokenize", {"content": prompt, "parse_special": True})["tokens"]
+
+
+def common_start(a, b):
+    return len(os.path.commonprefix([a, b]))
+
+
+def first_logprobs(reply):
+    return [top["logprob"] for top in reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"][:2]]
+
+
+def assert_like_cold(server, speaker, warm, **fields):
+    cold = ask(server, speaker, cache_prompt=False, **fields)
+    assert cold["timings"]["cache_n"] == 0 < warm["timings"]["cache_n"]
+    assert first_logprobs(warm) == pytest.approx(first_logprobs(cold), abs=LOGPROB_TOLERANCE)
+
+
+def ordinary_turn(server, speaker):
+    before = prompt_tokens(server, speaker)
+    speaker.speak()
+    reply = ask(server, speaker)
+    assert reply["timings"]["cache_n"] >= common_start(before, prompt_tokens(server, speaker)) - 32
+    return reply
+
+
+@pytest.mark.parametrize("slots", [1, 2, 3])
+@pytest.mark.parametrize("pool", [0, 1, 16])
+def test_rooms_keep_their_slots_and_a_restored_one_matches_a_cold_run(engine_server, pool, slots):
+    with engine_server(slots=slots, device_checkpoints=pool) as server:
+        rooms = [room(seed) for seed in range(1, slots + 1)]
+        firsts = [ask(server, speaker)["timings"]["cache_n"] for speaker in rooms]
+        assert firsts[0] == 0 and all(cached > 40 for cached in firsts[1:]), "later rooms copy the base prompt"
+        warm = [ordinary_turn(server, speaker) for speaker in rooms][-1]
+        seen = metrics(server)
+        assert seen["checkpoints_device"] <= seen["checkpoints_device_capacity"] == pool
+        assert seen["checkpoint_hits_total"] == 2 * slots - 1 and seen["checkpoint_misses_total"] == 0
+        assert pool == 16 or seen["checkpoint_spills_total"] > 0
+        assert_like_cold(server, rooms[-1], warm)
+
+
+@pytest.mark.parametrize("disable", ["", "state"], ids=["in the decode", "between batches"])
+def test_no_event_reprocesses_the_base_prompt(engine_server, disable):
+    with engine_server(disable, checkpoints=5) as server:
+        speaker = room(lines=6)
+        ask(server, speaker)
+        for _ in range(4):
+            ordinary_turn(server, speaker)
+        assert ask(server, speaker)["timings"]["prompt_n"] == 4, "an exact repeat"
+
+        def edit_notes():
+            speaker.start[-1]["content"] = "[NOTES]\nnew"
+
+        for event in (speaker.trim, speaker.fall_silent, edit_notes):
+            before = prompt_tokens(server, speaker)
+            event()
+            warm = ask(server, speaker)
+            assert warm["timings"]["cache_n"] >= common_start(before, prompt_tokens(server, speaker)) - 32 > 40
+        assert_like_cold(server, speaker, warm)
+
+
+def test_an_ordinary_turn_is_one_decode(engine_server):
+    def decodes(server):
+        with DIRECT.open(server.url + "/metrics") as response:
+            return int(re.search(r"^llamacpp:n_decode_total (\d+)", response.read().decode(), re.M)[1])
+
+    with engine_server() as server:
+        speaker = room()
+        ask(server, speaker)
+        before = decodes(server)
+        speaker.speak()
+        ask(server, speaker, max_tokens=1)
+        assert decodes(server) == before + 1
+
+
+def test_a_checkpoint_is_left_where_prompts_diverge(engine_server):
+    with engine_server() as server:
+        start = list(range(300, 400))
+        replies = [server.post("/completion", {"prompt": start + [end] * 20, "n_predict": 1}) for end in (500, 501, 502)]
+        assert [reply["timings"]["cache_n"] for reply in replies] == [0, 0, 100]
+        assert metrics(server)["prompt_tokens_reprocessed_total"] == 100
+
+
+def test_the_host_cache_brings_a_conversation_back_with_its_checkpoints(engine_server):
+    with engine_server(device_checkpoints=2) as server:
+        speaker = room()
+        ask(server, speaker)
+        server.post(CHAT, {"messages": [{"role": "user", "content": "something else"}], "max_tokens": 1})
+        assert_like_cold(server, speaker, ordinary_turn(server, speaker))
+
+
+def test_a_saved_slot_continues_in_another(engine_server, tmp_path):
+    with engine_server("", "--slot-save-path", tmp_path, slots=2) as server:
+        request = {"prompt": list(range(300, 330)), "n_predict": 6, "temperature": 0, "return_tokens": True}
+        request["prompt"] += server.post("/completion", request | {"id_slot": 0})["tokens"] + [400, 401, 402, 403, 404]
+        server.post("/slots/0?action=save", {"filename": "slot"})
+        server.post("/slots/1?action=restore", {"filename": "slot"})
+        restored, original = (server.post("/completion", request | {"id_slot": slot}) for slot in (1, 0))
+        assert restored["timings"]["cache_n"] > 30 and restored["tokens"] == original["tokens"]
+
+
+def test_several_choices_and_concurrent_rooms_answer_as_they_do_alone(engine_server):
+    def text(reply):
+        return [choice["message"]["content"] for choice in reply["choices"]]
+
+    with engine_server(slots=3) as server:
+        rooms = [room(seed, lines=seed) for seed in (1, 2, 3)]
+        alone = [text(ask(server, speaker, max_tokens=10)) for speaker in rooms]
+        with ThreadPoolExecutor(3) as threads:
+            assert list(threads.map(lambda speaker: text(ask(server, speaker, max_tokens=10)), rooms)) == alone
+        assert text(ask(server, rooms[0], max_tokens=10, n=3)) == 3 * alone[0]
+
+
+def test_a_request_abandoned_inside_its_prompt_leaves_sound_checkpoints(engine_server):
+    with engine_server(batch=32, ubatch=32) as server:
+        speaker = room(lines=12)
+        with server.stream(CHAT, speaker.request(return_progress=True)) as events:
+            next(event for event in events if event.get("prompt_progress", {}).get("processed", 0) >= 96)
+        speaker.trim()
+        assert_like_cold(server, speaker, ask(server, speaker))
+
+
+def test_checkpoints_work_under_an_adapter(engine_server, adapter):
+    with engine_server("", "--lora", adapter) as server:
+        speaker = room()
+        ask(server, speaker)
+        assert_like_cold(server, speaker, ordinary_turn(server, speaker))
+
+
+def test_the_prompt_is_still_shown_where_it_was_asked_for(engine_server):
+    with engine_server() as server:
+        assert server.post("/completion", {"prompt": "the room", "n_predict": 1})["prompt"] == "the room"
+        assert "[CURRENT INPUT]" in ask(server, room(lines=0), verbose=True)["__verbose"]["prompt"]

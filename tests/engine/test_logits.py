@@ -1,0 +1,84 @@
+"""The engine's logits against upstream's graph, and against the same weights unfolded to F32."""
+
+import re
+
+import numpy as np
+import pytest
+
+from support.gguf_file import BOOL, STRING, Gguf
+from support.unfold import unfold
+
+# Two ways of rounding activations to int8 differ by about half of this.
+TOLERANCE = 0.02
+NARROW, WIDE = 4, 36
+
+
+@pytest.fixture(scope="module")
+def unfolded(target, tmp_path_factory):
+    return unfold(Gguf.read(target)).write(tmp_path_factory.mktemp("unfolded") / "f32.gguf")
+
+
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+@pytest.mark.parametrize("kind", ["ptq1_0", "pq2_0"])
+def test_the_engine_agrees_with_upstream_and_with_unfolded_weights(decode, tiny_model, unfolded, kind, width):
+    model = tiny_model(kind) / "target.gguf"
+    ours, reference, exact = decode(model, width), decode(model, WIDE, "all"), decode(unfolded, WIDE, "all")
+    assert " is off" not in ours.log and "the engine is off" in reference.log
+    assert 0 < ours.distance_to(reference) < TOLERANCE
+    assert ours.distance_to(exact) < TOLERANCE and reference.distance_to(exact) < TOLERANCE
+
+
+@pytest.mark.parametrize("disable", ["", "all"])
+@pytest.mark.parametrize(("key", "value"), [("sign_mode", (STRING, "identity")), ("gdn_v_grouped", (BOOL, False))])
+def test_that_agreement_needs_the_signs_and_the_permutation(decode, target, unfolded, tmp_path, key, value, disable):
+    model = Gguf.read(target)
+    model.keys[f"prism.hadamard.{key}"] = value
+    broken = decode(model.write(tmp_path / "broken.gguf"), WIDE, disable)
+    assert broken.distance_to(decode(unfolded, WIDE, "all")) > 10 * TOLERANCE
+
+
+@pytest.mark.parametrize("width", [1, 3, 16])
+def test_narrow_batches_give_the_same_bits(decode, target, width):
+    assert np.array_equal(decode(target, width).logits, decode(target, NARROW).logits)
+
+
+def graph_nodes(decoded):
+    return re.search(r"graph nodes .*", decoded.log)[0]
+
+
+@pytest.mark.parametrize(
+    "feature", ["matvec", "gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state", "attention"]
+)
+def test_each_feature_can_be_switched_off_alone(decode, target, feature):
+    width = WIDE if feature == "gemm" else NARROW
+    without = decode(target, width, feature)
+    assert graph_nodes(without) != graph_nodes(decode(target, width))
+    assert without.distance_to(decode(target, WIDE, "all")) < TOLERANCE
+
+
+def test_a_misspelt_feature_is_refused(decode, target):
+    refused = decode(target, disable="share, matvek")
+    assert refused.logits is None and "names no feature 'matvek'" in refused.log
+
+
+def test_an_adapter_reads_the_unrotated_input(decode, target, unfolded, adapter):
+    adapted = decode(target, lora=adapter)
+    assert "matvec is off: a weight has an adapter" in adapted.log
+    assert adapted.distance_to(decode(unfolded, WIDE, "all", adapter)) < TOLERANCE
+    assert adapted.distance_to(decode(target)) > 10 * TOLERANCE
+
+
+def test_a_model_that_is_not_folded_uses_our_state_and_upstreams_products(decode, unfolded):
+    ours = decode(unfolded, WIDE)
+    assert "gemm is off: a weight is not folded" in ours.log and "state is off" not in ours.log
+    assert ours.distance_to(decode(unfolded, WIDE, "all")) < TOLERANCE / 10
+
+
+def test_a_tied_head_is_the_rotated_table(decode, target, tmp_path):
+    model = Gguf.read(target)
+    model.tensors["output.weight"] = model.tensors["token_embd.weight"]
+    separate = decode(model.write(tmp_path / "separate.gguf"))
+    del model.tensors["output.weight"]
+    model.keys["prism.hadamard.weight_names"][1][1].remove("output.weight")
+    model.keys |= {"prism.hadamard.version": (4, 2), "prism.hadamard.tied_output": (BOOL, True)}
+    assert decode(model.write(tmp_path / "tied.gguf")).distance_to(separate) == 0

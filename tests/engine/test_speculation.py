@@ -1,0 +1,78 @@
+"""Speculation changes no text, and the engine's drafter drafts what upstream's does."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from room import Room
+
+CHAT = "/v1/chat/completions"
+
+
+def speakers():
+    return [Room(seed, instruction_words=20, history_lines=2, line_words=4) for seed in (1, 2)]
+
+
+def talk(server, speaker, **fields):
+    reply = server.post(CHAT, speaker.request(temperature=0, max_tokens=40) | fields)
+    timings = reply["timings"]
+    return reply["choices"][0]["message"]["content"], timings.get("draft_n", 0), timings.get("draft_n_accepted", 0)
+
+
+@pytest.fixture(scope="module")
+def plain_texts(engine_server):
+    with engine_server(speculation="none", drafter=False) as server:
+        return [talk(server, speaker, cache_prompt=False)[0] for speaker in speakers()]
+
+
+@pytest.mark.parametrize("length", [1, 2, 3])
+def test_a_chain_drafts_like_single_steps_and_changes_no_text(engine_server, plain_texts, length):
+    results = []
+    for disable in ("", "draft-graph"):
+        with engine_server(disable, draft_max=length) as server:
+            results.append(talk(server, speakers()[0]))
+    text, drafted, accepted = results[0]
+    assert text == plain_texts[0] and 0 < accepted < drafted
+    assert results[1] == results[0]
+
+
+@pytest.mark.parametrize("disable", ["", "draft-chain"])
+def test_two_slots_at_once(engine_server, plain_texts, disable):
+    with engine_server(disable, slots=2) as server, ThreadPoolExecutor(2) as threads:
+        results = list(threads.map(lambda speaker: talk(server, speaker, cache_prompt=False), speakers()))
+    assert [text for text, _, _ in results] == plain_texts and all(accepted for _, _, accepted in results)
+
+
+def test_text_and_acceptance_after_a_restore_are_those_of_a_cold_run(engine_server):
+    with engine_server() as server:
+        speaker = speakers()[0]
+        talk(server, speaker)
+        speaker.speak()
+        assert talk(server, speaker) == talk(server, speaker, cache_prompt=False)
+
+
+@pytest.mark.parametrize("settings", [{"cache_type_k": "q8_0", "cache_type_v": "q8_0"}, {"flash_attention": "off"}])
+def test_other_caches_draft_too(engine_server, settings):
+    with engine_server(**settings) as server:
+        _, drafted, accepted = talk(server, speakers()[0])
+    assert accepted > drafted / 4
+
+
+def test_an_mtp_head_inside_a_rotated_target(engine_server, output_of, plain_texts, tmp_path):
+    output_of("synth", "--size", "tiny", "--type", "pq2_0", "--mtp-inside", "--out", tmp_path)
+    with engine_server(model=tmp_path / "target.gguf", drafter=False) as server:
+        text, drafted, accepted = talk(server, speakers()[0])
+    assert text == plain_texts[0] and accepted > drafted / 4
+
+    with pytest.raises(AssertionError, match="reads the rotated embedding table without transforming it"):
+        engine_server("draft-graph", model=tmp_path / "target.gguf", drafter=False).__enter__()
+
+
+def test_penalties_by_id_sample_the_same_tokens(engine_server):
+    sampling = {"temperature": 3, "seed": 1, "presence_penalty": 9, "frequency_penalty": 2, "repeat_penalty": 3}
+    texts = []
+    for disable in ("", "sampling"):
+        with engine_server(disable) as server:
+            texts.append(talk(server, speakers()[0], repeat_last_n=256, **sampling)[0])
+            unpenalised = talk(server, speakers()[0], temperature=3, seed=1)[0]
+    assert texts[0] == texts[1] != unpenalised
