@@ -12,8 +12,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from room import words
 from endpoint import environment
+from room import words
 
 NARROW_FEATURES = ("matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "prefetch", "state", "attention")
 WIDE_FEATURES = ("gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state")
@@ -109,7 +109,9 @@ class Comparison:
         perplexity("all", 512)
         for disable, width in (("all", 1), ("", 1), ("", 512)):
             mean = re.findall(r"Mean +KLD: +(.*)", perplexity(disable, width, "--kl-divergence"))[0]
-            print(f"KL from the reference at batch 512, {'reference' if disable else 'engine'} at batch {width}: {mean}")
+            print(
+                f"KL from the reference at batch 512, {'reference' if disable else 'engine'} at batch {width}: {mean}"
+            )
 
 
 def main() -> None:

@@ -44,7 +44,9 @@ class Endpoint:
 
     def stream(self, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
         data, headers = json.dumps(body | {"stream": True}).encode(), {"Content-Type": "application/json"}
-        with DIRECT.open(urllib.request.Request(f"{self.url}/v1/chat/completions", data, headers), timeout=120) as reply:
+        with DIRECT.open(
+            urllib.request.Request(f"{self.url}/v1/chat/completions", data, headers), timeout=120
+        ) as reply:
             for line in reply:
                 if line.startswith(b"data: {"):
                     chunk = json.loads(line[len("data: ") :])

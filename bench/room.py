@@ -3,7 +3,9 @@
 import random
 from typing import Any
 
-VOCABULARY = "the of and to in is it you that was for on are with they be at one have this from or had by not but what all"
+VOCABULARY = (
+    "the of and to in is it you that was for on are with they be at one have this from or had by not but what all"
+)
 TEXT = {"type": "string"}
 ROW = {
     "type": "object",

@@ -5,8 +5,8 @@ import argparse
 import statistics
 from pathlib import Path
 
-from room import SAMPLING, Room
 from endpoint import Endpoint, Reply, device_mib, serve
+from room import SAMPLING, Room
 
 INSTRUCTION_WORDS, HISTORY_LINES = 8000, 80
 
@@ -45,7 +45,9 @@ def rounds(server: Endpoint) -> None:
             replies.append(server.ask(room.request(max_tokens=160, **fields)))
         total = {key: sum(reply.timings.get(key, 0) for reply in replies[1:]) for key in replies[0].timings}
         count = total["predicted_n"] - total["draft_n_accepted"] - len(replies[1:])
-        print(f"  round, {name}, {replies[0].prompt_tokens} of context: {total['predicted_ms'] / count:.2f} ms,", end=" ")
+        print(
+            f"  round, {name}, {replies[0].prompt_tokens} of context: {total['predicted_ms'] / count:.2f} ms,", end=" "
+        )
         print(f"{total['draft_n_accepted'] / total['draft_n']:.0%} accepted,", end=" ")
         print(f"{1000 * total['predicted_n'] / total['predicted_ms']:.0f} tok/s", flush=True)
 

@@ -80,7 +80,7 @@ def engine_server(serve, target):
     """Takes a value for AMBIENT_DISABLE, llama-server's own arguments, and profile keys."""
 
     def launch(disable="", *arguments, model=target, drafter=True, **settings):
-        files = ["--model", model, *(["--drafter", target.with_name("drafter.gguf")] if drafter else [])]
+        files = ["--model", model, *(["--drafter", model.with_name("drafter.gguf")] if drafter else [])]
         keys = [f"--set={key}={value}" for key, value in ({"context": 1024} | settings).items()]
         return serve(*files, *keys, "--", "--threads", 1, *arguments, env={"AMBIENT_DISABLE": disable})
 

@@ -1,8 +1,9 @@
 """Checkpoints, the device pool and several slots, on a real server."""
 
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
+from operator import eq
 
 import pytest
 
@@ -24,7 +25,9 @@ def ask(server, speaker, **fields):
 
 def metrics(server):
     with DIRECT.open(server.url + "/metrics") as response:
-        return {name: int(value) for name, value in re.findall(r"^ambient:(\w+) (\d+)$", response.read().decode(), re.M)}
+        return {
+            name: int(value) for name, value in re.findall(r"^ambient:(\w+) (\d+)$", response.read().decode(), re.M)
+        }
 
 
 def prompt_tokens(server, speaker):
@@ -33,7 +36,7 @@ def prompt_tokens(server, speaker):
 
 
 def common_start(a, b):
-    return len(os.path.commonprefix([a, b]))
+    return sum(1 for _ in takewhile(bool, map(eq, a, b)))
 
 
 def first_logprobs(reply):
@@ -106,7 +109,9 @@ def test_an_ordinary_turn_is_one_decode(engine_server):
 def test_a_checkpoint_is_left_where_prompts_diverge(engine_server):
     with engine_server() as server:
         start = list(range(300, 400))
-        replies = [server.post("/completion", {"prompt": start + [end] * 20, "n_predict": 1}) for end in (500, 501, 502)]
+        replies = [
+            server.post("/completion", {"prompt": start + [end] * 20, "n_predict": 1}) for end in (500, 501, 502)
+        ]
         assert [reply["timings"]["cache_n"] for reply in replies] == [0, 0, 100]
         assert metrics(server)["prompt_tokens_reprocessed_total"] == 100
 

@@ -68,11 +68,33 @@ def test_an_mtp_head_inside_a_rotated_target(engine_server, output_of, plain_tex
         engine_server("draft-graph", model=tmp_path / "target.gguf", drafter=False).__enter__()
 
 
-def test_penalties_by_id_sample_the_same_tokens(engine_server):
-    sampling = {"temperature": 3, "seed": 1, "presence_penalty": 9, "frequency_penalty": 2, "repeat_penalty": 3}
-    texts = []
-    for disable in ("", "sampling"):
-        with engine_server(disable) as server:
-            texts.append(talk(server, speakers()[0], repeat_last_n=256, **sampling)[0])
-            unpenalised = talk(server, speakers()[0], temperature=3, seed=1)[0]
-    assert texts[0] == texts[1] != unpenalised
+def test_a_trimmed_head_drafts_only_its_own_tokens_and_changes_no_text(engine_server, plain_texts):
+    accepted = []
+    for disable in ("", "draft-vocabulary"):
+        with engine_server(disable, "--spec-draft-vocab", 2500) as server:
+            text, _, count = talk(server, speakers()[0])
+        assert text == plain_texts[0]
+        accepted.append(count)
+    assert 0 < accepted[0] < accepted[1]
+
+
+def test_drafts_are_copied_from_the_context_and_rolled_back_where_it_differs(engine_server, output_of, tmp_path):
+    # Without gain the layers are silent, so the model says the same whenever it starts from the same word.
+    output_of("synth", "--size", "tiny", "--type", "ptq1_0", "--output-gain", "0", "--out", tmp_path)
+
+    def complete(server, prompt, count):
+        request = {"prompt": prompt, "n_predict": count, "temperature": 0, "return_tokens": True}
+        reply = server.post("/completion", request)
+        return reply["tokens"], reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
+
+    results = {}
+    for disable in ("", "draft-copy"):
+        with engine_server(disable, "--spec-draft-copy", 12, model=tmp_path / "target.gguf") as server:
+            passage, *unmatched = complete(server, "the", 46)
+            misquoted = [*passage[:16], passage[0], *passage[17:]]
+            tokens, drafted, accepted = complete(server, misquoted + passage[:6], 40)
+        assert tokens == passage[6:]
+        results[disable] = {"unmatched": unmatched, "rounds": len(tokens) - accepted, "rejected": drafted - accepted}
+    copying, plain = results.values()
+    assert copying["unmatched"] == plain["unmatched"]
+    assert copying["rounds"] < 0.7 * plain["rounds"] and copying["rejected"] > plain["rejected"]

@@ -11,7 +11,17 @@ PIECES = [
     *("hello", "The room", "it's", "I'M", "12345", "3.14", "...", "[/HISTORY]", "a_b", "é", "e\u0301"),
     *("你好", "把灯关了", "。", "\uff0c", "\u3000", "🙂", "👩‍👩‍👧", "🇩🇪"),
     *(" ", "  ", "\t", "\n", "\n\n", "\r\n", " \n ", "\u00a0"),
-    *("<|im_start|>", "<|im_end|>", "<|im_start", "|>", "<", "<|endoftext|>", "<tool_call>", "</think>", "<|im_start|>user"),
+    *(
+        "<|im_start|>",
+        "<|im_end|>",
+        "<|im_start",
+        "|>",
+        "<",
+        "<|endoftext|>",
+        "<tool_call>",
+        "</think>",
+        "<|im_start|>user",
+    ),
 ]
 
 

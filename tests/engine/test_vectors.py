@@ -20,7 +20,11 @@ def weights_of(block):
 @pytest.fixture(scope="module")
 def real_blocks(vectors):
     blocks = json.loads((vectors / "real-27b-blocks.json").read_text())["blocks"]
-    return [(kind, bytes.fromhex(block[f"{name}_hex"]), weights_of(block)) for block in blocks for kind, name in NAMES.items()]
+    return [
+        (kind, bytes.fromhex(block[f"{name}_hex"]), weights_of(block))
+        for block in blocks
+        for kind, name in NAMES.items()
+    ]
 
 
 @pytest.fixture(scope="module")

@@ -70,7 +70,9 @@ class Gguf:
         start, tensors = stream.tell() + -stream.tell() % 32, {}
         for name, shape, kind, offset in table:
             weights, size = BLOCKS[kind]
-            tensors[name] = Tensor(shape, kind, content[start + offset : start + offset + prod(shape) // weights * size])
+            tensors[name] = Tensor(
+                shape, kind, content[start + offset : start + offset + prod(shape) // weights * size]
+            )
         return cls(keys, tensors)
 
     def write(self, path):

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "../src/ambient-api.h"
+#include "ambient-copy.h"
 #include "ambient-hidden-row.h"
 
 #include <deque>
@@ -26,8 +27,9 @@ class chain_drafter : public common_speculative_impl {
 
     chain_drafter(const common_params_speculative &params, uint32_t sequences)
         : common_speculative_impl(COMMON_SPECULATIVE_TYPE_DRAFT_MTP, sequences), target(params.draft.ctx_tgt),
-          drafter(params.draft.ctx_dft), steps(params.draft.n_max), window(steps + 1),
-          width(llama_model_n_embd_out(llama_get_model(target))), tails(sequences) {
+          drafter(params.draft.ctx_dft), vocabulary(llama_model_get_vocab(llama_get_model(target))),
+          steps(params.draft.n_max), window(steps + 1), width(llama_model_n_embd_out(llama_get_model(target))),
+          tails(sequences) {
         llama_set_embeddings_nextn(target, true, /*masked*/ false);
         llama_set_embeddings_nextn(drafter, true, /*masked*/ true);
     }
@@ -55,9 +57,16 @@ class chain_drafter : public common_speculative_impl {
     }
 
     void draft(common_speculative_draft_params_vec &requests) override {
+        // Drafts of unequal lengths would be verified in separate passes.
+        const bool copies = std::count_if(requests.begin(), requests.end(), [](auto &r) { return r.drafting; }) == 1;
         for (llama_seq_id sequence = 0; sequence < llama_seq_id(requests.size()); sequence++) {
-            if (requests[sequence].drafting) {
-                draft(sequence, requests[sequence].id_last, *requests[sequence].result);
+            const common_speculative_draft_params &request = requests[sequence];
+            if (request.drafting) {
+                draft(sequence, request.id_last, *request.result);
+                if (copies) {
+                    extend_by_copying(*request.result, *request.prompt, request.id_last, llama_n_rs_seq(target),
+                                      vocabulary);
+                }
             }
         }
     }
@@ -89,6 +98,7 @@ class chain_drafter : public common_speculative_impl {
     static constexpr int32_t tail_rows = 96;
 
     llama_context *const target, *const drafter;
+    const llama_vocab *const vocabulary;
     const int32_t steps, window;
     const size_t width;
     std::vector<std::deque<row>> tails; // each sequence's last rows, at consecutive positions

@@ -38,6 +38,16 @@ struct checkpoint_statistics {
 // Of the whole process.
 LLAMA_API checkpoint_statistics &statistics();
 
+// Of the whole process, because contexts are made from a struct that differs between the trees. Set them before that.
+struct draft_options {
+    int32_t vocabulary = 0; // draft among this many first tokens and the added ones; 0 for all
+    int32_t copied = 0;     // further drafts that may be copied from the context
+};
+LLAMA_API draft_options &drafting();
+
+// How many tokens can be rolled back: the journal's depth if the memory is ours.
+LLAMA_API uint32_t rollback_depth(const llama_context *context);
+
 // Whether this MTP context can run several greedy draft steps in one decode. To do so, give it the number of steps with
 // llama_set_nextn_layer_offset, and a batch whose last rows are the steps; all but the first of those have placeholders
 // for token and hidden state. The last row's "hidden state" then starts with the drafted ids.

@@ -10,7 +10,8 @@ int main(int, char **argv) {
     int agreed = 0;
     for (std::string prompt; std::getline(std::cin, prompt, '\0'); agreed++) {
         const bool add_special = agreed % 2;
-        if (ambient::tokenise_by_message(vocab, prompt, add_special, true) != common_tokenize(vocab, prompt, add_special, true)) {
+        if (ambient::tokenise_by_message(vocab, prompt, add_special, true) !=
+            common_tokenize(vocab, prompt, add_special, true)) {
             std::cout << "differs: " << prompt;
             return 1;
         }

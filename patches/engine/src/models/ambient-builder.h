@@ -37,6 +37,7 @@ class builder : public llm_build_delta_net_base {
 
     ggml_tensor *compute(pending_input &input);
 
+    bool is_adapted(const matrix &candidate) const;
     bool is_plain_f32(const ggml_tensor *weight) const;
 
     // The sources are in the order of op_traits<Op>::bind.
@@ -59,7 +60,6 @@ class builder : public llm_build_delta_net_base {
   private:
     ggml_backend_t backend = nullptr;
 
-    bool is_adapted(const matrix &candidate) const;
     bool fuses(const pending_input &input) const;
     bool takes_side(const pending_input &input, const std::vector<matrix> &side) const;
     ggml_tensor *quantise(pending_input &input, ggml_tensor *reader, const std::vector<matrix> &side);

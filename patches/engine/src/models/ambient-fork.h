@@ -23,6 +23,10 @@ struct fold {
     }
 };
 
+inline bool is_rotated(const llama_model &model, const ggml_tensor *weight) {
+    return model.hadamard_rotations.count(weight) != 0;
+}
+
 inline std::optional<fold> fold_of(const llama_model &model, const ggml_tensor *weight) {
     const auto found = model.hadamard_rotations.find(weight);
     if (found == model.hadamard_rotations.end() ||

@@ -1,6 +1,7 @@
 #include "ambient-memory.h"
 
 #include "ambient-placement.h"
+#include "ambient/switches.h"
 #include "llama-context.h"
 #include "llama-impl.h"
 #include "llama-io.h"
@@ -27,6 +28,15 @@ size_t recurrent_layers(const llama_hparams &hparams) {
         count += hparams.is_recr(layer);
     }
     return count;
+}
+
+// Copied drafts deepen only our journal, where a token costs 7 MiB; upstream would keep 150 MiB for each. They stop at
+// the widest narrow step, and at what a micro-batch holds for every slot.
+uint32_t journal_depth(const llama_cparams &cparams) {
+    const int32_t asked = int32_t(cparams.n_rs_seq);
+    const int32_t most = std::min<int32_t>(narrow_columns - 1, int32_t(cparams.n_ubatch / cparams.n_seq_max) - 2);
+    const bool copies = asked > 0 && asked < most && enabled(feature::draft_copy);
+    return asked + (copies ? std::min(drafting().copied, most - asked) : 0);
 }
 
 // Empty if the batch cannot be cut.
@@ -59,11 +69,11 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
                                    const llama_cparams &cparams)
     : llama_memory_hybrid(
           model, params.type_k, params.type_v, !cparams.flash_attn, cparams.n_ctx_seq, 1, model.hparams.n_swa,
-          model.hparams.swa_type, GGML_TYPE_F32, GGML_TYPE_F32, cparams.n_seq_max, cparams.n_seq_max, cparams.n_rs_seq,
-          cparams.offload_kqv, cparams.kv_unified,
+          model.hparams.swa_type, GGML_TYPE_F32, GGML_TYPE_F32, cparams.n_seq_max, cparams.n_seq_max,
+          journal_depth(cparams), cparams.offload_kqv, cparams.kv_unified,
           [&](uint32_t layer) { return layer < model.hparams.n_layer() && !model.hparams.is_recr(layer); },
           [](uint32_t) { return false; }),
-      layout{int32_t(model.hparams.ssm_n_group), int32_t(model.hparams.ssm_dt_rank), int32_t(cparams.n_rs_seq)},
+      layout{int32_t(model.hparams.ssm_n_group), int32_t(model.hparams.ssm_dt_rank), int32_t(journal_depth(cparams))},
       pool(ggml_backend_dev_buffer_type(engine_device(model)),
            recurrent_layers(model.hparams) * layout.snapshot_floats()),
       sequences(cparams.n_seq_max),
@@ -275,7 +285,8 @@ void recurrent_memory::state_read(llama_io_read_i &io, llama_seq_id only, llama_
                 throw std::runtime_error("this state was saved by another model, or without the ambient engine");
             }
             if (header.live > layout.depth) {
-                throw std::runtime_error(format("this state needs --spec-draft-n-max %d or more", header.live));
+                throw std::runtime_error(format(
+                    "this state needs --spec-draft-n-max and --spec-draft-copy to add up to %d or more", header.live));
             }
             place(id, position);
             sequences[id] = {0, header.live};
@@ -290,6 +301,11 @@ void recurrent_memory::state_read(llama_io_read_i &io, llama_seq_id only, llama_
         seq_rm(only, -1, -1);
     }
     throw;
+}
+
+uint32_t rollback_depth(const llama_context *context) {
+    const auto *memory = dynamic_cast<const recurrent_memory *>(context->get_memory());
+    return memory ? memory->layout.depth : context->get_cparams().n_rs_seq;
 }
 
 } // namespace ambient

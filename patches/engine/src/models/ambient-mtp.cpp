@@ -12,6 +12,9 @@ namespace {
 
 constexpr int64_t position_planes = 4;
 
+// The head is cut at multiples of this, because backends may interleave its rows.
+constexpr int64_t head_cut = 256;
+
 // A run of the batch's rows.
 struct rows {
     int64_t first;
@@ -120,11 +123,46 @@ class mtp_graph : public layer_builder {
         return build_norm(stream, weight, nullptr, LLM_NORM_RMS, index);
     }
 
+    matrix head() const {
+        return layer.nextn.shared_head_head ? matrix{layer.nextn.shared_head_head, layer.nextn.shared_head_head_s}
+                                            : matrix{model.output, model.output_s};
+    }
+
     ggml_tensor *logits(ggml_tensor *hidden) {
         pending_input plain = {prologue::none, hidden};
-        return project(plain, {layer.nextn.shared_head_head
-                                   ? matrix{layer.nextn.shared_head_head, layer.nextn.shared_head_head_s}
-                                   : matrix{model.output, model.output_s}})[0];
+        return project(plain, {head()})[0];
+    }
+
+    // The added tokens, which open and close calls and turns, come last in the vocabulary.
+    int64_t first_added_token() const {
+        llama_token first = llama_token(model.vocab.n_tokens());
+        while (first > 0 && !model.vocab.is_normal(first - 1)) {
+            first--;
+        }
+        return first;
+    }
+
+    // Tokens that are cut from the head get a logit of zero, far below that of any likely one.
+    ggml_tensor *trimmed_logits(ggml_tensor *hidden) {
+        if (drafting().vocabulary == 0 || !enabled(feature::draft_vocabulary)) {
+            return logits(hidden);
+        }
+        ggml_tensor *all = head().weight;
+        if (is_adapted(head()) || is_rotated(model, all)) {
+            report_off("draft-vocabulary", "the head is folded, or has an adapter or a scale");
+            return logits(hidden);
+        }
+        const int64_t kept = GGML_PAD(int64_t(drafting().vocabulary), head_cut);
+        const int64_t resumed = (first_added_token() - 1) / head_cut * head_cut;
+        if (kept >= resumed) {
+            return logits(hidden);
+        }
+        const auto product = [&](rows run) {
+            return ggml_mul_mat(
+                ctx0, ggml_view_2d(ctx0, all, all->ne[0], run.count, all->nb[1], run.first * all->nb[1]), hidden);
+        };
+        return ggml_concat(ctx0, ggml_pad(ctx0, product({0, kept}), int(resumed - kept), 0, 0, 0),
+                           product({resumed, all->ne[1] - resumed}), 0);
     }
 
     // With one layer, a row that is not drafted from only has to leave its key and value.
@@ -154,7 +192,7 @@ class mtp_graph : public layer_builder {
             ggml_tensor *stream = attention(mix(embed(token), hidden), index, &part, positions_of(run));
             hidden = final_norm(feed_forward(
                 ggml_view_2d(ctx0, stream, n_embd, 1, stream->nb[1], (run.count - 1) * stream->nb[1]), index));
-            token = ggml_argmax(ctx0, logits(hidden));
+            token = ggml_argmax(ctx0, trimmed_logits(hidden));
             ggml_tensor *id = ggml_cast(ctx0, token, GGML_TYPE_F32);
             ids = ids ? ggml_concat(ctx0, ids, id, 0) : id;
             ggml_build_forward_expand(gf, ids);
@@ -170,6 +208,11 @@ bool builds_mtp_graph(const llama_model &model, const llama_cparams &cparams) {
 }
 
 } // namespace
+
+draft_options &drafting() {
+    static draft_options options;
+    return options;
+}
 
 std::unique_ptr<llm_graph_context> build_mtp_graph(const llama_model &model, const llm_graph_params &params) {
     return params.ubatch.token && builds_mtp_graph(model, params.cparams) ? std::make_unique<mtp_graph>(model, params)

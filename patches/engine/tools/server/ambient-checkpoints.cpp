@@ -40,13 +40,15 @@ bool snapshots_in_decode(const llama_context *context, const common_params &para
 
 bool is_passing(const common_prompt_checkpoint &checkpoint) { return !checkpoint.ambient->lasting; }
 
-// Passing ones go first, the least recently used of them; then the latest lasting ones, so the base prompt's stays.
+// Passing ones go first, those of the oldest request. Otherwise the latest goes, since an earlier one fits more
+// prompts.
 void make_room(std::list<common_prompt_checkpoint> &checkpoints, size_t limit, bool for_lasting) {
     const auto is_more_expendable = [](const common_prompt_checkpoint &a, const common_prompt_checkpoint &b) {
         if (is_passing(a) != is_passing(b)) {
             return is_passing(a);
         }
-        return is_passing(a) ? a.ambient->last_use < b.ambient->last_use : a.n_tokens > b.n_tokens;
+        const bool by_age = is_passing(a) && a.ambient->last_use != b.ambient->last_use;
+        return by_age ? a.ambient->last_use < b.ambient->last_use : a.n_tokens > b.n_tokens;
     };
     while (checkpoints.size() >= limit || size_t(std::count_if(checkpoints.begin(), checkpoints.end(), is_passing)) >=
                                               passing_checkpoints + for_lasting) {
@@ -78,6 +80,7 @@ void checkpoint_keeper::restore(llama_context *context, llama_seq_id slot, const
 }
 
 void checkpoint_keeper::plan(const common_params &params, const server_prompt &cached, const server_task &task) {
+    const uint64_t planned = now();
     std::map<int64_t, bool> lasts;
     int64_t last_lasting = 0, messages = 0;
     for (const common_chat_msg_span &span : task.params.message_spans.spans) {
@@ -98,7 +101,7 @@ void checkpoint_keeper::plan(const common_params &params, const server_prompt &c
     for (const auto &[tokens, lasting] : lasts) {
         const bool has_room = params.n_ctx_checkpoints > 1 || (cached.checkpoints.empty() && places.empty());
         if (tokens > after && tokens < task.n_tokens() && has_room) {
-            places.push_back({tokens, lasting});
+            places.push_back({tokens, lasting, planned});
         }
     }
 }
@@ -108,7 +111,8 @@ common_prompt_checkpoint &checkpoint_keeper::add(const common_params &params, se
     make_room(cached.checkpoints, params.n_ctx_checkpoints, where.lasting);
     common_prompt_checkpoint &added = cached.checkpoints.emplace_back();
     added.update_pos(where.tokens, where.position, where.position);
-    added.ambient = std::make_shared<ambient_checkpoint>(ambient_checkpoint{where.request, where.lasting, now()});
+    added.ambient =
+        std::make_shared<ambient_checkpoint>(ambient_checkpoint{where.request, where.lasting, where.planned});
     return added;
 }
 
@@ -118,7 +122,7 @@ bool checkpoint_keeper::prepare(llama_context *context, common_speculative *draf
     batch_end = -1;
     if (common_tokens >= 0) {
         statistics().reprocessed_tokens += std::max<int64_t>(common_tokens - done, 0);
-        statistics().misses += common_tokens > 0 && done == 0;
+        statistics().misses += common_tokens > 2 * history_margin && done == 0;
         last_user_message = task.params.message_spans.last_user_message_pos();
         if (is_managed(context)) {
             // Upstream keeps one that ends with the first token that differs.
@@ -189,7 +193,7 @@ std::string checkpoint_metrics() {
         {"checkpoints_device_capacity", "gauge", now.device_capacity, "Size of the device pool"},
         {"checkpoint_hits_total", "counter", now.hits, "Prompts that restarted at a checkpoint"},
         {"checkpoint_misses_total", "counter", now.misses,
-         "Prompts that shared a start with the cache but no checkpoint"},
+         "Prompts that shared over 32 tokens with the cache but no checkpoint"},
         {"checkpoint_spills_total", "counter", now.spills, "Checkpoints moved from the device to the host"},
         {"prompt_tokens_reprocessed_total", "counter", now.reprocessed_tokens,
          "Cached prompt tokens that were decoded again"},

@@ -47,6 +47,7 @@ class checkpoint_keeper {
     struct place {
         int64_t tokens; // before it
         bool lasting;
+        uint64_t planned;
         llama_pos position = -1;
         std::shared_ptr<snapshot> request = nullptr;
     };

@@ -10,7 +10,8 @@
 namespace ambient {
 
 // Returns the slot to use instead of `similar`, which is upstream's choice, or null to stay with that.
-template <typename Slot> Slot *choose_room(std::vector<Slot> &slots, Slot *similar, const server_task &task) {
+template <typename Slot>
+Slot *choose_room(std::vector<Slot> &slots, Slot *similar, const server_task &task, server_prompt_cache *host_cache) {
     if (!enabled(feature::rooms) || !similar || task.id_slot != -1 || !task.params.cache_prompt) {
         return nullptr;
     }
@@ -22,24 +23,27 @@ template <typename Slot> Slot *choose_room(std::vector<Slot> &slots, Slot *simil
         return nullptr;
     }
 
-    // A conversation is about to be lost. Rather copy the shared start to an empty slot, or else lose the oldest.
+    // A conversation is about to be lost. Rather take an empty slot, or else lose the oldest.
+    const auto last_use = [](const Slot &slot) { return slot.prompt.tokens.empty() ? -1 : slot.t_last_used; };
     Slot *oldest = similar;
     for (Slot &slot : slots) {
-        if (slot.is_processing()) {
-            continue;
-        }
-        if (slot.prompt.tokens.empty()) {
-            slot.prompt_clear();
-            slot.mem.seq_cp(similar->id, slot.id, -1, -1);
-            slot.prompt = similar->prompt.clone();
-            slot.lora = similar->lora;
-            return &slot;
-        }
-        if (common_with(slot) + 2 * history_margin >= best && slot.t_last_used < oldest->t_last_used) {
+        if (!slot.is_processing() && last_use(slot) < last_use(*oldest)) {
             oldest = &slot;
         }
     }
-    return oldest == similar ? nullptr : oldest;
+    if (oldest == similar) {
+        return nullptr;
+    }
+    if (oldest->prompt.tokens.empty() || common_with(*oldest) + 2 * history_margin < best) {
+        if (host_cache && oldest->prompt_save(*host_cache)) {
+            host_cache->update();
+        }
+        oldest->prompt_clear();
+        oldest->mem.seq_cp(similar->id, oldest->id, -1, -1);
+        oldest->prompt = similar->prompt.clone();
+        oldest->lora = similar->lora;
+    }
+    return oldest;
 }
 
 } // namespace ambient

@@ -1,0 +1,87 @@
+// Hands the samplers only the tokens that can survive top-k, instead of all 248,320.
+#pragma once
+
+#include "ambient/switches.h"
+#include "common.h"
+
+#include <array>
+#include <cmath>
+#include <set>
+
+namespace ambient {
+
+constexpr size_t shortlist_lanes = 2048;
+
+// How many of the highest logits are sure to hold the top k. Zero if a sampler before top-k could raise a logit or
+// looks at them all.
+inline size_t shortlist_length(const common_params_sampling &params, const llama_vocab *vocabulary) {
+    int32_t suppressed = 0;
+    llama_vocab_get_suppress_tokens(vocabulary, &suppressed);
+    if (params.mirostat != 0 || params.top_k <= 0 || params.backend_sampling || suppressed > 0) {
+        return 0;
+    }
+    // On a shortlist, upstream applies only the first of a token's biases.
+    std::set<llama_token> biased;
+    for (const llama_logit_bias &entry : params.logit_bias) {
+        if (!(entry.bias <= 0) || !biased.insert(entry.token).second || biased.size() > shortlist_lanes) {
+            return 0;
+        }
+    }
+    size_t length = params.top_k + biased.size();
+    for (const common_sampler_type sampler : params.samplers) {
+        if (sampler == COMMON_SAMPLER_TYPE_TOP_K) {
+            return length;
+        }
+        if (sampler == COMMON_SAMPLER_TYPE_PENALTIES && params.penalty_last_n >= 0 && params.penalty_repeat >= 1 &&
+            params.penalty_freq >= 0 && params.penalty_present >= 0) {
+            length += params.penalty_last_n;
+        } else if (!(sampler == COMMON_SAMPLER_TYPE_DRY && params.dry_multiplier == 0) &&
+                   !(sampler == COMMON_SAMPLER_TYPE_TOP_N_SIGMA && params.top_n_sigma <= 0)) {
+            break;
+        }
+    }
+    return 0;
+}
+
+// At least the `length` highest logits, in vocabulary order. Token i is in lane i mod shortlist_lanes; the lanes'
+// maxima vectorise, and the length-th highest of them is a threshold that enough tokens reach.
+inline void shortlist(const float *logits, size_t count, size_t length, std::vector<llama_token_data> &candidates) {
+    std::array<float, shortlist_lanes> peaks;
+    peaks.fill(-INFINITY);
+    for (size_t first = 0; first < count; first += shortlist_lanes) {
+        for (size_t lane = 0; lane < std::min(shortlist_lanes, count - first); lane++) {
+            peaks[lane] = logits[first + lane] > peaks[lane] ? logits[first + lane] : peaks[lane];
+        }
+    }
+    auto ranked = peaks;
+    std::nth_element(ranked.begin(), ranked.begin() + length - 1, ranked.end(), std::greater<>());
+    const float threshold = ranked[length - 1];
+    std::vector<size_t> lanes;
+    for (size_t lane = 0; lane < shortlist_lanes; lane++) {
+        if (peaks[lane] >= threshold) {
+            lanes.push_back(lane);
+        }
+    }
+    candidates.clear();
+    for (size_t first = 0; first < count; first += shortlist_lanes) {
+        for (const size_t lane : lanes) {
+            if (first + lane < count && logits[first + lane] >= threshold) {
+                candidates.push_back({llama_token(first + lane), logits[first + lane], 0.0f});
+            }
+        }
+    }
+}
+
+// Does the work of the sampler's set_logits, or returns false. A template, because its type is private to sampling.cpp.
+template <typename Sampler> bool set_shortlist(Sampler &sampler, llama_context *context, int row) {
+    const llama_vocab *vocabulary = llama_model_get_vocab(llama_get_model(context));
+    const size_t length = enabled(feature::sampling) ? shortlist_length(sampler.params, vocabulary) : 0;
+    if (length == 0 || length > shortlist_lanes / 2 || llama_get_sampled_logits_ith(context, row)) {
+        return false;
+    }
+    shortlist(llama_get_logits_ith(context, row), llama_vocab_n_tokens(vocabulary), length, sampler.cur);
+    sampler.cur_p = {sampler.cur.data(), sampler.cur.size(), -1, false};
+    return sampler.cur.size() >= length;
+}
+
+} // namespace ambient
