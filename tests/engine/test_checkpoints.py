@@ -1,5 +1,7 @@
 """Checkpoints, the device pool and several slots, on a real server."""
 
+import base64
+import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
@@ -8,6 +10,7 @@ from operator import eq
 import pytest
 
 from room import Room
+from support.other_models import as_mixture, projector
 from support.server import DIRECT
 
 CHAT = "/v1/chat/completions"
@@ -157,6 +160,32 @@ def test_a_request_abandoned_inside_its_prompt_leaves_sound_checkpoints(engine_s
 
 def test_checkpoints_work_under_an_adapter(engine_server, adapter):
     with engine_server("", "--lora", adapter) as server:
+        speaker = room()
+        ask(server, speaker)
+        assert_like_cold(server, speaker, ordinary_turn(server, speaker))
+
+
+def test_checkpoints_work_before_and_after_an_image(engine_server, tmp_path):
+    def picture(seed):
+        pixels = b"P6 128 96 255 " + random.Random(seed).randbytes(3 * 128 * 96)
+        url = "data:image/x-portable-pixmap;base64," + base64.b64encode(pixels).decode()
+        return [{"type": "text", "text": "[NOTES]"}, {"type": "image_url", "image_url": {"url": url}}]
+
+    with engine_server("", "--image-max-tokens", 12, mmproj=projector(tmp_path / "mmproj.gguf", 1024)) as server:
+        speaker = room()
+        speaker.start[-1]["content"] = picture(1)
+        first = ask(server, speaker)
+        speaker.speak()
+        warm = ask(server, speaker, max_tokens=20)
+        assert warm["timings"]["cache_n"] > first["timings"]["prompt_n"] - 64 and warm["timings"]["draft_n_accepted"]
+        assert_like_cold(server, speaker, warm)
+        speaker.start[-1]["content"] = picture(2)
+        assert_like_cold(server, speaker, ask(server, speaker))
+
+
+def test_a_mixture_of_experts_gets_the_same_checkpoints(engine_server, tiny_model, tmp_path):
+    model = as_mixture(tiny_model("q2_0") / "target.gguf", tmp_path / "mixture.gguf")
+    with engine_server(model=model, drafter=False, speculation="none") as server:
         speaker = room()
         ask(server, speaker)
         assert_like_cold(server, speaker, ordinary_turn(server, speaker))

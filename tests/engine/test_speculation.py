@@ -68,6 +68,13 @@ def test_an_mtp_head_inside_a_rotated_target(engine_server, output_of, plain_tex
         engine_server("draft-graph", model=tmp_path / "target.gguf", drafter=False).__enter__()
 
 
+def test_a_plain_draft_model_still_drafts(engine_server, plain_texts, tiny_model):
+    twin = tiny_model("pq2_0") / "target.gguf"
+    with engine_server("", "--spec-draft-model", twin, speculation="draft-simple") as server:
+        text, _, accepted = talk(server, speakers()[0])
+    assert text == plain_texts[0] and accepted > 0
+
+
 def test_a_trimmed_head_drafts_only_its_own_tokens_and_changes_no_text(engine_server, plain_texts):
     accepted = []
     for disable in ("", "draft-vocabulary"):
@@ -98,3 +105,10 @@ def test_drafts_are_copied_from_the_context_and_rolled_back_where_it_differs(eng
     copying, plain = results.values()
     assert copying["unmatched"] == plain["unmatched"]
     assert copying["rounds"] < 0.7 * plain["rounds"] and copying["rejected"] > plain["rejected"]
+
+    lookup = ["--spec-ngram-simple-size-n", 4, "--spec-ngram-simple-size-m", 8]
+    with engine_server(
+        "", *lookup, model=tmp_path / "target.gguf", drafter=False, speculation="ngram-simple"
+    ) as server:
+        tokens, drafted, accepted = complete(server, misquoted + passage[:6], 40)
+    assert tokens == passage[6:] and 0 < accepted < drafted, "upstream's n-gram drafts work too"
