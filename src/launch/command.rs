@@ -13,6 +13,8 @@ use std::process::Command;
 
 /// The launcher could not reach a server that was given one of these.
 const UNWATCHABLE: [&str; 3] = ["--api-prefix", "--ssl-key-file", "--ssl-cert-file"];
+/// With the token before them, these fill the widest step that the engine's decoding kernels take.
+const MOST_DRAFTS: u64 = 15;
 
 pub struct Invocation {
     program: PathBuf,
@@ -51,6 +53,12 @@ impl Invocation {
             ours.set("draft_max", profile.draft_max);
             ours.maybe("draft_min", profile.draft_min);
             ours.maybe("draft_min_probability", profile.draft_min_probability);
+            if server.is_known_to_have("--spec-draft-vocab") {
+                ours.set("draft_vocabulary", profile.draft_vocabulary);
+            }
+            if server.is_known_to_have("--spec-draft-copy") {
+                ours.set("draft_copy", profile.draft_copy.min(MOST_DRAFTS.saturating_sub(profile.draft_max)));
+            }
         }
         ours.maybe("mmproj", models.projector.as_ref().map(|projector| projector.path.display()));
         if let Some(adapter) = &models.adapter {

@@ -68,6 +68,8 @@ pub struct Profile {
     pub draft_max: u64,
     pub draft_min: Option<u64>,
     pub draft_min_probability: Option<f64>,
+    pub draft_vocabulary: u64,
+    pub draft_copy: u64,
 
     pub reasoning: String,
     pub reasoning_budget: i64,

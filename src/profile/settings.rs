@@ -90,6 +90,8 @@ pub const SETTINGS: &[Setting] = &[
     key("draft_max", Whole(0, 1024), &["--spec-draft-n-max"]).variable("SPEC_DRAFT_N_MAX"),
     key("draft_min", Whole(0, 1024), &["--spec-draft-n-min"]).variable("SPEC_DRAFT_N_MIN"),
     key("draft_min_probability", Real(0.0, 1.0), &["--spec-draft-p-min", "--draft-p-min"]).variable("SPEC_DRAFT_P_MIN"),
+    key("draft_vocabulary", Whole(0, MAX_TOKENS), &["--spec-draft-vocab"]),
+    key("draft_copy", Whole(0, 1024), &["--spec-draft-copy"]),
     key("reasoning", ON_OFF_AUTO, &["--reasoning", "-rea"]).variable("REASONING"),
     key("reasoning_budget", Whole(-1, MAX_TOKENS), &["--reasoning-budget"]).variable("THINK_BUDGET"),
     key("max_tokens", Whole(-2, MAX_TOKENS), &["--n-predict", "-n", "--predict"]).variable("N_PREDICT"),
