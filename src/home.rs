@@ -42,6 +42,15 @@ impl Home {
         self.0.join("toolchains")
     }
 
+    /// A local profile, as `tune` stores them.
+    pub fn profile(&self, name: &str) -> PathBuf {
+        self.0.join("profiles").join(format!("{name}.toml"))
+    }
+
+    pub fn reports(&self) -> PathBuf {
+        self.0.join("reports")
+    }
+
     pub fn weights(&self) -> PathBuf {
         self.0.join("weights")
     }

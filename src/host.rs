@@ -51,7 +51,8 @@ fn cgroup_headroom(group: &Path) -> Option<u64> {
     Some(limit.saturating_sub(used))
 }
 
-fn field(text: &str, label: &str) -> Option<u64> {
+/// The number after `label` on a line of a `/proc` file.
+pub fn field(text: &str, label: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
 }
 

@@ -27,3 +27,10 @@ pub mod profile;
 pub mod service;
 pub mod status;
 pub mod synth;
+
+pub mod bench;
+pub mod gate;
+pub mod judge;
+pub mod report;
+pub mod tune;
+pub mod update;

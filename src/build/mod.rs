@@ -36,6 +36,8 @@ pub struct Request {
     pub jobs: Option<usize>,
     pub search: Search,
     pub consent: Consent,
+    /// Keeps the build from being run for being the newest.
+    pub on_trial: bool,
 }
 
 pub struct Outcome {
@@ -64,7 +66,9 @@ pub fn run(home: &Home, request: &Request) -> Result<Outcome> {
     let pristine = || origin.tree(home, &request.pin);
 
     if let Some(build) = store.get(id) {
-        build.touch()?;
+        if !request.on_trial {
+            build.touch()?;
+        }
         if workspace.source().is_dir() && !workspace.holds(id) {
             let (tree, _lock) = (pristine()?, workspace.lock()?);
             workspace.mirror(&tree, &changes(request, &tree)?, id)?;
@@ -96,8 +100,8 @@ pub fn run(home: &Home, request: &Request) -> Result<Outcome> {
     if !compile::run(&workspace, &lock, &recipe, &tools, jobs)? {
         return Err(diagnose::explain(&workspace.log(), jobs, ways_on(request)));
     }
-    let build =
-        store.publish(recipe.manifest.clone(), |dir| package::assemble(dir, &workspace, &recipe, &toolchain))?;
+    let assemble = |dir: &Path| package::assemble(dir, &workspace, &recipe, &toolchain);
+    let build = store.publish(recipe.manifest.clone(), request.on_trial, assemble)?;
     Ok(outcome(build, &workspace, false))
 }
 

@@ -2,6 +2,7 @@
 
 mod output;
 mod preparing;
+mod proving;
 mod selection;
 mod serving;
 
@@ -23,12 +24,15 @@ enum Command {
     Preparing(preparing::Command),
     #[command(flatten)]
     Serving(serving::Command),
+    #[command(flatten)]
+    Proving(proving::Command),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Preparing(command) => command.run(),
         Command::Serving(command) => command.run(),
+        Command::Proving(command) => command.run(),
     };
     outcome.unwrap_or_else(|error| {
         let error = if files::is_disk_full(&error) { hint::hinted(error, files::DISK_FULL_HINT) } else { error };

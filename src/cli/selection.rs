@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 /// A profile and what overrides it.
 #[derive(clap::Args)]
 pub struct Selection {
-    /// A built-in profile (default, two-slots, 12gb, 9b, demo), a TOML file or a KEY=value file
+    /// A built-in profile (default, two-slots, 12gb, 9b, demo), one stored by `tune`, a TOML file or a KEY=value file
     #[arg(long, value_name = "P", default_value = profile::DEFAULT)]
     profile: String,
     /// A GGUF model in place of the profile's
@@ -31,7 +31,7 @@ pub struct Selection {
     arguments: Vec<String>,
 }
 
-fn parse_assignment(text: &str) -> Result<(String, String)> {
+pub fn parse_assignment(text: &str) -> Result<(String, String)> {
     let (key, value) = text.split_once('=').context("it is not of the form KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
@@ -47,7 +47,7 @@ impl Selection {
         ];
         let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         let overrides = self.set.into_iter().chain(named).collect();
-        Request { profile: self.profile, overrides, arguments: self.arguments }
+        Request { profile: self.profile, overrides, arguments: self.arguments, variables: Vec::new() }
     }
 }
 

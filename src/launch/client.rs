@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use reqwest::Method;
+use reqwest::blocking::Response;
 use serde_json::Value;
 use std::io::Read;
 use std::time::Duration;
@@ -46,7 +47,20 @@ impl Client {
         self.send(Method::POST, route, Some(body), within)
     }
 
+    /// The status of a POST, and its body as it arrives. Dropping the body hangs up.
+    pub fn open(&self, route: &str, body: &Value, within: Duration) -> Result<(u16, impl Read + use<>)> {
+        let response = self.start(Method::POST, route, Some(body), within)?;
+        Ok((response.status().as_u16(), response.take(MAX_BODY_BYTES)))
+    }
+
     fn send(&self, method: Method, route: &str, body: Option<&Value>, within: Duration) -> Result<Answer> {
+        let response = self.start(method, route, body, within)?;
+        let (status, mut body) = (response.status().as_u16(), String::new());
+        response.take(MAX_BODY_BYTES).read_to_string(&mut body)?;
+        Ok(Answer { status, body })
+    }
+
+    fn start(&self, method: Method, route: &str, body: Option<&Value>, within: Duration) -> Result<Response> {
         let mut request = self.http.request(method, format!("{}{route}", self.url)).timeout(within);
         if let Some(key) = &self.key {
             request = request.bearer_auth(key);
@@ -54,10 +68,7 @@ impl Client {
         if let Some(body) = body {
             request = request.json(body);
         }
-        let response = request.send()?;
-        let (status, mut body) = (response.status().as_u16(), String::new());
-        response.take(MAX_BODY_BYTES).read_to_string(&mut body)?;
-        Ok(Answer { status, body })
+        Ok(request.send()?)
     }
 }
 

@@ -172,7 +172,7 @@ impl Defaults<'_> {
 }
 
 /// The arguments less one setting's flag and value.
-fn without(arguments: &[String], key: &str) -> Vec<String> {
+pub(super) fn without(arguments: &[String], key: &str) -> Vec<String> {
     let is_it = |argument: &String| settings::by_flag(argument).is_some_and(|setting| setting.key == key);
     let mut kept = Vec::new();
     let mut rest = arguments.iter();

@@ -7,6 +7,7 @@ mod liveness;
 mod models;
 mod placement;
 pub mod port;
+mod private;
 mod process;
 mod ready;
 mod rules;
@@ -17,6 +18,7 @@ mod supervise;
 
 pub use command::Invocation;
 pub use models::{Model, Models};
+pub use private::{Prepared, Private};
 pub use ready::Ready;
 pub use setup::{Request, Setup};
 
@@ -24,6 +26,7 @@ use crate::finding::Findings;
 use crate::hint::hinted;
 use crate::home::Home;
 use crate::plan::{Fit, empirical::MIB};
+use crate::store::Store;
 use anyhow::{Result, anyhow};
 use placement::Placement;
 use std::process::ExitCode;
@@ -47,6 +50,7 @@ pub fn run(
 ) -> Result<ExitCode> {
     let setup = Setup::resolve(home, request)?;
     setup.require_sound()?;
+    say_if_unproven(home, &setup);
     let profile = &setup.profile;
     let (invocation, keys) = (Invocation::new(&setup)?, profile.api_keys()?);
     invocation.require_watchable()?;
@@ -60,6 +64,18 @@ pub fn run(
     let invocation = invocation.on_card(placement.pinned_card()).with_keys(&keys);
     supervise::Service { home, setup: &setup, placement, invocation, key: keys.into_iter().next() }
         .run(options.supervise, on_ready)
+}
+
+fn say_if_unproven(home: &Home, setup: &Setup) {
+    let Some(build) = &setup.server.build else { return };
+    let (id, promoted) = (&build.manifest.id, Store::new(home).promoted_id());
+    match build.verdict() {
+        Some(verdict) if !verdict.passed => eprintln!("warning: build {id} failed the gate: {}", verdict.summary),
+        None if promoted.as_ref() != Some(id) => {
+            eprintln!("note: build {id} is ungated; `ambient-engine gate` proves it on this machine");
+        }
+        _ => {}
+    }
 }
 
 fn check_fit(fit: &Fit, force: bool) -> Result<()> {

@@ -71,6 +71,11 @@ impl Process {
         self.child.id()
     }
 
+    /// How it ended, if it has.
+    pub fn ending(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().ok().flatten()
+    }
+
     /// Runs `work` on a thread while minding signals and the child. Its argument says when to give up.
     pub fn watch<T: Send + 'static>(
         &mut self,

@@ -1,7 +1,9 @@
 //! Ready means loaded, warmed, drafting, and one request answered.
 
-use super::client::Client;
+use super::client::{Client, local_url};
+use super::placement::Placement;
 use super::port;
+use super::setup::Setup;
 use crate::hint::Hint;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
@@ -35,8 +37,21 @@ pub(super) struct Trial {
 }
 
 impl Trial {
+    pub fn new(setup: &Setup, placement: &Placement, key: Option<String>) -> Result<Self> {
+        let Setup { profile, models, .. } = setup;
+        // On a GPU a full micro-batch makes the scratch buffers appear now, not in the first real request.
+        let wide = profile.ubatch.min(profile.context_total() / profile.slots / 8);
+        Ok(Self {
+            client: Client::new(&local_url(&profile.host, profile.port), key)?,
+            port: profile.port,
+            prompt_tokens: if *placement == Placement::Cpu { 0 } else { wide },
+            must_draft: models.speculation.as_ref().is_some_and(|types| types.contains("draft-"))
+                && profile.draft_min_probability.unwrap_or(0.0) == 0.0,
+        })
+    }
+
     /// Waits for the server in process group `group` to load, and puts one request through it.
-    pub fn run(self, group: u32, is_abandoned: impl Fn() -> bool) -> Result<Ready> {
+    pub fn run(self, group: u32, mut is_abandoned: impl FnMut() -> bool) -> Result<Ready> {
         let deadline = Instant::now() + LOAD_WITHIN;
         while !self.client.get("/health", Duration::from_secs(5)).is_ok_and(|answer| answer.status == 200) {
             let may_wait = Instant::now() < deadline && !is_abandoned();

@@ -1,5 +1,6 @@
 //! One step that merges the profile, the user's overrides, the binary and the model files.
 
+use super::command::without;
 use super::models::Models;
 use super::placement::Placement;
 use super::rules;
@@ -23,16 +24,41 @@ pub struct Request {
     pub overrides: Vec<(String, String)>,
     /// llama-server's own arguments. They are passed as they are, and win over everything else.
     pub arguments: Vec<String>,
+    /// Variables for the server, which win over the profile's `env`.
+    pub variables: Vec<(String, String)>,
 }
 
 impl Request {
     pub fn new(profile: &str) -> Self {
-        Self { profile: profile.to_owned(), overrides: Vec::new(), arguments: Vec::new() }
+        Self { profile: profile.to_owned(), overrides: Vec::new(), arguments: Vec::new(), variables: Vec::new() }
     }
 
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {
         self.overrides.push((key.to_owned(), value.to_string()));
         self
+    }
+
+    /// As [`Self::with`], but it also wins over llama-server's own arguments.
+    pub fn forcing(mut self, key: &str, value: impl ToString) -> Self {
+        self.arguments = without(&self.arguments, key);
+        self.with(key, value)
+    }
+
+    /// Sets `AMBIENT_DISABLE`.
+    pub fn disabling(mut self, features: &str) -> Self {
+        self.variables.push(("AMBIENT_DISABLE".to_owned(), features.to_owned()));
+        self
+    }
+
+    /// Whether the user set this key outside the profile.
+    pub fn overrides(&self, key: &str) -> Result<bool> {
+        Ok(self.layers()?.1.has(key))
+    }
+
+    /// One layer that says all that this request does.
+    pub fn flatten(&self) -> Result<Layer> {
+        let here = std::env::current_dir().context("finding the current directory")?;
+        Ok(self.layers()?.0.with_further_arguments(Layer::from_arguments(&self.arguments, &here)?.1))
     }
 
     /// The profile with every override applied.
@@ -73,6 +99,7 @@ impl Setup {
     pub fn resolve(home: &Home, request: &Request) -> Result<Self> {
         let (layer, overridden) = request.layers()?;
         let mut profile = layer.settle()?;
+        profile.env.extend(request.variables.iter().cloned());
         if profile.cache_ram_mib.is_none() {
             // A power of two, so that the command does not change with every megabyte in use.
             let quarter = (host::available_memory()? / 4 / MIB).clamp(256, MAX_CACHE_RAM_MIB);

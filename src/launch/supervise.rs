@@ -1,6 +1,5 @@
 //! One server's life, and the next one's when it is supervised.
 
-use super::client::{Client, local_url};
 use super::command::Invocation;
 use super::placement::Placement;
 use super::process::{Interruption, Process, StopRequests};
@@ -69,7 +68,7 @@ impl Service<'_> {
         on_first_ready: &mut Option<impl FnOnce(&Ready) -> Result<()>>,
     ) -> Result<Ending> {
         let failed = |error| Ok(Ending::Failed { error, served_for: Duration::ZERO });
-        let trial = self.trial()?;
+        let trial = Trial::new(self.setup, &self.placement, self.key.clone())?;
         let mut process = match self.start(restarts) {
             Ok(process) => process,
             Err(error) => return failed(error),
@@ -110,19 +109,6 @@ impl Service<'_> {
             }
         }
         Process::spawn(self.invocation.command())
-    }
-
-    fn trial(&self) -> Result<Trial> {
-        let Setup { profile, models, .. } = self.setup;
-        // On a GPU a full micro-batch makes the scratch buffers appear now, not in the first real request.
-        let wide = profile.ubatch.min(profile.context_total() / profile.slots / 8);
-        Ok(Trial {
-            client: Client::new(&local_url(&profile.host, profile.port), self.key.clone())?,
-            port: profile.port,
-            prompt_tokens: if self.placement == Placement::Cpu { 0 } else { wide },
-            must_draft: models.speculation.as_ref().is_some_and(|types| types.contains("draft-"))
-                && profile.draft_min_probability.unwrap_or(0.0) == 0.0,
-        })
     }
 
     fn stall_patience(&self, ready: &Ready) -> Duration {

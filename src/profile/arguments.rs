@@ -36,6 +36,15 @@ impl Layer {
         Ok(layer)
     }
 
+    /// Appends to `args`.
+    pub fn with_further_arguments(mut self, arguments: Vec<String>) -> Self {
+        for argument in arguments {
+            let list = self.0.entry("args").or_insert_with(|| toml::Value::Array(Vec::new()));
+            list.as_array_mut().expect("args is a list").push(argument.into());
+        }
+        self
+    }
+
     /// Adds a profile's own `args`. Those that have a key become that key.
     pub(super) fn with_own_arguments(self, arguments: &[String], dir: &Path) -> Result<Self> {
         let (mut upper, others) = Self::from_arguments(arguments, dir).context("args")?;

@@ -10,6 +10,7 @@ pub use layer::Layer;
 
 use crate::finding::nearest;
 use crate::hint::hinted;
+use crate::home::Home;
 use crate::weights::Source;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
@@ -127,7 +128,7 @@ impl Profile {
     }
 }
 
-/// A built-in profile by name, or a TOML or `KEY=value` file.
+/// A built-in or local profile by name, or a TOML or `KEY=value` file.
 pub fn load(name_or_path: &str) -> Result<Profile> {
     Layer::defaults()?.under_profile(read(name_or_path)?).settle()
 }
@@ -137,7 +138,9 @@ pub fn read(name_or_path: &str) -> Result<Layer> {
     if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_path) {
         return Layer::from_toml(text, Path::new("/"));
     }
+    let local = || Some(Home::from_env().ok()?.profile(name_or_path)).filter(|path| path.is_file());
     let path = std::path::absolute(name_or_path).ok().filter(|path| path.exists());
+    let path = path.clone().filter(|path| !path.is_dir()).or_else(local).or(path);
     let Some(path) = path else {
         let names = BUILT_IN.map(|(name, _)| name);
         let hint = match nearest(name_or_path, names) {

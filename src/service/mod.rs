@@ -1,10 +1,16 @@
 //! The systemd unit that keeps a supervised server running.
 
+pub mod timer;
+
+use crate::files;
+use crate::hint::Hint;
 use crate::home::Home;
-use anyhow::{Context, Result, ensure};
+use crate::launch::Request;
+use crate::profile::settings;
+use anyhow::{Context, Result, anyhow, ensure};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub struct Unit<'a> {
     /// This program and its arguments.
@@ -17,7 +23,8 @@ pub struct Unit<'a> {
 }
 
 impl Unit<'_> {
-    pub fn render(&self) -> Result<String> {
+    /// The lines that say what runs, and where.
+    fn execution(&self) -> Result<String> {
         let text = |path: &Path| path.to_str().map(str::to_owned).context("a path is not UTF-8");
         let (program, arguments) = self.command.split_first().context("there is no command")?;
         // systemd expands variables in arguments, but not in the program's path.
@@ -25,6 +32,11 @@ impl Unit<'_> {
         let command = [quote(program)].into_iter().chain(arguments).collect::<Vec<_>>().join(" ");
         let home = quote(&format!("AMBIENT_ENGINE_HOME={}", text(self.home.root())?));
         let directory = bare(&text(self.directory)?)?;
+        Ok(format!("Environment={home}\nWorkingDirectory={directory}\nExecStart={command}\n"))
+    }
+
+    pub fn render(&self) -> Result<String> {
+        let execution = self.execution()?;
         let (user, target) = match self.user {
             Some(user) => (format!("User={}\n", bare(user)?), "multi-user.target"),
             None => (String::new(), "default.target"),
@@ -38,10 +50,7 @@ StartLimitIntervalSec=0
 
 [Service]
 Type=notify
-{user}Environment={home}
-WorkingDirectory={directory}
-ExecStart={command}
-# The launcher bounds its own waits, and stops the server itself.
+{user}{execution}# The launcher bounds its own waits, and stops the server itself.
 TimeoutStartSec=infinity
 KillMode=mixed
 OOMPolicy=continue
@@ -53,6 +62,29 @@ WantedBy={target}
 "
         ))
     }
+}
+
+pub fn user_dir() -> Result<PathBuf> {
+    Ok(dirs::config_dir().context("this user has no home directory")?.join("systemd/user"))
+}
+
+/// Saves a unit, and keeps a differing one that was there.
+pub fn install<'a>(path: &'a Path, text: &str) -> Result<&'a Path> {
+    if let Some(old) = std::fs::read(path).ok().filter(|old| old != text.as_bytes()) {
+        let kept = files::with_suffix(path, ".old");
+        files::write_atomically(&kept, &old)?;
+        eprintln!("The unit that was there is now {}", kept.display());
+    }
+    files::write_atomically(path, text.as_bytes())?;
+    Ok(path)
+}
+
+pub fn refuse_key(request: &Request) -> Result<()> {
+    let flags = request.arguments.iter().filter_map(|argument| settings::by_flag(argument).map(|known| known.key));
+    if flags.chain(request.overrides.iter().map(|(key, _)| key.as_str())).any(|key| key == "api_key") {
+        return Err(anyhow!("every user can read a unit file, so it cannot hold a key")).hint("use --api-key-file");
+    }
+    Ok(())
 }
 
 /// One word of a setting that systemd splits and unescapes.

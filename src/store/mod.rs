@@ -1,9 +1,12 @@
 //! Finished builds, side by side, and the choice of the one to run.
 
 mod manifest;
+mod promotion;
 pub mod prune;
+mod verdict;
 
 pub use manifest::{Backend, Manifest};
+pub use verdict::Verdict;
 
 use crate::files;
 use crate::hint::{Hint, hinted};
@@ -19,6 +22,7 @@ use std::time::SystemTime;
 
 const MANIFEST: &str = "manifest.json";
 const MANIFEST_FORMAT: u32 = 1;
+const ON_TRIAL: &str = "on-trial";
 
 pub struct Store {
     builds: PathBuf,
@@ -47,6 +51,8 @@ pub enum Reason {
     Promoted,
     /// The newest of the best kind: GPU before CPU, then the engine before stock.
     Newest,
+    /// As `Newest`, when every build of that kind has failed the gate.
+    Failed,
 }
 
 impl fmt::Display for Reason {
@@ -54,6 +60,7 @@ impl fmt::Display for Reason {
         f.write_str(match self {
             Self::Promoted => "promoted",
             Self::Newest => "the newest of the best kind, ungated",
+            Self::Failed => "the newest of the best kind, though it failed the gate",
         })
     }
 }
@@ -82,8 +89,16 @@ impl Build {
 
     /// Makes this the newest build, as when `build` is asked for it again.
     pub fn touch(&self) -> Result<()> {
+        if self.is_on_trial() {
+            files::remove_file(&self.dir.join(ON_TRIAL))?;
+        }
         let touched = File::open(self.dir.join(MANIFEST)).and_then(|file| file.set_modified(SystemTime::now()));
         touched.with_context(|| format!("updating {}", self.dir.display()))
+    }
+
+    /// Whether `update` made it. Such a build runs only once it is promoted.
+    pub fn is_on_trial(&self) -> bool {
+        self.dir.join(ON_TRIAL).exists()
     }
 
     fn touched(&self) -> Option<SystemTime> {
@@ -118,8 +133,25 @@ impl Store {
                 .hint(format!("remove {} to run the newest build", self.promoted.display()))?;
             return Ok(Some(Active { build, reason: Reason::Promoted }));
         }
-        let kind = |build: &Build| (build.manifest.backend == Backend::Cpu, build.manifest.engine.is_none());
-        Ok(self.list()?.into_iter().min_by_key(kind).map(|build| Active { build, reason: Reason::Newest }))
+        let kind = |build: &Build| {
+            (build.manifest.backend == Backend::Cpu, build.manifest.engine.is_none(), build.has_failed())
+        };
+        let newest = self.list()?.into_iter().filter(|build| !build.is_on_trial()).min_by_key(kind);
+        Ok(newest
+            .map(|build| Active { reason: if build.has_failed() { Reason::Failed } else { Reason::Newest }, build }))
+    }
+
+    /// The build with this id, or the only one whose id starts so.
+    pub fn find(&self, start: &str) -> Result<Build> {
+        let builds = self.list()?;
+        let ids = |builds: &[Build]| builds.iter().map(|build| &*build.manifest.id).collect::<Vec<_>>().join(", ");
+        let found: Vec<_> = builds.iter().filter(|build| build.manifest.id.starts_with(start)).cloned().collect();
+        match (found.iter().find(|build| build.manifest.id == start), found.as_slice()) {
+            (Some(build), _) | (None, [build]) => Ok(build.clone()),
+            _ if builds.is_empty() => Err(anyhow!("there is no build {start:?}")).hint("run `ambient-engine build`"),
+            (None, []) => Err(anyhow!("there is no build {start:?}")).hint(format!("the store has {}", ids(&builds))),
+            _ => Err(anyhow!("several builds start with {start:?}")).hint(format!("choose one of {}", ids(&found))),
+        }
     }
 
     /// The active build, provided that this machine can run it.
@@ -130,10 +162,13 @@ impl Store {
     }
 
     /// Lets `fill` assemble a build's files, and adds it to the store whole or not at all.
-    pub fn publish(&self, manifest: Manifest, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Build> {
+    pub fn publish(&self, manifest: Manifest, on_trial: bool, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Build> {
         let dir = self.builds.join(&manifest.id);
         files::publish_dir(&dir, |scratch| {
             fill(scratch)?;
+            if on_trial {
+                files::write_atomically(&scratch.join(ON_TRIAL), b"")?;
+            }
             files::write_record(&scratch.join(MANIFEST), MANIFEST_FORMAT, &manifest)
         })?;
         Ok(Build { dir, manifest })

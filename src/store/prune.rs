@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub struct Policy {
-    /// How many of the newest builds stay, besides the active one.
+    /// How many of the newest builds stay, besides the active one and the one that `rollback` returns to.
     pub keep: usize,
     /// Whether the sources and object files of the builds that stay go too.
     pub objects: bool,
@@ -26,9 +26,10 @@ pub struct Removed {
 /// Removes what `policy` allows. Weights, toolchains and anything that another run is using stay.
 pub fn prune(home: &Home, policy: &Policy) -> Result<Vec<Removed>> {
     let store = Store::new(home);
-    let active = store.active()?.map(|active| active.build.dir);
+    let in_use = store.active()?.map(|active| active.build).into_iter().chain(store.previous()?);
+    let in_use: Vec<_> = in_use.map(|build| build.dir).collect();
     let (kept, old): (Vec<_>, Vec<_>) = (store.list()?.into_iter().enumerate())
-        .partition(|(age, build)| *age < policy.keep || Some(&build.dir) == active.as_ref());
+        .partition(|(age, build)| *age < policy.keep || in_use.contains(&build.dir));
 
     let unfinished =
         files::entries(&store.builds)?.into_iter().filter(|dir| dir.extension() == Some("partial".as_ref()));

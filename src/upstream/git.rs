@@ -1,6 +1,7 @@
 //! One commit from a git host.
 
 use crate::files;
+use crate::hint::Hint;
 use crate::progress::Progress;
 use anyhow::{Context, Result, anyhow};
 use git2::build::CheckoutBuilder;
@@ -10,13 +11,35 @@ use std::path::Path;
 const CONNECT_TIMEOUT_MS: i32 = 5_000;
 const STALL_TIMEOUT_MS: i32 = 60_000;
 
-/// Leaves the files of `commit` in the empty directory `dir`, with no repository around them.
-pub fn check_out(url: &str, commit: &str, dir: &Path) -> Result<()> {
+fn set_timeouts() -> Result<()> {
     // SAFETY: these set libgit2 globals, and no other thread uses libgit2.
     unsafe {
         git2::opts::set_server_connect_timeout_in_milliseconds(CONNECT_TIMEOUT_MS)?;
         git2::opts::set_server_timeout_in_milliseconds(STALL_TIMEOUT_MS)?;
     }
+    Ok(())
+}
+
+/// The commit that `HEAD`, a tag or a branch names on the host.
+pub fn look_up(url: &str, name: &str) -> Result<String> {
+    set_timeouts()?;
+    let scratch = tempfile::tempdir()?;
+    let repository = Repository::init_bare(scratch.path()).map_err(plain)?;
+    let mut remote = repository.remote_anonymous(url).map_err(plain)?;
+    let connection = remote.connect_auth(Direction::Fetch, None, Some(proxy())).map_err(plain);
+    let connection = connection.with_context(|| format!("connecting to {url}")).hint("check the network")?;
+    let listed = connection.list().map_err(plain)?;
+    // An annotated tag is listed twice, and the entry with ^{} is its commit.
+    let spellings =
+        [name.to_owned(), format!("refs/tags/{name}^{{}}"), format!("refs/tags/{name}"), format!("refs/heads/{name}")];
+    let found = spellings.iter().find_map(|spelling| listed.iter().find(|head| head.name() == spelling));
+    let found = found.with_context(|| format!("{url} has no branch or tag {name:?}"));
+    Ok(found.hint("give a branch, a tag, or all 40 digits of a commit id")?.oid().to_string())
+}
+
+/// Leaves the files of `commit` in the empty directory `dir`, with no repository around them.
+pub fn check_out(url: &str, commit: &str, dir: &Path) -> Result<()> {
+    set_timeouts()?;
     let repository = Repository::init(dir).map_err(plain)?;
     let mut remote = repository.remote_anonymous(url).map_err(plain)?;
     let connection = remote.connect_auth(Direction::Fetch, None, Some(proxy()));

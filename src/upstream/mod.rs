@@ -53,6 +53,19 @@ impl Pin {
         Ok(Self { name: name.to_owned(), ..pin })
     }
 
+    /// The same repository at a branch, a tag or a full commit id, or else at its default branch.
+    pub fn moved_to(&self, reference: Option<&str>) -> Result<Self> {
+        let commit = match reference.map(str::to_lowercase).filter(|id| is_hex(id, 40)) {
+            Some(commit) => commit,
+            None => git::look_up(&self.repository, reference.unwrap_or("HEAD"))?,
+        };
+        Ok(if commit == self.commit {
+            self.clone()
+        } else {
+            Self { commit, build_number: 0, archive: None, ..self.clone() }
+        })
+    }
+
     /// The unmodified tree, fetched if this is the first time.
     pub fn pristine(&self, home: &Home) -> Result<PathBuf> {
         let tree = home.sources().join(&self.commit);

@@ -2,7 +2,7 @@ use super::patch::Patches;
 use crate::build::{self, Outcome, Request, architecture};
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
-use crate::store::{Backend, Build};
+use crate::store::{Backend, Build, Manifest, Store};
 use crate::toolchain::{Consent, Search};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -79,16 +79,35 @@ impl Options {
         self.backend.unwrap_or(Backend::Cuda)
     }
 
+    pub fn stock_prism(yes: bool) -> Self {
+        let mut options = Self { stock: true, yes, ..Self::default() };
+        options.patches.tree.upstream = Some("prism".to_owned());
+        options.patches.tree.pins = crate::host::variable("AMBIENT_ENGINE_PINS").map(PathBuf::from);
+        options
+    }
+
+    /// Takes from another build whatever these options leave open.
+    pub fn like(mut self, other: &Manifest) -> Self {
+        self.patches.tree.upstream.get_or_insert_with(|| other.upstream.clone());
+        if *self.backend.get_or_insert(other.backend) == other.backend {
+            if self.arch.is_empty() {
+                self.arch.clone_from(&other.architectures);
+            }
+            self.define = other.defines.clone().into_iter().chain(self.define).collect();
+        }
+        self
+    }
+
     /// Whether any option says what to build, as opposed to how.
     pub fn names_a_build(&self) -> bool {
         *self != Self { jobs: self.jobs, yes: self.yes, ..Self::default() }
     }
 
-    pub fn build(self, home: &Home) -> Result<Outcome> {
+    pub fn request(self, home: &Home) -> Result<Request> {
         let backend = self.backend();
         ensure!(self.arch.is_empty() || backend == Backend::Cuda, "--arch applies only to --backend cuda");
         let search = Search::from_env(home, self.nvcc.as_deref());
-        let request = Request {
+        Ok(Request {
             pin: self.patches.tree.pin()?,
             source: self.src,
             engine: (!self.stock).then(|| self.patches.series()).transpose()?,
@@ -100,8 +119,12 @@ impl Options {
             jobs: self.jobs.map(NonZeroUsize::get),
             search: if self.managed { search.only_managed() } else { search },
             consent: if self.yes { Consent::Given } else { Consent::Ask },
-        };
-        let outcome = build::run(home, &request)?;
+            on_trial: false,
+        })
+    }
+
+    pub fn build(self, home: &Home) -> Result<Outcome> {
+        let outcome = build::run(home, &self.request(home)?)?;
         eprintln!("{} {}", if outcome.reused { "Already built:" } else { "Built" }, outcome.build.manifest.id);
         Ok(outcome)
     }
@@ -119,7 +142,11 @@ struct Report {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let Outcome { build, source, objects, reused } = self.options.build(&Home::from_env()?)?;
+        let home = Home::from_env()?;
+        let Outcome { build, source, objects, reused } = self.options.build(&home)?;
+        if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != build.manifest.id) {
+            eprintln!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");
+        }
         if self.json {
             emit_json(&Report { server: build.server(), source, objects, reused, build })
         } else {

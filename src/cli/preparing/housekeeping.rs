@@ -8,7 +8,7 @@ use indicatif::HumanBytes;
 
 #[derive(clap::Args)]
 pub struct Prune {
-    /// How many of the newest builds to keep. The active build always stays.
+    /// How many of the newest builds to keep. The active build and the one promoted before it always stay.
     #[arg(long, value_name = "N", default_value_t = 3)]
     keep: usize,
     /// Also remove the sources and object files of the builds that stay.

@@ -1,6 +1,6 @@
 //! The commands that get a machine ready to serve.
 
-mod build;
+pub mod build;
 mod doctor;
 mod housekeeping;
 mod patch;

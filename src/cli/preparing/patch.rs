@@ -16,7 +16,7 @@ pub struct Upstream {
     pub upstream: Option<String>,
     /// A file like UPSTREAM to use instead of the built-in pins, for a mirror or another commit.
     #[arg(long, value_name = "FILE", env = "AMBIENT_ENGINE_PINS")]
-    pins: Option<PathBuf>,
+    pub pins: Option<PathBuf>,
 }
 
 impl Upstream {

@@ -1,0 +1,108 @@
+use super::Measuring;
+use crate::bench::{self, Contender, Options, find_server};
+use crate::cli::selection::{Selection, parse_assignment};
+use crate::home::Home;
+use crate::judge::{Address, Endpoint};
+use crate::launch::Request;
+use anyhow::{Context, Result};
+use clap::value_parser;
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A build's id, the start of one, or the path of a llama-server [default: the active build]
+    #[arg(conflicts_with_all = ["url", "server"])]
+    build: Option<String>,
+    /// Measure an endpoint that is already running, as in http://127.0.0.1:8080
+    #[arg(long, conflicts_with_all = ["server", "disable"])]
+    url: Option<Address>,
+    /// Engine features to switch off: all, or a comma list
+    #[arg(long, value_name = "LIST")]
+    disable: Option<String>,
+    /// Prompt lengths to measure at [default: 512,10000,28000, scaled by --size]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    depths: Vec<u64>,
+    /// Runs at each depth; 0 leaves the depths out
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    runs: u16,
+    /// Ordinary turns in the replay of ambient's calls; 0 leaves the replay out
+    #[arg(long, value_name = "N", default_value_t = 12, value_parser = value_parser!(u16).range(..=500))]
+    turns: u16,
+    /// Rooms that take the turns in rotation [default: one a slot]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
+    rooms: Option<u8>,
+    /// Then watch memory over this many short turns, every seventh of them abandoned
+    #[arg(long, value_name = "TURNS", default_value_t = 0, conflicts_with = "url")]
+    soak: usize,
+    /// Then fill every slot and the checkpoint pool, and read the memory
+    #[arg(long, conflicts_with = "url")]
+    peak: bool,
+    #[command(flatten)]
+    measuring: Measuring,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten, next_help_heading = "A baseline, which is like the subject in all that is not said")]
+    baseline: Baseline,
+}
+
+#[derive(clap::Args, Default, PartialEq)]
+struct Baseline {
+    /// The baseline's build, as an id or a path
+    #[arg(long, value_name = "BUILD")]
+    against: Option<String>,
+    /// Its model, for a build that cannot read the subject's
+    #[arg(long, value_name = "FILE")]
+    against_model: Option<String>,
+    /// Its drafter
+    #[arg(long, value_name = "FILE")]
+    against_drafter: Option<String>,
+    /// Engine features that it runs without: all, or a comma list
+    #[arg(long, value_name = "LIST")]
+    against_disable: Option<String>,
+    /// Any of its profile keys; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    against_set: Vec<(String, String)>,
+}
+
+impl Baseline {
+    fn request(self, home: &Home, subject: &Request) -> Result<Request> {
+        let server = self.against.map(|name| find_server(home, &name)).transpose()?.map(|it| it.display().to_string());
+        let named = [("server", server), ("model", self.against_model), ("drafter", self.against_drafter)];
+        let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
+        let changes = self.against_set.into_iter().chain(named);
+        let request = changes.fold(subject.clone(), |request, (key, value)| request.forcing(&key, value));
+        Ok(self.against_disable.iter().fold(request, |request, list| request.disabling(list)))
+    }
+}
+
+impl Args {
+    pub fn run(self, home: &Home) -> Result<ExitCode> {
+        let mut request = self.selection.request();
+        if let Some(name) = &self.build {
+            request = request.with("server", find_server(home, name)?.display());
+        }
+        let request = self.disable.iter().fold(request, |request, list| request.disabling(list));
+        let destination = self.measuring.destination(home, "bench")?;
+        let _machine = self.url.is_none().then(|| bench::take_machine(home)).transpose()?;
+        let mut contenders = vec![match &self.url {
+            Some(address) => Contender::Remote(Endpoint::connect(address, &request.settle()?)?),
+            None => Contender::local(home, &request)?,
+        }];
+        contenders[0].prepared().inspect(|prepared| prepared.warnings().print());
+        if self.baseline != Baseline::default() {
+            contenders.push(Contender::local(home, &self.baseline.request(home, &request)?).context("the baseline")?);
+        }
+        let options = Options {
+            size: self.measuring.size,
+            depths: self.depths,
+            runs: self.runs.into(),
+            turns: self.turns.into(),
+            rooms: self.rooms.map(usize::from),
+            soak: self.soak,
+            peak: self.peak,
+        };
+        let report = bench::run(contenders, &options)?;
+        self.measuring.publish(&destination, &report, &report.document())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

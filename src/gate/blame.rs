@@ -1,0 +1,71 @@
+//! Which of the engine's features a failure belongs to.
+
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "cause", content = "feature")]
+pub enum Blame {
+    Feature(String),
+    SeveralFeatures,
+    NotTheEngine,
+}
+
+impl fmt::Display for Blame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Feature(name) => write!(
+                f,
+                "The engine's feature `{name}` is at fault: that check passes without it. \
+                To do without it, put AMBIENT_DISABLE = \"{name}\" in the profile's `env` and gate again"
+            ),
+            Self::SeveralFeatures => {
+                f.write_str("That check passes with AMBIENT_DISABLE=all, but no single feature is at fault")
+            }
+            Self::NotTheEngine => {
+                f.write_str("It fails with the engine off too: suspect the files, the profile or the tree")
+            }
+        }
+    }
+}
+
+/// Halves the suspects, since each try loads the model. `passes_without` takes a value for `AMBIENT_DISABLE`.
+pub fn find(features: impl FnOnce() -> Vec<String>, mut passes_without: impl FnMut(&str) -> bool) -> Blame {
+    if !passes_without("all") {
+        return Blame::NotTheEngine;
+    }
+    let features = features();
+    let (mut suspects, mut is_proven) = (&features[..], false);
+    while suspects.len() > 1 {
+        let (first, second) = suspects.split_at(suspects.len() / 2);
+        is_proven = passes_without(&first.join(","));
+        suspects = if is_proven { first } else { second };
+    }
+    match suspects {
+        [feature] if is_proven || passes_without(feature) => Blame::Feature(feature.clone()),
+        _ => Blame::SeveralFeatures,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_fault_is_named_in_few_tries_and_two_are_never_pinned_on_one() {
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let features: Vec<_> = (0..random.usize(2..=32)).map(|number| format!("f{number}")).collect();
+            let count = random.usize(1..=2);
+            let (faulty, mut tries) = (random.choose_multiple(&features, count), 0);
+            let passes_without = |list: &str| {
+                tries += 1;
+                list == "all" || faulty.iter().all(|fault| list.split(',').any(|name| name == *fault))
+            };
+            let expected = if count == 1 { Blame::Feature(faulty[0].clone()) } else { Blame::SeveralFeatures };
+            assert_eq!(find(|| features.clone(), passes_without), expected, "seed {seed}");
+            assert!(tries <= 7);
+        }
+        assert_eq!(find(Vec::new, |_| false), Blame::NotTheEngine);
+    }
+}

@@ -1,0 +1,53 @@
+//! One thing that the gate asked, and the answer.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Pass,
+    Warn,
+    Fail,
+    Skip,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: String,
+    pub outcome: Outcome,
+    pub detail: String,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Warn => "warn",
+            Self::Fail => "fail",
+            Self::Skip => "skip",
+        }
+    }
+}
+
+impl Check {
+    pub fn new(name: &str, outcome: Outcome, detail: impl Into<String>) -> Self {
+        Self { name: name.to_owned(), outcome, detail: detail.into() }
+    }
+
+    pub fn that(name: &str, holds: bool, detail: impl Into<String>) -> Self {
+        Self::new(name, if holds { Outcome::Pass } else { Outcome::Fail }, detail)
+    }
+
+    pub fn skipped(name: &str, why: impl Into<String>) -> Self {
+        Self::new(name, Outcome::Skip, why)
+    }
+
+    /// The build crashed, or would not answer.
+    pub fn broken(error: &anyhow::Error) -> Self {
+        Self::new("runs", Outcome::Fail, format!("{error:#}"))
+    }
+}
+
+pub fn first_failure(checks: &[Check]) -> Option<&Check> {
+    checks.iter().find(|check| check.outcome == Outcome::Fail)
+}

@@ -1,0 +1,14 @@
+//! A stand-in for ambient's client, the judge: its requests, its reading of replies, and a day in its rooms.
+
+pub mod decision;
+mod endpoint;
+pub mod replay;
+mod reply;
+mod room;
+pub mod text;
+mod wire;
+
+pub use endpoint::{Address, Endpoint};
+pub use reply::{Reply, Token};
+pub use room::{Room, Scale};
+pub use wire::{Wire, merged, streamed};

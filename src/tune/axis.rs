@@ -1,0 +1,73 @@
+//! The settings that are swept, and their values.
+
+use crate::launch::Prepared;
+use crate::profile::{Profile, settings};
+use anyhow::{Context, Result};
+use std::path::Path;
+use std::str::FromStr;
+
+/// Stands for both cache types, since CUDA builds have kernels only for like pairs.
+const CACHE_TYPE: &str = "cache_type";
+
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub name: String,
+    pub values: Vec<String>,
+}
+
+impl FromStr for Axis {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, values) = text.split_once('=').context("write it as KEY=VALUE,VALUE")?;
+        let axis = Self::new(name.trim(), values.split(',').map(str::trim));
+        let setting = settings::require(axis.keys()[0])?;
+        axis.values.iter().try_for_each(|value| setting.read(value, Path::new("/")).map(drop))?;
+        Ok(axis)
+    }
+}
+
+impl Axis {
+    fn new(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        Self { name: name.to_owned(), values: values.into_iter().map(|value| value.to_string()).collect() }
+    }
+
+    /// The cache comes first, since a smaller one may be what lets the rest fit.
+    pub fn usual(server: &Prepared) -> Vec<Self> {
+        let models = &server.setup.models;
+        let mut axes = vec![Self::new(CACHE_TYPE, ["f16", "q8_0"])];
+        if models.speculation.is_some() {
+            axes.push(Self::new("draft_max", 2..=5));
+        }
+        let embedding = models.target.header().ok().and_then(|header| header.tensor(crate::inspect::EMBEDDING));
+        if let Some(table) = embedding.filter(|_| models.drafts_with_mtp() && server.has_flag("--spec-draft-vocab")) {
+            axes.push(Self::new(
+                "draft_vocabulary",
+                [0, 5, 2].map(|eighths| (table.rows() * eighths / 8).next_multiple_of(256)),
+            ));
+        }
+        axes.push(Self::new("ubatch", [512, 1024, 2048]));
+        axes
+    }
+
+    pub fn keys(&self) -> Vec<&str> {
+        if self.name == CACHE_TYPE { vec!["cache_type_k", "cache_type_v"] } else { vec![&self.name] }
+    }
+
+    /// These hardly touch a cached turn, and are judged by reading a long prompt.
+    pub fn is_about_prefill(&self) -> bool {
+        matches!(self.name.as_str(), "batch" | "ubatch")
+    }
+
+    /// Whether trying `value` would only repeat the measurement of `profile`.
+    pub fn is_at(&self, value: &str, profile: &Profile) -> bool {
+        match self.name.as_str() {
+            CACHE_TYPE => profile.cache_type_k == value && profile.cache_type_v == value,
+            "draft_max" => value.parse() == Ok(profile.draft_max),
+            "draft_vocabulary" => value.parse() == Ok(profile.draft_vocabulary),
+            "draft_copy" => value.parse() == Ok(profile.draft_copy),
+            "ubatch" => value.parse() == Ok(profile.ubatch),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The table and charts of `tune`.
+
+use super::{Report, Trial};
+use crate::bench::Spread;
+use crate::bench::pace::{NOISE, REPLY_TOKENS};
+use crate::report::{Bar, Chart, Document, Section, figure, percent, whole};
+
+impl Report {
+    pub fn document(&self) -> Document {
+        let columns = [
+            "change",
+            "turn, ms",
+            "decode, tokens/s",
+            "round, ms",
+            "accepted",
+            "prefill, tokens/s",
+            "planned peak, MiB",
+            "",
+        ];
+        let note = format!(
+            "Each change is made to the best settings so far, and must gain {}. A turn is the first token of a cached \
+            call and {REPLY_TOKENS} more; the micro-batch is judged by prefill.",
+            percent(NOISE)
+        );
+        let mut section = Section::new("Trials, with ambient's sampling and tool", &columns).noting(&note);
+        section.rows = self.trials.iter().map(Trial::row).collect();
+        let paces = || self.trials.iter().filter_map(|trial| Some((trial, trial.pace.as_ref()?)));
+        let series = |trial: &Trial| if trial.chosen { "chosen" } else { "tried" };
+        let turns = paces().map(|(trial, pace)| pace.turn_ms.bar(&trial.change, series(trial)));
+        let prefill =
+            paces().filter_map(|(it, pace)| Some(Bar::new(&it.change, series(it), pace.prefill_tokens_per_second?)));
+        section.charts = vec![
+            Chart { title: "turn, ms".to_owned(), bars: turns.collect() },
+            Chart { title: "prefill, tokens/s".to_owned(), bars: prefill.collect() },
+        ];
+
+        let changes: Vec<_> = self.winner.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+        let summary = vec![
+            format!("Tuned {}, with {}.", self.identity.name, self.identity.conditions()),
+            if changes.is_empty() {
+                "No change was a gain.".to_owned()
+            } else {
+                format!("The best: {}.", changes.join(", "))
+            },
+            format!(
+                "Stored as {}; serve it with `ambient-engine launch --profile {}`.",
+                self.path.display(),
+                self.profile
+            ),
+        ];
+        Document { title: "ambient-engine tune".to_owned(), summary, sections: vec![section] }
+    }
+}
+
+impl Trial {
+    fn row(&self) -> Vec<String> {
+        let (pace, decoding) = (self.pace.as_ref(), self.pace.as_ref().and_then(|pace| pace.decoding));
+        vec![
+            self.change.clone(),
+            Spread::cell(pace.map(|pace| pace.turn_ms)),
+            figure(decoding.map(|it| it.tokens_per_second)),
+            figure(decoding.and_then(|it| it.round_ms)),
+            percent(decoding.and_then(|it| it.acceptance)),
+            figure(pace.and_then(|pace| pace.prefill_tokens_per_second)),
+            whole(self.planned_device_mib),
+            self.obstacle.clone().unwrap_or(if self.chosen { "chosen" } else { "" }.to_owned()),
+        ]
+    }
+}

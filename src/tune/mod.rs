@@ -1,0 +1,155 @@
+//! Finding this card's best settings, one key at a time.
+
+mod axis;
+mod document;
+
+pub use axis::Axis;
+
+use crate::bench::pace::{NOISE, Pace, Pacer};
+use crate::bench::{Contender, Identity};
+use crate::files;
+use crate::home::Home;
+use crate::launch::{Prepared, Request};
+use crate::plan::empirical::MIB;
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+pub struct Options {
+    pub size: Option<u64>,
+    pub runs: usize,
+    /// Empty for the usual ones.
+    pub axes: Vec<Axis>,
+    /// Of the local profile that gets the winner.
+    pub name: String,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub size: u64,
+    /// The profile as it was, then each change to the best so far.
+    pub trials: Vec<Trial>,
+    /// The keys that changed.
+    pub winner: BTreeMap<String, String>,
+    pub profile: String,
+    pub path: PathBuf,
+}
+
+#[derive(Serialize)]
+pub struct Trial {
+    pub change: String,
+    pub chosen: bool,
+    pub pace: Option<Pace>,
+    pub planned_device_mib: Option<u64>,
+    /// Why there is no pace.
+    pub obstacle: Option<String>,
+}
+
+pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Report> {
+    let smallest_cache = request.clone().with("cache_type_k", "q8_0").with("cache_type_v", "q8_0");
+    let first =
+        Contender::local(home, request).or_else(|error| Contender::local(home, &smallest_cache).or(Err(error)))?;
+    let (identity, size) = (first.identity(), first.size(options.size)?);
+    let axes = axes(request, first.prepared().context("the server is not ours")?, options)?;
+    let try_out = |change: String, request: &Request| Trial::run(home, change, request, size, options.runs);
+
+    let (mut best, mut winner) = (request.clone(), BTreeMap::new());
+    let mut trials = vec![try_out("as it is".to_owned(), request)];
+    let mut leader = 0;
+    for axis in axes {
+        let (start, profile) = (best.clone(), best.settle()?);
+        let (held, mut challenger) = (trials[leader].cost(&axis), None);
+        let mut bar = held * (1.0 - NOISE);
+        for value in axis.values.iter().filter(|value| !axis.is_at(value, &profile)) {
+            let changed = axis.keys().into_iter().fold(start.clone(), |request, key| request.with(key, value));
+            trials.push(try_out(format!("{} = {value}", axis.name), &changed));
+            let cost = trials[trials.len() - 1].cost(&axis);
+            if cost < bar {
+                (bar, best, challenger) = (cost, changed, Some((trials.len() - 1, value)));
+            }
+        }
+        if let Some((index, value)) = challenger {
+            (leader, trials[index].chosen) = (index, true);
+            winner.extend(axis.keys().into_iter().map(|key| (key.to_owned(), value.clone())));
+        }
+    }
+    trials[0].chosen = leader == 0;
+    ensure!(
+        trials[leader].pace.is_some(),
+        "no setting could be measured: {}",
+        trials[0].obstacle.as_deref().unwrap_or_default()
+    );
+
+    let path = home.profile(&options.name);
+    store(&path, best, &identity)?;
+    Ok(Report { identity, size, trials, winner, profile: options.name.clone(), path })
+}
+
+/// What the user set by a flag is not swept.
+fn axes(request: &Request, server: &Prepared, options: &Options) -> Result<Vec<Axis>> {
+    server.warnings().print();
+    let mut free = Vec::new();
+    for axis in if options.axes.is_empty() { Axis::usual(server) } else { options.axes.clone() } {
+        if axis.keys().into_iter().map(|key| request.overrides(key)).collect::<Result<Vec<_>>>()?.contains(&true) {
+            eprintln!("Leaving {} as you set it", axis.name);
+        } else {
+            free.push(axis);
+        }
+    }
+    Ok(free)
+}
+
+impl Trial {
+    fn run(home: &Home, change: String, request: &Request, size: u64, runs: usize) -> Self {
+        eprintln!("Trying {change}");
+        let mut planned_device_mib = None;
+        let measured = Contender::local(home, request).and_then(|mut server| {
+            let fit = server.prepared().and_then(|prepared| prepared.fit.as_ref());
+            planned_device_mib = fit.map(|fit| fit.device_total.peak_bytes / MIB).filter(|&mib| mib > 0);
+            let mut pacer = Pacer::new(size);
+            server.serve(|endpoint| (0..runs).try_for_each(|_| pacer.run(endpoint)))?;
+            pacer.pace()
+        });
+        let obstacle = measured.as_ref().err().map(|error| format!("{error:#}"));
+        Self { change, chosen: false, pace: measured.ok(), planned_device_mib, obstacle }
+    }
+
+    /// Less is better; infinite if it did not run.
+    fn cost(&self, axis: &Axis) -> f64 {
+        let cost = self.pace.as_ref().and_then(|pace| match axis.is_about_prefill() {
+            true => pace.prefill_tokens_per_second.map(f64::recip),
+            false => Some(pace.turn_ms.median),
+        });
+        cost.unwrap_or(f64::INFINITY)
+    }
+}
+
+/// The binary that was tuned is left out, so that the profile follows promotions.
+fn store(path: &Path, mut best: Request, identity: &Identity) -> Result<()> {
+    best.overrides.retain(|(key, _)| key != "server");
+    let conditions = identity.conditions().replace(char::is_control, " ");
+    let text = format!("# Written by `ambient-engine tune` for {conditions}.\n{}", best.flatten()?.to_toml()?);
+    if let Some(old) = std::fs::read(path).ok().filter(|old| old != text.as_bytes()) {
+        let kept = files::with_suffix(path, ".old");
+        write_privately(&kept, &old)?;
+        eprintln!("The profile that was there is now {}", kept.display());
+    }
+    write_privately(path, text.as_bytes())
+}
+
+/// A profile may hold an API key.
+fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
+    files::create_parent(path)?;
+    File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
+        .with_context(|| format!("creating {}", path.display()))?;
+    files::write_atomically(path, bytes)
+}
