@@ -2,38 +2,14 @@
 
 import hashlib
 import io
-import os
-import socket
-import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from support.sandbox import free_port, snapshot, wait_until, write
+from support.git_host import commit, git, hosting, pin
+from support.sandbox import free_port, snapshot
 from support.toy import greeting
-
-
-def git(tree, *args):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
-    return subprocess.check_output(["git", "-C", tree, *identity, *args], text=True).strip()
-
-
-def commit(tree, note):
-    write(tree / "note", note)
-    git(tree, "add", "--all")
-    git(tree, "commit", "--message", note)
-    return git(tree, "rev-parse", "HEAD")
-
-
-def pin(sandbox, repository, commit_id, more=""):
-    pins = f'[prism]\nrepository = "{repository}"\ncommit = "{commit_id}"\n{more}'
-    sandbox.env["AMBIENT_ENGINE_PINS"] = str(write(sandbox.root / "pins", pins))
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @pytest.fixture
@@ -41,14 +17,9 @@ def host(sandbox, toy):
     """The address of the toy tree, served with the commit to pin between two others."""
     git(toy.tree, "init")
     _, pinned, _ = (commit(toy.tree, note) for note in ("earlier", "pinned", "later"))
-    port = free_port()
-    daemon = [Path(git(toy.tree, "--exec-path"), "git-daemon"), "--export-all", "--listen=127.0.0.1", f"--port={port}"]
-    env = os.environ | {"GIT_TRACE_PACKET": str(sandbox.root / "packets")}
-    with subprocess.Popen([*daemon, f"--base-path={toy.tree}"], env=env, stderr=subprocess.DEVNULL) as server:
-        wait_until(lambda: is_listening(port))
-        pin(sandbox, f"git://127.0.0.1:{port}/.git", pinned)
-        yield f"git://127.0.0.1:{port}/.git"
-        server.terminate()
+    with hosting(toy.tree, sandbox.root / "packets") as address:
+        pin(sandbox, address, pinned)
+        yield address
 
 
 def test_the_pinned_commit_is_fetched_shallowly_and_built(sandbox, toy, host):

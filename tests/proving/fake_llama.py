@@ -1,0 +1,139 @@
+"""Stands in for llama-server and llama-perplexity, sound but for the faults in FAKE_FAULTS.
+
+A fault written NAME:FEATURE goes away when AMBIENT_DISABLE names that feature. A token is four bytes.
+"""
+
+import json
+import os
+import sys
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+FEATURES = ["matvec", "gemm", "share", "state", "checkpoints", "draft-chain"]
+FLAGS = """--model --alias --host --port --parallel --ctx-size --batch-size --ubatch-size --n-gpu-layers --flash-attn
+--cache-type-k --cache-type-v --ctx-checkpoints --ctx-checkpoints-device --cache-ram --spec-type --spec-draft-model
+--spec-draft-n-max --spec-draft-vocab --spec-draft-copy --reasoning --reasoning-budget --n-predict --metrics --jinja
+--cache-prompt --no-context-shift --device --threads"""
+ANSWERS = {"France": "Paris.", "12 times": "144", "Monday": "Tuesday", "首都": "北京"}
+DISABLED = set(os.environ.get("AMBIENT_DISABLE", "").split(","))
+FAULTS = {
+    name
+    for name, _, feature in (fault.partition(":") for fault in os.environ.get("FAKE_FAULTS", "").split())
+    if not (feature and DISABLED & {"all", feature})
+}
+
+
+def option(flag, default=None):
+    return sys.argv[sys.argv.index(flag) + 1] if flag in sys.argv else default
+
+
+def perplexity():
+    if "?" in DISABLED:
+        sys.exit("error: AMBIENT_DISABLE names no feature '?'; use all, or some of " + " ".join(FEATURES))
+    is_narrow = option("-ub") != option("-c")
+    is_wrong = "wrong" in FAULTS or ("wrong-decoding" in FAULTS and is_narrow)
+    if "--kl-divergence" in sys.argv:
+        print(
+            f"Mean PPL(Q)   :  7.250000 ± 0.1\nMean    KLD: {3 if is_wrong else 0.05 if 'noisy' in FAULTS else 0} ± 0"
+        )
+    else:
+        print(f"Final estimate: PPL = {'7.2501' if 'last-digit' in FAULTS else '7.2500'} +/- 0.1")
+
+
+def timings(prompt_tokens, tokens):
+    """Drafting is best at a length of 4, and prefill at a micro-batch of 1024."""
+    drafts = int(option("--spec-draft-n-max", 0))
+    token_ms = (10 + 2 * abs(drafts - 4)) * (2 if "slow" in FAULTS else 1)
+    spent = {"prompt_ms": prompt_tokens / (3 if option("--ubatch-size") == "1024" else 2)}
+    spent |= {"predicted_n": tokens, "predicted_ms": token_ms * (tokens - 1)}
+    return spent | ({"draft_n": tokens, "draft_n_accepted": tokens // 2} if drafts else {})
+
+
+def decision(heard):
+    row = {"text": heard + "\ufffd" * ("broken-chinese" in FAULTS), "speaker": "V1"}
+    fields = {"rows": json.dumps([row]) if "rows-as-text" in FAULTS else [row], "action": "none"}
+    return json.dumps(fields | ({"say": "hm"} if "stray-field" in FAULTS else {}))
+
+
+class Handler(BaseHTTPRequestHandler):
+    cached_prompt, busy = b"", False
+
+    def log_message(self, *_):
+        pass
+
+    def send(self, body, status=200):
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write((body if isinstance(body, str) else json.dumps(body)).encode())
+
+    def do_GET(self):
+        routes = {"/health": {}, "/v1/models": {"data": [{"id": option("--alias")}]}}
+        routes["/slots"] = [{"is_processing": Handler.busy}]
+        self.send(routes.get(self.path, {}), 200 if self.path in routes else 404)
+
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        key = os.environ.get("LLAMA_API_KEY")
+        if key and self.headers["Authorization"] != f"Bearer {key}":
+            return self.send({"error": {"message": "Invalid API Key"}}, 401)
+        if self.path != "/v1/chat/completions":
+            return self.send({}, 404)
+        if "crash" in FAULTS and "tools" in request:
+            print("E CUDA error: an illegal memory access", flush=True)
+            os._exit(1)
+        if path := os.environ.get("FAKE_REQUESTS"):
+            with open(path, "a") as log:
+                print(json.dumps(request), file=log)
+        Handler.busy = "holds-slot" in FAULTS and request.get("max_tokens") == 4096 and "ignore_eos" in request
+        self.complete(request)
+
+    def complete(self, request):
+        prompt = json.dumps([request.get("tools"), request["messages"]], ensure_ascii=False).encode()
+        reuses = request.get("cache_prompt", True) and "no-cache" not in FAULTS
+        common = os.path.commonprefix([prompt, Handler.cached_prompt])  # noqa: RUF071
+        cached, total = len(common) // 4 * reuses, len(prompt) // 4
+        Handler.cached_prompt, heard = prompt, request["messages"][-1]["content"].rpartition(": ")[2]
+        usage = {"prompt_tokens": total - cached * ("short-usage" in FAULTS), "completion_tokens": 16}
+        ending = {"usage": usage | {"prompt_tokens_details": {"cached_tokens": cached}}}
+        if "foreign" not in FAULTS:
+            ending["timings"] = timings(total - cached, 16) | {"prompt_n": total - cached}
+
+        known = [answer for question, answer in ANSWERS.items() if question in heard and "ignorant" not in FAULTS]
+        message = {"content": known[0] if known else "<script>alert(1)</script> Certainly!"}
+        if "tools" in request and "prose" not in FAULTS:
+            message = {"tool_calls": [{"function": {"name": "decision", "arguments": decision(heard)}}]}
+        if request.get("stream"):
+            return self.stream(message, ending)
+        is_astray = ("stale-restore" in FAULTS and cached) or ("bad-drafts" in FAULTS and option("--spec-type"))
+        tokens = [{"id": 2 if is_astray else 1, "top_logprobs": [{"id": 1, "logprob": 0}, {"id": 2, "logprob": -5}]}]
+        choice = {"message": message, "finish_reason": "stop", "logprobs": {"content": tokens * 16}}
+        self.send({"choices": [choice], "model": option("--alias")} | ending)
+
+    def stream(self, message, ending):
+        deltas = [{"reasoning_content": "hm"}] * (500 if "long-thinking" in FAULTS else 2)
+        for call in message.pop("tool_calls", []):
+            text = call["function"]["arguments"]
+            pieces = [text] if "whole-arguments" in FAULTS else [text[:9], text[9:]]
+            functions = [{"name": "decision"}, *({"arguments": piece} for piece in pieces)]
+            deltas += [{"tool_calls": [{"index": 0, "function": function}]} for function in functions]
+        chunks = [*({"choices": [{"delta": delta}]} for delta in [*deltas, message]), {"choices": []} | ending]
+        first, *rest = [f"data: {json.dumps(chunk)}\n\n" for chunk in chunks]
+        self.send(first)
+        time.sleep(0.03 if "foreign" in FAULTS else 0)
+        self.wfile.write(("".join(rest) + "data: [DONE]\n\n" * ("no-done" not in FAULTS)).encode())
+
+
+class Server(ThreadingHTTPServer):
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):
+            super().handle_error(request, client_address)
+
+
+if "--help" in sys.argv or "--version" in sys.argv:
+    print("\n".join(FLAGS.split()))
+elif "--list-devices" in sys.argv:
+    print("CUDA0: Fake RTX (24576 MiB, 24576 MiB free)")
+elif "--chunks" in sys.argv:
+    perplexity()
+else:
+    Server(("127.0.0.1", int(option("--port"))), Handler).serve_forever()

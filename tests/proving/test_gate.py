@@ -1,0 +1,126 @@
+"""Choosing, blaming, promoting and rolling back, on builds that only pretend."""
+
+import random
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from yard import failures, outcomes
+
+from support.sandbox import wait_until
+from support.server import serving
+
+
+def launched(yard):
+    with serving(yard.cli, "launch", list(map(str, yard.files)), yard.env, yard.root / "log") as server:
+        return server.log
+
+
+def has_processes(home):
+    for variables in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if str(home).encode() in variables.read_bytes():
+                return True
+    return False
+
+
+def test_the_fastest_that_passes_is_promoted_and_rollback_returns(yard):
+    yard.fake("old", "slow")
+    assert "build old is ungated" in launched(yard)
+    assert "no build has been promoted" in yard.fails("rollback")
+    assert yard.gate()["promoted"] == "old"
+    assert "ungated" not in launched(yard)
+
+    yard.fake("superseded")
+    yard.fake("fast")
+    yard.fake("broken", "wrong", upstream="prism")
+    assert yard.gate("--dry-run", "fa")["winner"] == "fast" and yard.active == ("old", "promoted")
+    report = yard.gate()
+    assert {build["name"]: build["passed"] for build in report["candidates"]} == {
+        "broken": False,
+        "fast": True,
+        "old": True,
+    }
+    assert outcomes(report["candidates"][2])["speed"] == "pass"
+    assert yard.active == ("fast", "promoted")
+
+    yard.ok("prune", "--keep", 0)
+    assert yard.json("rollback")["id"] == "old" and yard.active == ("old", "promoted")
+    assert "no build that was promoted before old" in yard.fails("rollback")
+
+
+def test_a_failed_build_gives_way_to_an_ungated_one_and_is_never_promoted(yard):
+    yard.fake("bad", "wrong")
+    assert yard.gate(status=1)["promoted"] is None
+    assert yard.active == ("bad", "failed") and "build bad failed the gate: divergence" in launched(yard)
+    yard.fake("other")
+    (yard.home / "builds/bad/manifest.json").touch()
+    assert yard.active == ("other", "newest")
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "feature"),
+    [
+        ("wrong-decoding:matvec", "divergence, decoding", "matvec"),
+        ("bad-drafts:draft-chain", "speculation on against off", "draft-chain"),
+        ("stale-restore:state", "restored against cold", "state"),
+        ("crash:checkpoints", "runs", "checkpoints"),
+    ],
+)
+def test_the_feature_at_fault_is_named(yard, fault, check, feature):
+    yard.fake("build", fault)
+    [build] = yard.gate(status=1)["candidates"]
+    assert next(iter(failures(build))) == check and build["blame"] == {"cause": "feature", "feature": feature}
+    assert check != "runs" or "illegal memory access" in failures(build)[check]
+
+
+def test_the_stock_fork_is_the_reference_and_the_engine_off_must_match_it(yard):
+    yard.fake("stock", upstream="prism", engine=None)
+    yard.fake("same", upstream="prism")
+    yard.fake("off-by-a-digit", "last-digit", upstream="prism")
+    same, off = yard.gate("same", "off")["candidates"]
+    assert same["checks"][0] == {"name": "reference", "outcome": "pass", "detail": "stock"}
+    assert outcomes(same)["engine off"] == "pass" and list(failures(off)) == ["engine off"]
+
+
+def test_divergence_is_excused_only_where_the_reference_is_as_noisy(yard):
+    yard.fake("noisy-model", "noisy")
+    yard.fake("noisy-engine", "noisy:gemm")
+    assert [build["passed"] for build in yard.gate("noisy-model", "noisy-engine")["candidates"]] == [True, False]
+
+
+def test_published_weights_must_know_the_answers(yard):
+    model = yard.root / "Ternary-Bonsai-2-27B-PTQ1_0.gguf"
+    model.write_bytes(yard.files[1].read_bytes().replace(b"synthetic", b"published", 1))
+    yard.files[1] = model
+    knowing, ignorant = yard.gate(yard.fake("knowing"), yard.fake("ignorant", "ignorant"))["candidates"]
+    assert outcomes(knowing)["known answers"] == outcomes(knowing)["actions, plain"] == "pass"
+    assert "capital of France" in failures(ignorant)["known answers"]
+
+
+def test_a_fault_of_the_profile_is_no_verdict_on_a_build(yard):
+    assert "there is no build yet" in yard.fails("gate", *yard.files)
+    yard.fake("build-1")
+    yard.fake("build-2")
+    assert "does not exist" in yard.fails("gate", "--model", "absent.gguf")
+    assert "raise `context`" in yard.fails("gate", *yard.files, "--set", "context=512")
+    assert "build-2, build-1" in yard.fails("gate", "build-")
+    assert "gate --url" in yard.fails("gate", "--server", "/bin/true")
+    assert yard.active == ("build-2", "newest")
+
+
+def test_killed_at_any_point_it_leaves_a_proven_build_and_no_server(yard):
+    yard.gate(yard.fake("old", "slow"))
+    started = time.monotonic()
+    yard.gate("--dry-run", yard.fake("bad", "bad-drafts"), yard.fake("new"))
+    whole, moments = time.monotonic() - started, random.Random(7)
+    for fifth in range(5):
+        gate = yard.start("gate", "bad", "new", "--turns", 2, "--runs", 1, *yard.files)
+        time.sleep(whole * (fifth + moments.random()) / 5)
+        gate.kill()
+        gate.communicate()
+        wait_until(lambda: not has_processes(yard.home), seconds=10)
+        assert yard.active in [("old", "promoted"), ("new", "promoted")]
+    assert "Ready at" in launched(yard)
+    assert yard.gate("new")["promoted"] == "new" and yard.json("rollback")["id"] == "old"

@@ -1,0 +1,88 @@
+"""`bench` and `tune`, on builds whose speeds are known."""
+
+import json
+import re
+
+import pytest
+
+from support.nvidia import install_driver
+from support.sandbox import write
+
+
+def test_a_pair_is_interleaved_and_each_gets_its_own_model_and_libraries(yard, tiny_model):
+    yard.fake("ours")
+    yard.fake("stock", "slow", engine=None)
+    server = yard.home / "builds/stock/bin/llama-server"
+    write(server, server.read_text().replace("\n", '\necho "$LD_LIBRARY_PATH" > libraries\n', 1))
+    assert "stock mainline lacks" in yard.fails("bench", *yard.files, "--against", "stock")
+
+    plain = tiny_model("q2_0")
+    baseline = [
+        "--against",
+        server,
+        "--against-model",
+        plain / "target.gguf",
+        "--against-drafter",
+        plain / "drafter.gguf",
+    ]
+    result = yard.ok("bench", *yard.files, *baseline, "--depths", "300,900", "--runs", 2, "--out", "out")
+    assert re.findall(r"Run . of 2: (\w+)", result.stderr) == ["stock", "ours", "ours", "stock"]
+    assert re.search(r"depth 900 +2\.00 +2\.00 +1\.00", result.stdout)
+    assert (yard.root / "libraries").read_text() == f"{server.parent}\n"
+    ours, stock = json.loads((yard.root / "out/bench.json").read_text())["results"]
+    assert "PTQ1_0" in ours["model"] and "Q2_0" in stock["model"] and ours["synthetic"]
+    assert [depth["prompt_tokens"] for depth in ours["depths"]] == pytest.approx([300, 900], abs=60)
+    assert ours["depths"][0]["decode_tokens_per_second"]["median"] == pytest.approx(1000 / 12)
+    assert ours["calls"]["round_ms"] == pytest.approx(12 * 15 / 7)
+    assert (yard.root / "out/bench.html").read_text().count("<svg") == 7
+
+
+def test_a_soak_reads_the_card_and_the_host(yard):
+    install_driver(yard)
+    yard.fake("build", backend="cuda")
+    report = yard.report("bench", "--set", "slots=2", "--runs", 0, "--soak", 16, "--peak")
+    [build] = report["results"]
+    assert (report["size"], report["rooms"], build["device"]) == (32768, 2, "Fake RTX")
+    stages = ["loading", "the replay", *(f"{turn} soak turns" for turn in range(2, 17, 2)), "filling every slot"]
+    assert [reading["after"] for reading in build["memory"]] == stages
+    assert all(reading["device_mib"] == 0 < reading["host_mib"] for reading in build["memory"])
+    assert "leaves no room" in yard.fails("bench", *yard.files, "--depths", 40_000)
+
+
+def test_an_endpoint_without_timings_is_timed_by_the_clock(yard):
+    with yard.endpoint("foreign") as url:
+        [endpoint] = yard.report("bench", "--url", url, "--runs", 1, "--turns", 0, "--depths", 500)["results"]
+    [depth] = endpoint["depths"]
+    assert 0 < depth["decode_tokens_per_second"]["median"] < 2000 and depth["round_ms"] is None
+    assert endpoint["memory"] == endpoint["events"] == []
+
+
+def test_tune_stores_the_best_and_the_users_flags_still_win(yard):
+    def value_of(flag, *args):
+        command = yard.json("launch", "--print", "--profile", "tuned", *args)
+        return command[command.index(flag) + 1]
+
+    yard.fake("build")
+    report = yard.report("tune", "--runs", 1, "--set", "api_key=sesame", "--", "--threads", 3)
+    assert report["winner"] == {"draft_max": "4", "ubatch": "1024"}
+    swept = {trial["change"].split(" = ")[0] for trial in report["trials"][1:]}
+    assert swept == {"cache_type", "draft_max", "draft_vocabulary", "ubatch"}
+    assert all(trial["pace"]["decoding"]["acceptance"] == 0.5 for trial in report["trials"])
+    flags = ["--spec-draft-n-max", "--ubatch-size", "--threads", "--spec-draft-copy", "--model"]
+    assert list(map(value_of, flags)) == ["4", "1024", "3", "11", str(yard.files[1])]
+    assert value_of("--spec-draft-n-max", "--set", "draft_max=2") == "2"
+    assert (yard.home / "profiles/tuned.toml").stat().st_mode & 0o077 == 0
+
+    sweeps = ["--sweep", "draft_max=4", "--sweep", "context=4096,16000000"]
+    report = yard.report("tune", "--runs", 1, *sweeps, "--set", "draft_max=2")
+    assert [trial["change"] for trial in report["trials"]] == ["as it is", "context = 4096", "context = 16000000"]
+    assert "does not fit" in report["trials"][2]["obstacle"] and value_of("--spec-draft-n-max") == "2"
+    assert "draft_max = 4" in (yard.home / "profiles/tuned.toml.old").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "said"), [("--name", "../x", "only letters"), ("--sweep", "ubatch=big", "whole number")]
+)
+def test_tune_refuses_a_bad_name_or_value(yard, flag, value, said):
+    result = yard.run("tune", flag, value)
+    assert result.returncode == 2 and said in result.stderr

@@ -1,0 +1,53 @@
+"""The gate and the benchmark on the real engine and the tiny model."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from yard import failures, outcomes
+
+from support.gguf_file import Gguf
+
+SMALL = ["--size", 1024, "--set", "context=2048"]
+
+
+@pytest.fixture
+def real(yard, cpu_build):
+    """Adds a build that runs the real programs, after some lines of shell."""
+    yard.env["LLAMA_ARG_THREADS"] = "1"
+    binaries = shlex.quote(str(Path(cpu_build["server"]).parent))
+    return lambda name, lines="": yard.install(name, f'{lines}\nexec {binaries}/"${{0##*/}}" "$@"')
+
+
+def test_a_good_build_is_promoted_and_says_what_a_synthetic_model_cannot_show(yard, real):
+    report = yard.gate(real("good"), *SMALL)
+    seen = outcomes(report["candidates"][0])
+    skipped = {name.split(",")[0] for name, outcome in seen.items() if outcome == "skip"}
+    assert skipped == {"engine off", "known answers", "actions", "Chinese text"}
+    assert seen["reference"] == "warn" and "weaker" in report["candidates"][0]["checks"][0]["detail"]
+    assert yard.active == ("good", "promoted")
+
+
+def test_a_wrong_rotation_is_refused_and_traced_to_its_feature(yard, real):
+    model = Gguf.read(yard.model / "target.gguf")
+    signs = model.keys["prism.hadamard.sign_values"][1][1]
+    signs[::8] = [-sign for sign in signs[::8]]
+    twisted = shlex.quote(str(model.write(yard.root / "twisted.gguf")))
+    real("twisted", f'case ",$AMBIENT_DISABLE," in *,all,* | *,share,*) ;; *) set -- "$@" -m {twisted} ;; esac')
+    [build] = yard.gate(*SMALL, status=1)["candidates"]
+    assert "mean KL divergence" in failures(build)["divergence, prompt"]
+    assert build["blame"] == {"cause": "feature", "feature": "share"} and yard.active == ("twisted", "failed")
+
+
+def test_a_drafter_that_is_never_accepted_is_refused(yard, real):
+    yard.ok("synth", "--size", "tiny", "--type", "ptq1_0", "--seed", 99, "--out", "other")
+    yard.files[3] = yard.root / "other/drafter.gguf"
+    [build] = yard.gate(real("good"), *SMALL, status=1)["candidates"]
+    assert list(failures(build)) == ["acceptance"] and build["blame"] == {"cause": "not-the-engine"}
+
+
+def test_bench_reads_a_real_servers_timings(yard, real):
+    [build] = yard.report("bench", real("good"), *SMALL, "--runs", 1, "--turns", 0, "--depths", 150)["results"]
+    [depth] = build["depths"]
+    assert depth["round_ms"]["median"] > 1000 / depth["decode_tokens_per_second"]["median"]
+    assert 0.2 < depth["acceptance"] < 1 and depth["prefill_tokens_per_second"]["median"] > 0
