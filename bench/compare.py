@@ -1,22 +1,33 @@
 #!/usr/bin/env python3
-"""Measures an engine build against stock mainline, on synthetic models of the published sizes."""
+"""Measures the engine's kernels against stock mainline, on synthetic models of the published sizes.
+
+`ambient-engine bench` measures what a client of the server sees.
+"""
 
 import argparse
 import collections
 import csv
 import json
+import os
 import random
 import re
+import statistics
 import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from endpoint import environment
-from room import words
+from serving import post, serving
 
+WORDS = "the of and to in is it you that was for on are with they be at one have this from or had by not but what all"
 NARROW_FEATURES = ("matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "prefetch", "state", "attention")
 WIDE_FEATURES = ("gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state")
+
+
+def environment(binaries: Path, disable: str = "") -> dict[str, str]:
+    """Stock and engine builds have libraries of the same names, so each gets its own first."""
+    libraries = os.pathsep.join(filter(None, [str(binaries), os.environ.get("LD_LIBRARY_PATH")]))
+    return os.environ | {"LD_LIBRARY_PATH": libraries, "AMBIENT_DISABLE": disable}
 
 
 def output(command: list[object], env: dict[str, str] | None = None) -> subprocess.CompletedProcess[str]:
@@ -35,10 +46,10 @@ class Comparison:
     models: Path
     scratch: Path
 
-    def model(self, kind: str = "ptq1_0", size: str = "27b") -> Path:
-        directory = self.models / f"{size}-{kind}"
+    def model(self, kind: str = "ptq1_0", size: str = "27b", *options: str) -> Path:
+        directory = self.models / "".join([f"{size}-{kind}", *options])
         if not (directory / "drafter.gguf").exists():
-            output([self.cli, "synth", "--size", size, "--type", kind, "--out", directory])
+            output([self.cli, "synth", "--size", size, "--type", kind, "--out", directory, *options])
         return directory / "target.gguf"
 
     def rates(self, binaries: Path, model: Path, tests: str, disable: str = "") -> dict[str, float]:
@@ -98,7 +109,7 @@ class Comparison:
 
     def divergence(self) -> None:
         text, base = self.scratch / "text", self.scratch / "base"
-        text.write_text(words(random.Random(1), 1100))
+        text.write_text(" ".join(random.Random(1).choices(WORDS.split(), k=1100)))
 
         def perplexity(disable: str, width: int, *more: object) -> str:
             options = ["-m", self.model(), "-f", text, "-c", 512, "--chunks", 1, "-b", 512, "-ub", width, "-fa", "on"]
@@ -113,14 +124,27 @@ class Comparison:
                 f"KL from the reference at batch 512, {'reference' if disable else 'engine'} at batch {width}: {mean}"
             )
 
+    def copying(self) -> None:
+        """Without gain the model repeats itself from the same word, and MTP alone has every draft accepted."""
+        model = self.model("ptq1_0", "27b", "--output-gain=0")
+        files = [f"--model={model}", f"--drafter={model.with_name('drafter.gguf')}"]
+        for disable in ("draft-copy", ""):
+            launch = [str(self.cli), "launch", f"--server={self.engine}/llama-server", *files]
+            with serving(launch, environment(self.engine, disable), self.scratch / "log") as url:
+                request = {"prompt": "the", "n_predict": 46, "temperature": 0, "return_tokens": True}
+                passage = post(f"{url}/completion", request)["tokens"]
+                request |= {"prompt": passage + passage[:5], "n_predict": 41}
+                rates = [post(f"{url}/completion", request)["timings"]["predicted_per_second"] for _ in range(9)]
+            print(f"restating the prompt, without {disable or 'nothing'}: {statistics.median(rates):.0f} tok/s")
+
 
 def main() -> None:
-    sections = ["headline", "steps", "launches", "divergence", "depth", "small", "features"]
+    sections = ["headline", "steps", "launches", "divergence", "depth", "small", "features", "copying"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", type=Path, required=True, help="the engine build's bin directory")
     parser.add_argument("--stock", type=Path, required=True, help="the same of `build --upstream mainline --stock`")
     parser.add_argument("--source", type=Path, required=True, help="a llama.cpp tree, for its headers")
-    parser.add_argument("--models", type=Path, required=True, help="where synthetic models are kept: 25 GB")
+    parser.add_argument("--models", type=Path, required=True, help="where synthetic models are kept: 32 GB")
     parser.add_argument("--cli", type=Path, default=Path("ambient-engine"))
     parser.add_argument("--only", nargs="+", choices=sections, default=sections)
     args = parser.parse_args()

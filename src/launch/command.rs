@@ -13,8 +13,6 @@ use std::process::Command;
 
 /// The launcher could not reach a server that was given one of these.
 const UNWATCHABLE: [&str; 3] = ["--api-prefix", "--ssl-key-file", "--ssl-cert-file"];
-/// With the token before them, these fill the widest step that the engine's decoding kernels take.
-const MOST_DRAFTS: u64 = 15;
 
 pub struct Invocation {
     program: PathBuf,
@@ -57,7 +55,7 @@ impl Invocation {
                 ours.set("draft_vocabulary", profile.draft_vocabulary);
             }
             if server.is_known_to_have("--spec-draft-copy") {
-                ours.set("draft_copy", profile.draft_copy.min(MOST_DRAFTS.saturating_sub(profile.draft_max)));
+                ours.set("draft_copy", profile.copied_drafts());
             }
         }
         ours.maybe("mmproj", models.projector.as_ref().map(|projector| projector.path.display()));

@@ -132,6 +132,9 @@ impl Setup {
     }
 
     pub(super) fn fit_on(&self, placement: &Placement) -> Result<Fit> {
+        let copies = self.models.speculation.is_some()
+            && self.server.runs("draft-copy")
+            && !self.server.is_known_to_lack("--spec-draft-copy");
         let subject = Subject {
             target: self.models.target.header()?,
             drafting: self.models.drafting()?,
@@ -143,6 +146,7 @@ impl Setup {
                 device_checkpoints: self.server.runs("state")
                     && self.server.runs("checkpoints")
                     && !self.server.is_known_to_lack(ENGINE_FLAG),
+                copied_drafts: if copies { self.profile.copied_drafts() } else { 0 },
             },
         };
         let device_bytes = placement.usable_bytes(self.profile.reserve_mib * MIB);

@@ -1,4 +1,4 @@
-//! The terms that no header gives. `scripts/check_plan.py` compares them with a card.
+//! The terms that no header gives. `bench/check_plan.py` compares them with a card.
 
 pub const MIB: u64 = 1 << 20;
 

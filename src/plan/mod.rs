@@ -44,6 +44,8 @@ pub struct Runtime {
     /// One recurrent state and a journal per slot, rather than a state per draft position.
     pub journal: bool,
     pub device_checkpoints: bool,
+    /// The most tokens that a round drafts by copying from the context.
+    pub copied_drafts: u64,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -84,15 +86,16 @@ impl Plan {
         let cache_type = |name: &str| TensorType::named(name).with_context(|| format!("{name} is not a cache type"));
         let cache_types = [cache_type(&profile.cache_type_k)?, cache_type(&profile.cache_type_v)?];
         let total = Some(profile.context_total()).filter(|&total| total > 0).unwrap_or(shape.trained_context);
-        let sizing = Sizing { profile, tokens_per_slot: (total / profile.slots).next_multiple_of(CONTEXT_STEP) };
+        let tokens_per_slot = (total / profile.slots).next_multiple_of(CONTEXT_STEP);
+        let sizing = Sizing { profile, tokens_per_slot, copied_drafts: subject.runtime.copied_drafts };
         let kv_bytes_per_token = shape.attention_layers * shape.layer_token_bytes(cache_types[0], cache_types[1])?;
         let weights = WeightBytes::of(subject.target, shape.layers);
         let draft = sizing.draft(subject, &shape, weights)?;
         let runtime = subject.runtime;
 
         let is_drafting = !matches!(subject.drafting, Drafting::Off);
-        let depth = if is_drafting { profile.draft_max } else { 0 };
-        let (states, journal) = if runtime.journal { (1, shape.journal_bytes(depth)) } else { (1 + depth, 0) };
+        let (depth, journal_depth) = if is_drafting { (profile.draft_max, sizing.journal_depth()) } else { (0, 0) };
+        let (states, journal) = if runtime.journal { (1, shape.journal_bytes(journal_depth)) } else { (1 + depth, 0) };
         let (pooled, host_checkpoint_bytes) = sizing.checkpoints(&shape, runtime, draft.kv);
 
         let layered = [
@@ -159,9 +162,16 @@ struct DraftBytes {
 struct Sizing<'a> {
     profile: &'a Profile,
     tokens_per_slot: u64,
+    copied_drafts: u64,
 }
 
 impl Sizing<'_> {
+    /// Copied drafts deepen the journal only as far as a micro-batch holds them for every slot.
+    fn journal_depth(&self) -> u64 {
+        let room = (self.ubatch() / self.profile.slots).saturating_sub(2 + self.profile.draft_max);
+        self.profile.draft_max + self.copied_drafts.min(room)
+    }
+
     fn tokens(&self) -> u64 {
         self.tokens_per_slot * self.profile.slots
     }
@@ -219,7 +229,8 @@ impl Sizing<'_> {
             let widened = |kind, width: u64| if kind == TensorType::F16 { 0 } else { 2 * width };
             (widened(key, shape.key_width) + widened(value, shape.value_width)) * self.tokens()
         };
-        let logits = self.profile.slots * (1 + self.profile.draft_max) * shape.vocabulary * F32_BYTES;
+        let outputs = self.profile.slots * (1 + self.profile.draft_max + self.copied_drafts);
+        let logits = outputs * shape.vocabulary * F32_BYTES;
         self.inputs(shape) + feed_forward.max(attention + feed_forward / 2).max(logits)
     }
 

@@ -20,6 +20,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub const DEFAULT: &str = "default";
+/// With the token before them, these fill the widest step that the engine's decoding kernels take.
+const MOST_DRAFTS: u64 = 15;
 pub const BUILT_IN: [(&str, &str); 5] = [
     (DEFAULT, include_str!("../../launch/default.toml")),
     ("two-slots", include_str!("../../launch/two-slots.toml")),
@@ -120,6 +122,10 @@ impl Profile {
     /// Tokens over all slots, which is what llama-server's `--ctx-size` means. 0 is the model's own limit.
     pub fn context_total(&self) -> u64 {
         self.total_context.unwrap_or_else(|| self.context.unwrap_or_default() * self.slots)
+    }
+
+    pub fn copied_drafts(&self) -> u64 {
+        self.draft_copy.min(MOST_DRAFTS.saturating_sub(self.draft_max))
     }
 
     /// The value that the server will see for an environment variable.

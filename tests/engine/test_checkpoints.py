@@ -9,7 +9,7 @@ from operator import eq
 
 import pytest
 
-from room import Room
+from support.room import Room
 from support.other_models import as_mixture, projector
 from support.server import DIRECT
 

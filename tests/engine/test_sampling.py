@@ -2,7 +2,7 @@
 
 import subprocess
 
-from room import DECISION
+from support.room import DECISION
 
 HOT = {"temperature": 8, "min_p": 0, "top_p": 1, "top_k": 5}
 SETTINGS = {

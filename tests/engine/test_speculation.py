@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from room import Room
+from support.room import Room
 
 CHAT = "/v1/chat/completions"
 

@@ -89,7 +89,12 @@ fn no_damaged_header_makes_reading_inspecting_or_planning_panic() {
         read += 1;
         Inspection::of(&file);
         check_drafter(&file.header, &file.header);
-        let runtime = Runtime { architecture: Some(86), journal: random.bool(), device_checkpoints: random.bool() };
+        let runtime = Runtime {
+            architecture: Some(86),
+            journal: random.bool(),
+            device_checkpoints: random.bool(),
+            copied_drafts: random.u64(..16),
+        };
         let (target, drafting) = (&file.header, Drafting::With(&file.header));
         let subject = Subject { target, drafting, projector_bytes: 0, adapter_bytes: 0, runtime };
         planned += u64::from(Plan::new(&profile, &subject).is_ok());

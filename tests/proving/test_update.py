@@ -60,6 +60,16 @@ def test_a_harmless_commit_is_promoted_and_a_rollback_lasts(yard, toy):
     assert "no branch or tag" in yard.fails("update", "--check", "--to", "v3")
 
 
+def test_moving_the_pin_changes_the_forks_table_alone(yard, toy):
+    pins = Path(yard.env["AMBIENT_ENGINE_PINS"])
+    other = f'[other]\nrepository = "elsewhere"\ncommit = "{40 * "0"}"\nbuild_number = 7\n'
+    write(pins, f"{pins.read_text()}build_number = 1\n\n{other}")
+    newer = commit(toy.tree, "newer")
+    subprocess.run([Path(__file__).parents[2] / "scripts/move-pin", newer[:9], pins], check=True)
+    assert pins.read_text().endswith(f'commit = "{newer}"\nbuild_number = 2\n\n{other}')
+    assert update(yard, "--check")["outcome"] == "current"
+
+
 def test_a_broken_anchor_compile_or_gate_leaves_the_serving_build(yard, toy):
     first = yard.json("build", "--backend", "cpu")["id"]
     greeting = (toy.tree / "src/greeting.c").read_text()

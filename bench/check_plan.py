@@ -7,14 +7,13 @@ The constants to adjust are in src/plan/empirical.rs.
 import argparse
 import json
 import re
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from pathlib import Path
 from typing import Any
+
+from serving import post, serving
 
 MIB = 1 << 20
 TOLERANCE = 0.03
@@ -23,7 +22,6 @@ PROFILES = {
     "two slots, wide batches": ["slots=2", "ubatch=1024", "device_checkpoints=4"],
     "long, 8-bit, no drafts": ["context=131072", "cache_type_k=q8_0", "cache_type_v=q8_0", "speculation=none"],
 }
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def used_mib() -> int:
@@ -36,29 +34,16 @@ def converse(url: str, turns: int, words: int) -> None:
     messages = []
     for turn in range(turns):
         messages.append({"role": "user", "content": f"{turn}" + " the room is quiet" * (words // turns // 4)})
-        body = json.dumps({"messages": messages, "max_tokens": 8, "ignore_eos": True}).encode()
-        request = urllib.request.Request(f"{url}/v1/chat/completions", body, {"Content-Type": "application/json"})
-        DIRECT.open(request, timeout=300).close()
+        post(f"{url}/v1/chat/completions", {"messages": messages, "max_tokens": 8, "ignore_eos": True})
 
 
 def measure(launch: list[str], log: Path, turns: int, words: int) -> tuple[int, int]:
     """MiB in use once the server is ready, and after a long conversation."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     idle = used_mib()
-    command = [*launch, "--force", f"--port={port}", "--set=verbosity=4"]
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
-        try:
-            while "Ready at" not in log.read_text(errors="replace"):
-                if process.poll() is not None:
-                    sys.exit(log.read_text(errors="replace")[-3000:])
-                time.sleep(0.1)
-            loaded = used_mib() - idle
-            converse(f"http://127.0.0.1:{port}", turns, words)
-            return loaded, used_mib() - idle
-        finally:
-            process.terminate()
+    with serving([*launch, "--force", "--set=verbosity=4"], None, log) as url:
+        loaded = used_mib() - idle
+        converse(url, turns, words)
+        return loaded, used_mib() - idle
 
 
 def report(plan: Any, log: str, loaded: int, worked: int) -> bool:

@@ -25,7 +25,6 @@ DECISION = {
         },
     },
 }
-SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "presence_penalty": 1.5, "tools": [DECISION]}
 
 
 def words(rng: random.Random, count: int) -> str:
