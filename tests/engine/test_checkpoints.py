@@ -9,8 +9,8 @@ from operator import eq
 
 import pytest
 
-from support.room import Room
 from support.other_models import as_mixture, projector
+from support.room import Room
 from support.server import DIRECT
 
 CHAT = "/v1/chat/completions"
