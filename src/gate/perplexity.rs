@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+/// llama-perplexity scores the second half of a chunk, and gives no divergence for under 100 tokens.
+const SHORTEST_CHUNK: u64 = 208;
 const LONGEST_CHUNK: u64 = 512;
 
 pub struct Perplexity {
@@ -35,7 +37,7 @@ impl Perplexity {
     pub fn new(dir: &Path, size: u64) -> Result<Self> {
         files::remove_tree(dir)?;
         files::write_atomically(&dir.join("text"), text::sample().as_bytes())?;
-        Ok(Self { dir: dir.to_owned(), chunk_tokens: (size / 16).min(LONGEST_CHUNK) })
+        Ok(Self { dir: dir.to_owned(), chunk_tokens: (size / 16).clamp(SHORTEST_CHUNK, LONGEST_CHUNK) })
     }
 
     /// The perplexity, as printed.

@@ -175,9 +175,11 @@ def test_checkpoints_work_before_and_after_an_image(engine_server, tmp_path):
         speaker = room()
         speaker.start[-1]["content"] = picture(1)
         first = ask(server, speaker)
+        last_message = server.post("/tokenize", {"content": speaker.request()["messages"][-1]["content"]})["tokens"]
         speaker.speak()
         warm = ask(server, speaker, max_tokens=20)
-        assert warm["timings"]["cache_n"] > first["timings"]["prompt_n"] - 64 and warm["timings"]["draft_n_accepted"]
+        assert warm["timings"]["cache_n"] >= first["timings"]["prompt_n"] - len(last_message) - 48
+        assert warm["timings"]["draft_n_accepted"] > 0
         assert_like_cold(server, speaker, warm)
         speaker.start[-1]["content"] = picture(2)
         assert_like_cold(server, speaker, ask(server, speaker))

@@ -64,7 +64,7 @@ def test_an_mtp_head_inside_a_rotated_target(engine_server, output_of, plain_tex
         text, drafted, accepted = talk(server, speakers()[0])
     assert text == plain_texts[0] and accepted > drafted / 4
 
-    with pytest.raises(AssertionError, match="reads the rotated embedding table without transforming it"):
+    with pytest.raises(AssertionError, match="cannot draft with the MTP block inside"):
         engine_server("draft-graph", model=tmp_path / "target.gguf", drafter=False).__enter__()
 
 
@@ -76,13 +76,14 @@ def test_a_plain_draft_model_still_drafts(engine_server, plain_texts, tiny_model
 
 
 def test_a_trimmed_head_drafts_only_its_own_tokens_and_changes_no_text(engine_server, plain_texts):
-    accepted = []
+    cut, accepted = 768, []
     for disable in ("", "draft-vocabulary"):
-        with engine_server(disable, "--spec-draft-vocab", 2500) as server:
+        with engine_server(disable, "--spec-draft-vocab", cut) as server:
             text, _, count = talk(server, speakers()[0])
+            kept = sum(token < cut for token in server.post("/tokenize", {"content": text})["tokens"])
         assert text == plain_texts[0]
         accepted.append(count)
-    assert 0 < accepted[0] < accepted[1]
+    assert 0 < accepted[0] <= kept < accepted[1]
 
 
 def test_drafts_are_copied_from_the_context_and_rolled_back_where_it_differs(engine_server, output_of, tmp_path):
