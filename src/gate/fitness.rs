@@ -10,8 +10,9 @@ use serde::Serialize;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
-/// llama-server looks for a closed connection once a second, between batches.
 const FREED_WITHIN: Duration = Duration::from_secs(5);
+/// A stock server looks for a closed connection after a second in which it answers no one, us included.
+const QUIET_SPELL: Duration = Duration::from_millis(1200);
 
 #[derive(Clone, Copy)]
 pub struct Workload {
@@ -59,13 +60,14 @@ fn disconnect(endpoint: &Endpoint, wire: Wire) -> Result<Check> {
     let endless = json!({"max_tokens": 4096, "ignore_eos": true, "stream": wire == Wire::Streaming});
     endpoint.abandon(&merged(short.clone(), endless))?;
     let hung_up = Instant::now();
+    std::thread::sleep(Duration::from_millis(100));
     let is_busy = |slot: &serde_json::Value| slot["is_processing"] == true;
     while endpoint.look_up("/slots").as_array().is_some_and(|slots| slots.iter().any(is_busy)) {
         if hung_up.elapsed() > FREED_WITHIN {
             let detail = format!("a slot was still busy {} s after the client hung up", FREED_WITHIN.as_secs());
             return Ok(Check::that(NAME, false, detail));
         }
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep(QUIET_SPELL);
     }
     let (reply, waited) = (endpoint.ask(&short)?, hung_up.elapsed());
     Ok(match reply.fault {

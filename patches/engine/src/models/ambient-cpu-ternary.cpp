@@ -125,6 +125,26 @@ float unpack_block(weight_format format, const uint8_t *block, int16_t *levels) 
     return ggml_fp16_to_fp32(scale);
 }
 
+// libllama is compiled for the oldest x86-64, and the tests spend most of their time here.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+__attribute__((target_clones("avx2", "default"), flatten))
+#endif
+void multiply_row(const project_op &op, const uint8_t *row, const int16_t *quants, double *sums) {
+    std::fill_n(sums, op.columns, 0);
+    for (int block = 0; block < op.width / block_weights; block++) {
+        int16_t levels[block_weights];
+        const double scale = unpack_block(op.format, row + block * block_bytes(op.format), levels);
+        for (int column = 0; column < op.columns; column++) {
+            const size_t record = size_t(block) * op.columns + column;
+            int32_t dot = 0;
+            for (int e = 0; e < block_weights; e++) {
+                dot += levels[e] * quants[record * block_weights + e];
+            }
+            sums[column] += scale * op.in[record].scale * dot;
+        }
+    }
+}
+
 } // namespace
 
 void run(const quantise_op &op, int thread, int threads) {
@@ -152,7 +172,6 @@ void run(const quantise_op &op, int thread, int threads) {
 }
 
 void run(const project_op &op, int thread, int threads) {
-    const int blocks = op.width / block_weights;
     std::vector<int16_t> quants(size_t(op.width) * op.columns); // [block][column][element]
     for (size_t i = 0; i < quants.size(); i++) {
         quants[i] = op.in[i / block_weights].quants[slot_of(op.format, int(i % block_weights))];
@@ -163,20 +182,7 @@ void run(const project_op &op, int thread, int threads) {
     for (int matrix = 0; matrix < max_matrices; matrix++) {
         const int64_t rows = op.rows[matrix];
         for (int64_t row = rows * thread / threads; row < rows * (thread + 1) / threads; row++) {
-            std::fill(sums.begin(), sums.end(), 0);
-            for (int block = 0; block < blocks; block++) {
-                int16_t levels[block_weights];
-                const uint8_t *bytes = op.weights[matrix] + (row * blocks + block) * block_bytes(op.format);
-                const double scale = unpack_block(op.format, bytes, levels);
-                for (int column = 0; column < op.columns; column++) {
-                    const size_t record = size_t(block) * op.columns + column;
-                    int32_t dot = 0;
-                    for (int e = 0; e < block_weights; e++) {
-                        dot += levels[e] * quants[record * block_weights + e];
-                    }
-                    sums[column] += scale * op.in[record].scale * dot;
-                }
-            }
+            multiply_row(op, op.weights[matrix] + row * op.row_bytes(), quants.data(), sums.data());
             for (int column = 0; column < op.columns; column++) {
                 const size_t at = first_result + column * rows + row;
                 op.out[at] = float(sums[column] + (op.residual ? op.residual[at] : 0));

@@ -22,6 +22,7 @@ enum class feature {
     attention,
     checkpoints,
     rooms,
+    hang_ups,
     tokenise,
     detokenise,
     draft_graph,
@@ -32,9 +33,11 @@ enum class feature {
 };
 
 inline constexpr const char *feature_names[] = {
-    "matvec",     "gemm",        "share",       "fuse-norm",        "fuse-swiglu", "fuse-gate",
-    "prefetch",   "state",       "attention",   "checkpoints",      "rooms",       "tokenise",
-    "detokenise", "draft-graph", "draft-chain", "draft-vocabulary", "draft-copy",  "sampling",
+    "matvec",           "gemm",        "share",       "fuse-norm",
+    "fuse-swiglu",      "fuse-gate",   "prefetch",    "state",
+    "attention",        "checkpoints", "rooms",       "hang-ups",
+    "tokenise",         "detokenise",  "draft-graph", "draft-chain",
+    "draft-vocabulary", "draft-copy",  "sampling",
 };
 static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 

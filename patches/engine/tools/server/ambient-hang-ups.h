@@ -1,0 +1,21 @@
+// Notices at once that a client has hung up, so that its next call does not wait for the slot.
+#pragma once
+
+#include "ambient/switches.h"
+
+#include <chrono>
+#include <condition_variable>
+
+namespace ambient {
+
+// Upstream looks at the connection only after a whole second with no result for anyone, which never comes while another
+// slot streams or /metrics is polled. Reporting a timeout sends the caller to look, and then back for its result.
+inline std::cv_status await_result(std::condition_variable &results, std::unique_lock<std::mutex> &lock, int seconds) {
+    if (!enabled(feature::hang_ups)) {
+        return results.wait_for(lock, std::chrono::seconds(seconds));
+    }
+    results.wait_for(lock, std::chrono::milliseconds(20));
+    return std::cv_status::timeout;
+}
+
+} // namespace ambient
