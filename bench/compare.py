@@ -5,8 +5,6 @@
 """
 
 import argparse
-import collections
-import csv
 import json
 import os
 import random
@@ -94,19 +92,6 @@ class Comparison:
             times[width] = float(output([self.decoder(), self.model(), 256, width], env).stdout)
             print(f"a step of {width} columns: {times[width]:.3f} ms, {times[width] / times[1]:.2f} times one")
 
-    def launches(self) -> None:
-        """Counts one step's kernels with Nsight Compute, which runs each alone and so overstates the short ones."""
-        log, env = self.scratch / "kernels.csv", environment(self.engine) | {"GGML_CUDA_DISABLE_GRAPHS": "1"}
-        profiler = "ncu --csv --metrics gpu__time_duration.sum --clock-control none --cache-control none --log-file"
-        output([*profiler.split(), log, self.decoder(), self.model(), 1, 1], env)
-        times = collections.defaultdict(list)
-        for row in csv.DictReader(line for line in log.read_text().splitlines() if line.startswith('"')):
-            name = re.split(r"[<(]", row["Kernel Name"].removeprefix("void "))[0]
-            times[name].append(float(row["Metric Value"].replace(",", "")) / 1000)
-        for name, spans in times.items():
-            print(f"{name}: {len(spans)} launches, {sum(spans):.0f} us")
-        print(f"launches for one token: {sum(map(len, times.values()))}")
-
     def divergence(self) -> None:
         text, base = self.scratch / "text", self.scratch / "base"
         text.write_text(" ".join(random.Random(1).choices(WORDS.split(), k=1100)))
@@ -139,7 +124,7 @@ class Comparison:
 
 
 def main() -> None:
-    sections = ["headline", "steps", "launches", "divergence", "depth", "small", "features", "copying"]
+    sections = ["headline", "steps", "divergence", "depth", "small", "features", "copying"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", type=Path, required=True, help="the engine build's bin directory")
     parser.add_argument("--stock", type=Path, required=True, help="the same of `build --upstream mainline --stock`")

@@ -1,4 +1,5 @@
 // Checks every kernel against its CPU function, then times it.
+#include "check-pick.cuh"
 #include "timings.cuh"
 
 int main(int argc, char **argv) {
@@ -16,6 +17,7 @@ int main(int argc, char **argv) {
         bench::check_products(quick);
         bench::check_recurrences(quick);
         bench::check_attention(quick);
+        bench::check_picks();
         std::printf("%d passed, %d failed\n", bench::passed, bench::failed);
     }
     if (bench::failed == 0 && (mode == "all" || mode == "time")) {

@@ -1,5 +1,6 @@
 //! The llama-server command. Each flag is explained in `launch/README.md`.
 
+use super::draft_head;
 use super::server::ENGINE_FLAG;
 use super::setup::Setup;
 use crate::hint::Hint;
@@ -56,6 +57,9 @@ impl Invocation {
             }
             if server.is_known_to_have("--spec-draft-copy") {
                 ours.set("draft_copy", profile.copied_drafts());
+            }
+            if setup.leaves_draft_head_on_host() {
+                ours.unless(&[draft_head::PLACING[0], draft_head::ON_THE_HOST], &[], None);
             }
         }
         ours.maybe("mmproj", models.projector.as_ref().map(|projector| projector.path.display()));

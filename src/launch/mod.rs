@@ -2,6 +2,7 @@
 
 pub mod client;
 mod command;
+mod draft_head;
 pub mod drop_in;
 mod liveness;
 mod models;

@@ -147,6 +147,7 @@ impl Setup {
                     && self.server.runs("checkpoints")
                     && !self.server.is_known_to_lack(ENGINE_FLAG),
                 copied_drafts: if copies { self.profile.copied_drafts() } else { 0 },
+                draft_head_on_host: self.leaves_draft_head_on_host(),
             },
         };
         let device_bytes = placement.usable_bytes(self.profile.reserve_mib * MIB);

@@ -7,7 +7,8 @@ mod shape;
 pub use fit::{Available, Fit};
 pub use shape::Shape;
 
-use crate::gguf::{Header, TensorType};
+use crate::gguf::{Header, Tensor, TensorType};
+use crate::inspect::HEAD;
 use crate::profile::Profile;
 use anyhow::{Context, Result};
 use empirical::MIB;
@@ -46,6 +47,7 @@ pub struct Runtime {
     pub device_checkpoints: bool,
     /// The most tokens that a round drafts by copying from the context.
     pub copied_drafts: u64,
+    pub draft_head_on_host: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -103,7 +105,12 @@ impl Plan {
             Item::fixed("KV", kv_bytes_per_token.saturating_mul(sizing.tokens())),
             Item::fixed("recurrent state", shape.state_bytes * states * profile.slots),
             Item::fixed("journal", journal * profile.slots),
-            Item::on_demand("checkpoint pool", shape.state_bytes * pooled),
+            // The warm-up request takes the first.
+            Item {
+                name: "checkpoint pool",
+                loaded_bytes: shape.state_bytes * pooled.min(1),
+                peak_bytes: shape.state_bytes * pooled,
+            },
             Item::fixed("LoRA", subject.adapter_bytes),
         ];
         let projector_compute = if subject.projector_bytes > 0 { empirical::PROJECTOR_COMPUTE } else { 0 };
@@ -187,7 +194,8 @@ impl Sizing<'_> {
             Drafting::With(header) => {
                 let shape = Shape::of(header).context("cannot plan for this drafter")?;
                 let weights = WeightBytes::of(header, shape.layers);
-                (shape, weights.embedding, weights.trunk + weights.mtp)
+                let unused = header.tensor(HEAD).filter(|_| subject.runtime.draft_head_on_host);
+                (shape, weights.embedding, weights.trunk + weights.mtp - unused.and_then(Tensor::bytes).unwrap_or(0))
             }
         };
         // The draft cache has types of its own, which stay f16.

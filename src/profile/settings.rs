@@ -121,7 +121,10 @@ pub fn require(key: &str) -> Result<&'static Setting> {
         let keys = SETTINGS.iter().map(|setting| setting.key).chain(COMPOUND_KEYS);
         let hint = match same.map(|setting| setting.key).or_else(|| nearest(key, keys)) {
             Some(known) if known != key => format!("did you mean {known}?"),
-            _ => "docs/profiles.md lists the keys; other llama-server flags go in `args`".to_owned(),
+            _ => {
+                "docs/profiles.md lists the keys; other llama-server flags go after `--`, or in a TOML profile's `args`"
+                    .to_owned()
+            }
         };
         hinted(anyhow!("unknown key {key:?}"), hint)
     })

@@ -2,8 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+from support.gguf_file import Gguf, Tensor
 from support.room import Room
 
 CHAT = "/v1/chat/completions"
@@ -28,7 +30,7 @@ def plain_texts(engine_server):
 @pytest.mark.parametrize("length", [1, 2, 3])
 def test_a_chain_drafts_like_single_steps_and_changes_no_text(engine_server, plain_texts, length):
     results = []
-    for disable in ("", "draft-graph"):
+    for disable in ("draft-head", "draft-graph"):
         with engine_server(disable, draft_max=length) as server:
             results.append(talk(server, speakers()[0]))
     text, drafted, accepted = results[0]
@@ -75,9 +77,22 @@ def test_a_plain_draft_model_still_drafts(engine_server, plain_texts, tiny_model
     assert text == plain_texts[0] and accepted > 0
 
 
-def test_a_trimmed_head_drafts_only_its_own_tokens_and_changes_no_text(engine_server, plain_texts):
+def test_the_targets_head_stands_in_for_the_drafters(engine_server, plain_texts, target, tmp_path):
+    blind = Gguf.read(target.with_name("drafter.gguf"))
+    blind.tensors["output.weight"] = Tensor.of(np.zeros(blind.tensors["output.weight"].shape[::-1]))
+    blind, results = blind.write(tmp_path / "blind.gguf"), []
+    for disable in ("", "draft-chain", "draft-head"):
+        with engine_server(disable, "--spec-draft-model", blind) as server:
+            results.append(talk(server, speakers()[0]))
+    chained, stepped, own = results
+    assert chained == stepped and chained[0] == own[0] == plain_texts[0]
+    assert chained[2] > chained[1] / 4 and own[2] == 0
+
+
+@pytest.mark.parametrize("head", ["", "draft-head"], ids=["the target's", "its own"])
+def test_a_trimmed_head_drafts_only_its_own_tokens_and_changes_no_text(engine_server, plain_texts, head):
     cut, accepted = 768, []
-    for disable in ("", "draft-vocabulary"):
+    for disable in (head, "draft-vocabulary"):
         with engine_server(disable, "--spec-draft-vocab", cut) as server:
             text, _, count = talk(server, speakers()[0])
             kept = sum(token < cut for token in server.post("/tokenize", {"content": text})["tokens"])
@@ -96,7 +111,7 @@ def test_drafts_are_copied_from_the_context_and_rolled_back_where_it_differs(eng
         return reply["tokens"], reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
 
     results = {}
-    for disable in ("", "draft-copy"):
+    for disable in ("draft-head", "draft-head,draft-copy"):
         with engine_server(disable, "--spec-draft-copy", 12, model=tmp_path / "target.gguf") as server:
             passage, *unmatched = complete(server, "the", 46)
             misquoted = [*passage[:16], passage[0], *passage[17:]]

@@ -14,7 +14,7 @@ FLAGS = """-m,--model -a,--alias --host --port --api-key --api-key-file -np,--pa
 --ctx-checkpoints-device --spec-type -md,--spec-draft-model --spec-draft-n-max --spec-draft-n-min --spec-draft-p-min
 --mmproj --lora --lora-scaled --reasoning --reasoning-budget --n-predict --temp --presence-penalty --verbosity --metrics
 --jinja,--no-jinja --cache-prompt --context-shift,--no-context-shift --no-cache-idle-slots --fit --device
--t,--threads --api-prefix"""
+-t,--threads --api-prefix -otd,--spec-draft-override-tensor"""
 
 
 def faults() -> list[str]:

@@ -33,11 +33,24 @@ def test_the_engine_keeps_one_state_where_stock_keeps_one_per_draft_position(rig
     state = (150_994_944 + 5_898_240) / MIB
     plan = rig.json("plan", *rig.files)
     assert (mib(plan, "device")["recurrent state"], mib(plan, "device")["checkpoint pool"]) == (state, 16 * state)
-    assert mib(plan, "device", "loaded")["checkpoint pool"] == 0
+    assert mib(plan, "device", "loaded")["checkpoint pool"] == state
     rig.env["AMBIENT_DISABLE"] = "all"
     stock = mib(rig.json("plan", *rig.files), "device")
     assert stock["recurrent state"] == 4 * state
     assert not {"journal", "checkpoint pool"} & set(stock)
+
+
+def test_the_drafters_head_stays_off_the_card_only_where_the_targets_stands_in(rig: Rig) -> None:
+    def planned_and_placed(*arguments: object) -> tuple[int, bool]:
+        weights = mib(rig.json("plan", *rig.files, *arguments), "device")["draft weights"]
+        return round(weights), "--spec-draft-override-tensor" in rig.printed(*arguments)
+
+    assert planned_and_placed() == (254, True)
+    assert planned_and_placed("--set", "gpu_layers=60") == (775, False)
+    assert planned_and_placed("--profile", write(rig.root / "own.toml", 'args = ["-otd", "ffn=CPU"]')) == (775, False)
+    for feature in ("draft-head", "matvec", "all"):
+        rig.env["AMBIENT_DISABLE"] = feature
+        assert planned_and_placed() == (775, False)
 
 
 @pytest.mark.parametrize(("profile", "vram"), [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700)])

@@ -105,7 +105,7 @@ class chain_drafter : public common_speculative_impl {
 
     // The batch being put together.
     std::vector<llama_token> tokens;
-    std::vector<float> inputs;
+    std::vector<const float *> inputs;
     llama_pos first_position = 0;
 
     llama_pos entered_until(llama_seq_id sequence) const {
@@ -121,10 +121,9 @@ class chain_drafter : public common_speculative_impl {
         return tail;
     }
 
-    // A missing hidden state counts as zeros, which only costs acceptance.
     void add(llama_token token, const float *hidden) {
         tokens.push_back(token);
-        hidden ? void(inputs.insert(inputs.end(), hidden, hidden + width)) : inputs.resize(inputs.size() + width);
+        inputs.push_back(hidden);
     }
 
     // Starts a batch with up to `count` of the tail's last entries and the one for `token`, which follows them.
@@ -143,7 +142,9 @@ class chain_drafter : public common_speculative_impl {
         llama_memory_seq_rm(llama_get_memory(drafter), sequence, first_position, -1);
         llama_set_nextn_layer_offset(drafter, chained_steps);
         const size_t most = llama_n_batch(drafter);
-        for (size_t first = 0; first < tokens.size(); first += most) {
+        lent_rows() = {first_position, inputs};
+        bool decoded = true;
+        for (size_t first = 0; decoded && first < tokens.size(); first += most) {
             const size_t count = std::min(most, tokens.size() - first);
             std::vector<llama_pos> positions(count);
             std::iota(positions.begin(), positions.end(), first_position + llama_pos(first));
@@ -151,12 +152,11 @@ class chain_drafter : public common_speculative_impl {
             std::vector<llama_seq_id *> owners(count, &sequence);
             std::vector<int8_t> outputs(count);
             outputs.back() = chained_steps > 0;
-            if (llama_decode(drafter, {int32_t(count), &tokens[first], &inputs[first * width], positions.data(),
-                                       ones.data(), owners.data(), outputs.data()}) != 0) {
-                return false;
-            }
+            decoded = llama_decode(drafter, {int32_t(count), &tokens[first], nullptr, positions.data(), ones.data(),
+                                             owners.data(), outputs.data()}) == 0;
         }
-        return true;
+        lent_rows() = {};
+        return decoded;
     }
 
     bool take(llama_seq_id sequence, const llama_batch &batch, int32_t first, int32_t count, const float *hidden) {
@@ -164,18 +164,20 @@ class chain_drafter : public common_speculative_impl {
         std::deque<row> &tail = tail_before(sequence, position);
         const int32_t waiting = std::max(position - entered_until(sequence), 0);
         const bool is_generated = batch.logits && batch.logits[first];
-        const bool enters_now = !is_generated || waiting + count > window;
-        if (enters_now) {
+        if (!is_generated || waiting + count > window) {
             start_batch(tail, waiting, batch.token[first], position);
             for (int32_t i = 1; i < count; i++) {
                 add(batch.token[first + i], hidden + (i - 1) * width);
+            }
+            if (!decode(sequence, 0)) {
+                return false;
             }
         }
         for (int32_t i = std::max(count - tail_rows, 0); i < count; i++) {
             tail.push_back({position + i, batch.token[first + i], {hidden + i * width, hidden + (i + 1) * width}});
         }
         tail.erase(tail.begin(), tail.end() - std::min<size_t>(tail.size(), tail_rows));
-        return !enters_now || decode(sequence, 0);
+        return true;
     }
 
     void draft(llama_seq_id sequence, llama_token last, llama_tokens &drafts) {

@@ -1,6 +1,7 @@
 // Hands the samplers only the tokens that can survive top-k, instead of all 248,320.
 #pragma once
 
+#include "../src/ambient-api.h"
 #include "ambient/switches.h"
 #include "common.h"
 
@@ -82,6 +83,19 @@ template <typename Sampler> bool set_shortlist(Sampler &sampler, llama_context *
     shortlist(llama_get_logits_ith(context, row), llama_vocab_n_tokens(vocabulary), length, sampler.cur);
     sampler.cur_p = {sampler.cur.data(), sampler.cur.size(), -1, false};
     return sampler.cur.size() >= length;
+}
+
+// The same after the grammar has refused a token. Top-k starts from the vocabulary's first k tokens and no barred one
+// displaces another, so with those included it breaks ties as it would on the whole vocabulary.
+template <typename Sampler> bool set_grammar_candidates(Sampler &sampler, llama_context *context, int row) {
+    const std::vector<llama_token> tokens = grammar_candidates(sampler.grmr, sampler.params.top_k);
+    const float *logits = llama_get_logits_ith(context, row);
+    sampler.cur.clear();
+    for (const llama_token token : tokens) {
+        sampler.cur.push_back({token, logits[token], 0.0f});
+    }
+    sampler.cur_p = {sampler.cur.data(), sampler.cur.size(), -1, false};
+    return !tokens.empty();
 }
 
 } // namespace ambient

@@ -45,6 +45,18 @@ struct draft_options {
 };
 LLAMA_API draft_options &drafting();
 
+// The hidden states for this thread's next MTP decodes, by position. In a batch they would be copied twice more.
+// A missing one counts as zeros, which only costs acceptance.
+struct hidden_rows {
+    llama_pos first = 0;
+    std::vector<const float *> rows;
+};
+LLAMA_API hidden_rows &lent_rows();
+
+// Tokens among which are all that a grammar sampler allows next, and the first `leading` of the vocabulary, in order.
+// Empty if the grammar is too loose for that to save time.
+LLAMA_API std::vector<llama_token> grammar_candidates(const llama_sampler *sampler, size_t leading);
+
 // How many tokens can be rolled back: the journal's depth if the memory is ours.
 LLAMA_API uint32_t rollback_depth(const llama_context *context);
 

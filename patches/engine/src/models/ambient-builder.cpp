@@ -6,18 +6,26 @@
 namespace ambient {
 namespace {
 
+// Fewer are unpacked before other threads have woken.
+constexpr int64_t parallel_embedding_rows = 128;
+
 int64_t columns_of(const pending_input &input) { return (input.gate ? input.gate : input.x)->ne[1]; }
 
 } // namespace
 
 builder::builder(const llama_model &model, const llm_graph_params &params)
-    : llm_build_delta_net_base(params), model(model), is_drafter(params.gtype == LLM_GRAPH_TYPE_DECODER_MTP) {
+    : llm_build_delta_net_base(params), model(model), is_drafter(params.gtype == LLM_GRAPH_TYPE_DECODER_MTP),
+      target(is_drafter ? served_model().load() : nullptr) {
     for (int i = 0; i < ggml_backend_sched_get_n_backends(sched); i++) {
         if (ggml_backend_get_device(ggml_backend_sched_get_backend(sched, i)) == engine_device(model)) {
             backend = ggml_backend_sched_get_backend(sched, i);
         }
     }
     GGML_ASSERT(backend);
+}
+
+std::optional<fold> builder::folding(const ggml_tensor *weight) const {
+    return fold_of(target && weight == target->output ? *target : model, weight);
 }
 
 bool builder::is_adapted(const matrix &candidate) const {
@@ -28,7 +36,7 @@ bool builder::is_adapted(const matrix &candidate) const {
 
 bool builder::is_ours(const matrix &candidate, int64_t columns) const {
     const bool narrow = columns <= narrow_columns;
-    const std::optional<fold> folded = fold_of(model, candidate.weight);
+    const std::optional<fold> folded = folding(candidate.weight);
     const char *obstacle = nullptr;
     if (!enabled(narrow ? feature::matvec : feature::gemm)) {
         obstacle = "AMBIENT_DISABLE";
@@ -107,7 +115,7 @@ ggml_tensor *builder::compute(pending_input &input) {
 
 ggml_tensor *builder::quantise(pending_input &input, ggml_tensor *reader, const std::vector<matrix> &side) {
     const pending_input source = fuses(input) ? input : pending_input{prologue::none, compute(input)};
-    const fold folded = *fold_of(model, reader);
+    const fold folded = *folding(reader);
     quantise_op op = {};
     op.kind = source.kind;
     op.format = folded.format;
@@ -127,10 +135,11 @@ ggml_tensor *builder::quantise(pending_input &input, ggml_tensor *reader, const 
         "ambient_quantise");
 }
 
-std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, const std::vector<matrix> &matrices,
-                                             int64_t columns, ggml_tensor *residual) {
+std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, weight_format format,
+                                             const std::vector<matrix> &matrices, int64_t columns,
+                                             ggml_tensor *residual) {
     project_op op = {};
-    op.format = fold_of(model, matrices[0].weight)->format;
+    op.format = format;
     op.width = int32_t(matrices[0].weight->ne[0]);
     op.columns = int32_t(columns);
     std::vector<ggml_tensor *> sources = {nullptr, nullptr, nullptr, quantised, residual};
@@ -155,15 +164,15 @@ std::vector<ggml_tensor *> builder::project(pending_input &input, const std::vec
                                             ggml_tensor *residual, const std::vector<matrix> &side) {
     const int64_t columns = columns_of(input);
     // Rows in fours keep every result aligned for the kernels that read it.
-    const bool shared = enabled(feature::share) && std::all_of(matrices.begin(), matrices.end(), [&](const matrix &m) {
-                            return is_ours(m, columns) && m.weight->ne[1] % 4 == 0 &&
-                                   fold_of(model, m.weight) == fold_of(model, matrices[0].weight);
-                        });
+    const bool shared =
+        enabled(feature::share) && std::all_of(matrices.begin(), matrices.end(), [&](const matrix &m) {
+            return is_ours(m, columns) && m.weight->ne[1] % 4 == 0 && folding(m.weight) == folding(matrices[0].weight);
+        });
     const bool with_side = shared && takes_side(input, side);
     std::vector<ggml_tensor *> results;
     if (shared) {
         ggml_tensor *quantised = quantise(input, matrices[0].weight, with_side ? side : std::vector<matrix>());
-        results = multiply(quantised, matrices, columns, residual);
+        results = multiply(quantised, folding(matrices[0].weight)->format, matrices, columns, residual);
         for (size_t i = 0; with_side && i < side.size(); i++) {
             const int64_t rows = side[i].weight->ne[1];
             const size_t offset = ggml_nbytes(quantised) - (side.size() - i) * rows * columns * sizeof(float);
@@ -173,7 +182,8 @@ std::vector<ggml_tensor *> builder::project(pending_input &input, const std::vec
     for (size_t i = results.size(); i < matrices.size(); i++) {
         const matrix &m = matrices[i];
         if (is_ours(m, columns)) {
-            results.push_back(multiply(quantise(input, m.weight, {}), {m}, columns, residual)[0]);
+            results.push_back(
+                multiply(quantise(input, m.weight, {}), folding(m.weight)->format, {m}, columns, residual)[0]);
         } else {
             ggml_tensor *product = build_lora_mm(m.weight, compute(input), m.scale);
             results.push_back(residual ? ggml_add(ctx0, product, residual) : product);
@@ -183,6 +193,41 @@ std::vector<ggml_tensor *> builder::project(pending_input &input, const std::vec
         results.push_back(build_lora_mm(side[i].weight, compute(input), side[i].scale));
     }
     return results;
+}
+
+ggml_tensor *builder::project_runs(ggml_tensor *column, const matrix &whole, rows first, rows second) {
+    ggml_tensor *all = whole.weight;
+    const auto part = [&](rows run) {
+        return ggml_view_2d(ctx0, all, all->ne[0], run.count, all->nb[1], run.first * all->nb[1]);
+    };
+    if (!is_ours(whole, 1)) {
+        return ggml_concat(ctx0, ggml_mul_mat(ctx0, part(first), column), ggml_mul_mat(ctx0, part(second), column), 0);
+    }
+    pending_input plain = {prologue::none, column};
+    const std::vector<matrix> parts = {{part(first), nullptr}, {part(second), nullptr}};
+    return multiply(quantise(plain, all, {}), folding(all)->format, parts, 1, nullptr)[0]->view_src;
+}
+
+void builder::unpack_embeddings_in_parallel() {
+    const ggml_custom_op_t unpack = [](ggml_tensor *out, int thread, int threads, void *) {
+        const ggml_tensor *table = out->src[0];
+        for (int64_t row = thread; row < out->ne[1]; row += threads) {
+            const int32_t token = static_cast<const int32_t *>(out->src[1]->data)[row];
+            ggml_get_type_traits(table->type)
+                ->to_float(static_cast<const char *>(table->data) + token * table->nb[1],
+                           static_cast<float *>(out->data) + row * out->ne[0], out->ne[0]);
+        }
+    };
+    for (int i = 0; i < ggml_graph_n_nodes(gf) && n_tokens >= parallel_embedding_rows; i++) {
+        ggml_tensor *lookup = ggml_graph_node(gf, i), *table = lookup->src[0];
+        if (lookup->op == GGML_OP_GET_ROWS && table == model.tok_embd && ggml_is_quantized(table->type) &&
+            ggml_backend_buffer_is_host(table->buffer)) {
+            const ggml_tensor *custom =
+                ggml_custom_4d(ctx0, GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, unpack, GGML_N_TASKS_MAX, nullptr);
+            lookup->op = GGML_OP_CUSTOM;
+            std::memcpy(lookup->op_params, custom->op_params, sizeof lookup->op_params);
+        }
+    }
 }
 
 } // namespace ambient

@@ -23,6 +23,12 @@ struct matrix {
     ggml_tensor *scale;
 };
 
+// A run of a batch's or a matrix's rows.
+struct rows {
+    int64_t first;
+    int64_t count;
+};
+
 class builder : public llm_build_delta_net_base {
   protected:
     builder(const llama_model &model, const llm_graph_params &params);
@@ -32,10 +38,16 @@ class builder : public llm_build_delta_net_base {
     std::vector<ggml_tensor *> project(pending_input &input, const std::vector<matrix> &matrices,
                                        ggml_tensor *residual = nullptr, const std::vector<matrix> &side = {});
 
+    // Two runs of a matrix's rows times one column, as one result.
+    ggml_tensor *project_runs(ggml_tensor *column, const matrix &whole, rows first, rows second);
+
     // Whether `project` would use our kernels.
     bool is_ours(const matrix &candidate, int64_t columns) const;
 
     ggml_tensor *compute(pending_input &input);
+
+    // ggml unpacks embedding rows on one thread, while the card waits. Call this on the finished graph.
+    void unpack_embeddings_in_parallel();
 
     bool is_adapted(const matrix &candidate) const;
     bool is_plain_f32(const ggml_tensor *weight) const;
@@ -56,15 +68,17 @@ class builder : public llm_build_delta_net_base {
 
     const llama_model &model;
     const bool is_drafter;
+    const llama_model *const target; // a drafter's, whose weights it may multiply by; else null
 
   private:
     ggml_backend_t backend = nullptr;
 
+    std::optional<fold> folding(const ggml_tensor *weight) const;
     bool fuses(const pending_input &input) const;
     bool takes_side(const pending_input &input, const std::vector<matrix> &side) const;
     ggml_tensor *quantise(pending_input &input, ggml_tensor *reader, const std::vector<matrix> &side);
-    std::vector<ggml_tensor *> multiply(ggml_tensor *quantised, const std::vector<matrix> &matrices, int64_t columns,
-                                        ggml_tensor *residual);
+    std::vector<ggml_tensor *> multiply(ggml_tensor *quantised, weight_format format,
+                                        const std::vector<matrix> &matrices, int64_t columns, ggml_tensor *residual);
 };
 
 } // namespace ambient

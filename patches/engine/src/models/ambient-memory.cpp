@@ -1,5 +1,6 @@
 #include "ambient-memory.h"
 
+#include "ambient-grammar.h"
 #include "ambient-placement.h"
 #include "ambient/switches.h"
 #include "llama-context.h"
@@ -76,7 +77,7 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
       layout{int32_t(model.hparams.ssm_n_group), int32_t(model.hparams.ssm_dt_rank), int32_t(journal_depth(cparams))},
       pool(ggml_backend_dev_buffer_type(engine_device(model)),
            recurrent_layers(model.hparams) * layout.snapshot_floats()),
-      sequences(cparams.n_seq_max),
+      model(model), sequences(cparams.n_seq_max),
       tensors(ggml_init({model.hparams.n_layer() * ggml_tensor_overhead(), nullptr, true})) {
     for (uint32_t layer = 0; layer < model.hparams.n_layer(); layer++) {
         if (model.hparams.is_recr(layer)) {
@@ -97,6 +98,12 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
     LLAMA_LOG_INFO("ambient: %10s RS buffer size = %8.2f MiB (%zu sequences, journal of %d)\n",
                    ggml_backend_buft_name(type), ggml_backend_buffer_get_size(buffer.get()) / 1048576.0,
                    sequences.size(), layout.depth);
+    served_model() = &model;
+}
+
+recurrent_memory::~recurrent_memory() {
+    const llama_model *expected = &model;
+    served_model().compare_exchange_strong(expected, nullptr);
 }
 
 llama_memory_context_ptr recurrent_memory::init_batch(llama_batch_allocr &batch, uint32_t n_ubatch, bool embd_all) {
@@ -315,6 +322,7 @@ llama_memory_i *ambient_create_memory(const llama_model &, const llama_memory_pa
 llama_memory_i *ambient_create_memory(const llama_model &model, const llama_memory_params &params,
                                       const llama_cparams &cparams) {
     using namespace ambient;
+    forget_vocabulary_index();
     if (model.arch != LLM_ARCH_QWEN35 || params.ctx_type == LLAMA_CONTEXT_TYPE_MTP) {
         return nullptr;
     }

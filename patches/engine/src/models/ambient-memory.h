@@ -11,6 +11,7 @@ namespace ambient {
 class recurrent_memory : public llama_memory_hybrid {
   public:
     recurrent_memory(const llama_model &model, const llama_memory_params &params, const llama_cparams &cparams);
+    ~recurrent_memory() override;
 
     llama_memory_context_ptr init_batch(llama_batch_allocr &batch, uint32_t n_ubatch, bool embd_all) override;
     llama_memory_context_ptr init_full() override;
@@ -48,6 +49,7 @@ class recurrent_memory : public llama_memory_hybrid {
         llama_seq_id follows = -1;
     };
 
+    const llama_model &model;
     std::vector<sequence> sequences;
     std::vector<std::weak_ptr<snapshot>> requests;
     ggml_context_ptr tensors;

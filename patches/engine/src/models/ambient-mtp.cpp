@@ -15,12 +15,6 @@ constexpr int64_t position_planes = 4;
 // The head is cut at multiples of this, because backends may interleave its rows.
 constexpr int64_t head_cut = 256;
 
-// A run of the batch's rows.
-struct rows {
-    int64_t first;
-    int64_t count;
-};
-
 // Each run has its own four planes of positions, so that it can take them as a view.
 class drafter_input : public llm_graph_input_i {
   public:
@@ -37,8 +31,14 @@ class drafter_input : public llm_graph_input_i {
         ggml_backend_tensor_set(tokens, ubatch->token, 0, ggml_nbytes(tokens));
         if (ubatch->embd) {
             ggml_backend_tensor_set(hidden, ubatch->embd, 0, ggml_nbytes(hidden));
-        } else { // while warming up
-            ggml_backend_tensor_memset(hidden, 0, 0, ggml_nbytes(hidden));
+        }
+        for (uint32_t row = 0; !ubatch->embd && row < ubatch->n_tokens; row++) {
+            const size_t at = size_t(ubatch->pos[row] - lent_rows().first), bytes = hidden->nb[1];
+            if (at < lent_rows().rows.size() && lent_rows().rows[at]) {
+                ggml_backend_tensor_set(hidden, lent_rows().rows[at], row * bytes, bytes);
+            } else {
+                ggml_backend_tensor_memset(hidden, 0, row * bytes, bytes);
+            }
         }
         std::vector<int32_t> planes(ggml_nelements(positions));
         for (const rows run : runs) {
@@ -73,6 +73,7 @@ class mtp_graph : public layer_builder {
         } else {
             single_step(wants_every_row);
         }
+        unpack_embeddings_in_parallel();
     }
 
   private:
@@ -123,7 +124,13 @@ class mtp_graph : public layer_builder {
         return build_norm(stream, weight, nullptr, LLM_NORM_RMS, index);
     }
 
+    // The target's ternary head is half the size of a drafter's own, and already on the device.
     matrix head() const {
+        if (enabled(feature::draft_head) && target && target != &model && target->output &&
+            ggml_are_same_shape(target->output, model.output) &&
+            is_ours({target->output, target->output_s}, n_outputs)) {
+            return {target->output, nullptr};
+        }
         return layer.nextn.shared_head_head ? matrix{layer.nextn.shared_head_head, layer.nextn.shared_head_head_s}
                                             : matrix{model.output, model.output_s};
     }
@@ -142,27 +149,29 @@ class mtp_graph : public layer_builder {
         return first;
     }
 
-    // Tokens that are cut from the head get a logit of zero, far below that of any likely one.
-    ggml_tensor *trimmed_logits(ggml_tensor *hidden) {
+    bool may_trim_head() const {
         if (drafting().vocabulary == 0 || !enabled(feature::draft_vocabulary)) {
-            return logits(hidden);
+            return false;
         }
-        ggml_tensor *all = head().weight;
-        if (is_adapted(head()) || is_rotated(model, all)) {
-            report_off("draft-vocabulary", "the head is folded, or has an adapter or a scale");
-            return logits(hidden);
+        const bool is_plain = !is_adapted(head()) && !is_rotated(model, head().weight);
+        if (!is_plain && !is_ours(head(), 1)) {
+            report_off("draft-vocabulary", "the head has an adapter or a scale, or is folded and matvec is off");
+            return false;
         }
+        return true;
+    }
+
+    ggml_tensor *likeliest_token(ggml_tensor *hidden) {
         const int64_t kept = GGML_PAD(int64_t(drafting().vocabulary), head_cut);
-        const int64_t resumed = (first_added_token() - 1) / head_cut * head_cut;
-        if (kept >= resumed) {
-            return logits(hidden);
-        }
-        const auto product = [&](rows run) {
-            return ggml_mul_mat(
-                ctx0, ggml_view_2d(ctx0, all, all->ne[0], run.count, all->nb[1], run.first * all->nb[1]), hidden);
-        };
-        return ggml_concat(ctx0, ggml_pad(ctx0, product({0, kept}), int(resumed - kept), 0, 0, 0),
-                           product({resumed, all->ne[1] - resumed}), 0);
+        const int64_t resumed = (first_added_token() - 1) / head_cut * head_cut, tokens = head().weight->ne[1];
+        ggml_tensor *scores = kept < resumed && may_trim_head()
+                                  ? project_runs(hidden, head(), {0, kept}, {resumed, tokens - resumed})
+                                  : logits(hidden);
+        const pick_op op = {int32_t(scores->ne[0]), int32_t(std::min(kept, tokens)), int32_t(tokens - scores->ne[0]),
+                            nullptr, nullptr};
+        ggml_tensor *token = ggml_set_name(node(op, {scores}, {1, 1, 1}), "ambient_pick");
+        token->type = GGML_TYPE_I32;
+        return token;
     }
 
     // With one layer, a row that is not drafted from only has to leave its key and value.
@@ -192,7 +201,7 @@ class mtp_graph : public layer_builder {
             ggml_tensor *stream = attention(mix(embed(token), hidden), index, &part, positions_of(run));
             hidden = final_norm(feed_forward(
                 ggml_view_2d(ctx0, stream, n_embd, 1, stream->nb[1], (run.count - 1) * stream->nb[1]), index));
-            token = ggml_argmax(ctx0, trimmed_logits(hidden));
+            token = likeliest_token(hidden);
             ggml_tensor *id = ggml_cast(ctx0, token, GGML_TYPE_F32);
             ids = ids ? ggml_concat(ctx0, ids, id, 0) : id;
             ggml_build_forward_expand(gf, ids);
@@ -212,6 +221,11 @@ bool builds_mtp_graph(const llama_model &model, const llama_cparams &cparams) {
 draft_options &drafting() {
     static draft_options options;
     return options;
+}
+
+hidden_rows &lent_rows() {
+    static thread_local hidden_rows lent;
+    return lent;
 }
 
 std::unique_ptr<llm_graph_context> build_mtp_graph(const llama_model &model, const llm_graph_params &params) {

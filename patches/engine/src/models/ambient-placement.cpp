@@ -65,6 +65,11 @@ bool is_resident(const llama_model &model, const ggml_tensor *tensor) {
                           : ggml_backend_buffer_get_type(tensor->buffer) == ggml_backend_dev_buffer_type(device);
 }
 
+std::atomic<const llama_model *> &served_model() {
+    static std::atomic<const llama_model *> model;
+    return model;
+}
+
 void report_off(const char *what, const char *why) {
     static std::mutex mutex;
     static std::set<std::pair<const char *, const char *>> reported;

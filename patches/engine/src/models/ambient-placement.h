@@ -4,6 +4,8 @@
 #include "llama-cparams.h"
 #include "llama-model.h"
 
+#include <atomic>
+
 namespace ambient {
 
 // Why the engine leaves this context to upstream altogether, or null. Otherwise all layers are on `engine_device`.
@@ -16,6 +18,9 @@ inline ggml_backend_dev_t engine_device(const llama_model &model) { return model
 
 // Whether our nodes can read `tensor` where it lies, as plain bytes.
 bool is_resident(const llama_model &model, const ggml_tensor *tensor);
+
+// The model that the engine's memory was last made for, while that memory lives. A drafter borrows its head.
+std::atomic<const llama_model *> &served_model();
 
 // Says which feature is off and why, once in a process for each pair of string literals.
 void report_off(const char *what, const char *why);

@@ -43,6 +43,7 @@ class trunk : public layer_builder {
             stream = build_cvec(feed_forward(stream, index), index);
         }
         head(stream);
+        unpack_embeddings_in_parallel();
     }
 
   private:

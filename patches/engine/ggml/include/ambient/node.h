@@ -10,7 +10,7 @@
 
 namespace ambient {
 
-enum class op_id : int32_t { quantise, project, recur, rotate, attend };
+enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick };
 
 struct node_params {
     static constexpr uint32_t current_magic = 0x414d4201; // "AMB" and a version
@@ -102,6 +102,16 @@ template <> struct op_traits<attend_op> {
         bind_sources(node, op.q, op.k_cache, op.v_cache, op.mask);
         op.stream_stride = node->src[1]->nb[3] / sizeof(uint16_t);
         op.out = static_cast<attention_part *>(node->data);
+    }
+};
+
+template <> struct op_traits<pick_op> {
+    static constexpr op_id id = op_id::pick;
+    static constexpr size_t scalar_bytes = offsetof(pick_op, skipped) + sizeof(int32_t);
+
+    static void bind(pick_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.logits);
+        op.out = static_cast<int32_t *>(node->data);
     }
 };
 

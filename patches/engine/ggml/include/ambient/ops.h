@@ -135,6 +135,17 @@ struct attend_op {
     attention_part *out;
 };
 
+// The token with the highest logit; of equals, the first.
+struct pick_op {
+    int32_t count;
+    int32_t kept;    // logits before the gap that a trimmed head leaves
+    int32_t skipped; // tokens in that gap
+    const float *logits;
+    int32_t *out;
+
+    AMBIENT_SHARED int token_at(int index) const { return index < kept ? index : index + skipped; }
+};
+
 // The CPU functions. Thread `thread` of `threads` does its share; they never wait for each other.
 namespace cpu {
 void run(const quantise_op &op, int thread, int threads);
@@ -142,6 +153,7 @@ void run(const project_op &op, int thread, int threads);
 void run(const recur_op &op, int thread, int threads);
 void run(const rotate_op &op, int thread, int threads);
 void run(const attend_op &op, int thread, int threads);
+void run(const pick_op &op, int thread, int threads);
 } // namespace cpu
 
 } // namespace ambient

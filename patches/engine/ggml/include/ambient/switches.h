@@ -27,17 +27,17 @@ enum class feature {
     detokenise,
     draft_graph,
     draft_chain,
+    draft_head,
     draft_vocabulary,
     draft_copy,
     sampling,
 };
 
 inline constexpr const char *feature_names[] = {
-    "matvec",           "gemm",        "share",       "fuse-norm",
-    "fuse-swiglu",      "fuse-gate",   "prefetch",    "state",
-    "attention",        "checkpoints", "rooms",       "hang-ups",
-    "tokenise",         "detokenise",  "draft-graph", "draft-chain",
-    "draft-vocabulary", "draft-copy",  "sampling",
+    "matvec",     "gemm",       "share",       "fuse-norm",   "fuse-swiglu", "fuse-gate",
+    "prefetch",   "state",      "attention",   "checkpoints", "rooms",       "hang-ups",
+    "tokenise",   "detokenise", "draft-graph", "draft-chain", "draft-head",  "draft-vocabulary",
+    "draft-copy", "sampling",
 };
 static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 

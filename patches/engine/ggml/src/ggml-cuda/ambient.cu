@@ -6,6 +6,7 @@
 
 #include "ambient/attend.cuh"
 #include "ambient/node.h"
+#include "ambient/pick.cuh"
 #include "ambient/project.cuh"
 #include "ambient/quantise.cuh"
 #include "ambient/recur.cuh"
@@ -44,6 +45,9 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
         break;
     case op_id::attend:
         run(decode<attend_op>(node), target);
+        break;
+    case op_id::pick:
+        run(decode<pick_op>(node), target);
         break;
     }
     CUDA_CHECK(cudaGetLastError());

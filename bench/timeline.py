@@ -1,0 +1,85 @@
+#!/usr/bin/env python3
+"""Shows where the card's time goes in a plain step, a speculative round and a prompt, idle time included.
+
+Tracing slows each launch a little, so the totals are above those of `ambient-engine bench`.
+"""
+
+import argparse
+import collections
+import os
+import re
+import subprocess
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from serving import post, serving
+
+RECURRENT_LAYERS = 48
+# A longer gap is the host's; a shorter one lies between two kernels of a graph.
+HOST_GAP_US = 8
+GREEDY = {"prompt": "the", "n_predict": 120, "temperature": 0, "ignore_eos": True}
+PROMPT = {"prompt": [300 + index * 7919 % 3000 for index in range(4096)], "n_predict": 1}
+# A setting, a request, and how many passes through the model to average.
+SCENES = {
+    "step": ("speculation=none", GREEDY, 20),
+    "round": ("draft_copy=0", GREEDY, 20),
+    "prompt": ("draft_copy=0", PROMPT, 4),
+}
+
+
+class Span(NamedTuple):
+    start: float
+    end: float
+    name: str
+
+
+def read(trace: Path) -> list[Span]:
+    """Spans in microseconds, named without their template arguments."""
+    lines = subprocess.check_output(["c++filt", "-p"], input=trace.read_text(), text=True).splitlines()
+    rows = [line.split(" ", 2) for line in lines]
+    first = min(int(start) for start, _, _ in rows)
+    return sorted(Span((int(a) - first) / 1000, (int(b) - first) / 1000, re.sub("<.*", "", n)) for a, b, n in rows)
+
+
+def report(spans: list[Span], passes: int) -> None:
+    marks = [index for index, span in enumerate(spans) if "recur" in span.name][::-RECURRENT_LAYERS]
+    window = spans[marks[passes] : marks[0] + 1]
+    times = collections.defaultdict(list)
+    for span, following in pairwise(window):
+        times[span.name].append(min(span.end, following.start) - span.start)
+        gap = max(following.start - span.end, 0)
+        times["idle, waiting for the host" if gap > HOST_GAP_US else "idle, between kernels"].append(gap)
+    for name, parts in sorted(times.items(), key=lambda item: -sum(item[1])):
+        print(f"  {sum(parts) / passes:9.1f} us {len(parts) / passes:7.1f} times  {name}")
+    launches = sum(span.name != "memcpy" for span in window[1:]) / passes
+    print(f"  {(window[-1].start - window[0].start) / passes:9.1f} us in all, {launches:.0f} kernel launches")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cli", help="the ambient-engine binary")
+    parser.add_argument("server", help="the engine's llama-server")
+    parser.add_argument("models", type=Path, help="a directory written by `synth --size 27b`")
+    parser.add_argument("--cupti", type=Path, default=Path("/usr/local/cuda"), help="holds include/cupti.h")
+    parser.add_argument("--keep", type=Path, help="a directory for the raw traces")
+    args = parser.parse_args()
+    files = [f"--server={args.server}", f"--model={args.models}/target.gguf", f"--drafter={args.models}/drafter.gguf"]
+    with tempfile.TemporaryDirectory() as scratch:
+        tracer, cupti = Path(scratch, "trace.so"), next(args.cupti.glob("lib*/libcupti.so*"))
+        sources = [str(Path(__file__).with_name("trace.cpp")), f"-I{args.cupti}/include"]
+        linking = ["-shared", "-Xcompiler=-fPIC", "-cudart=none", f"-Xlinker=-rpath={cupti.parent},{cupti}"]
+        subprocess.run(["nvcc", *sources, *linking, "-o", str(tracer)], check=True)
+        for name, (setting, request, passes) in SCENES.items():
+            trace = Path(args.keep or scratch, f"{name}.trace")
+            trace.write_text("")
+            env = os.environ | {"CUDA_INJECTION64_PATH": str(tracer), "AMBIENT_TRACE": str(trace)}
+            with serving([args.cli, "launch", *files, f"--set={setting}"], env, Path(scratch, "log")) as url:
+                post(f"{url}/completion", request)
+            print(f"one {name}:")
+            report(read(trace), passes)
+
+
+if __name__ == "__main__":
+    main()
