@@ -19,7 +19,7 @@ from serving import post, serving
 
 WORDS = "the of and to in is it you that was for on are with they be at one have this from or had by not but what all"
 NARROW_FEATURES = ("matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "prefetch", "state", "attention")
-WIDE_FEATURES = ("gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state")
+WIDE_FEATURES = ("gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state", "embedding")
 
 
 def environment(binaries: Path, disable: str = "") -> dict[str, str]:

@@ -151,7 +151,7 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
         const std::string what =
             text("product %d, %d x %d, %d columns", int(format), shape.total_rows(), width, columns);
         const std::vector<float> got = out.download();
-        expect_close(got, out.host, 2e-5, what);
+        expect_close(got, out.host, 2e-5, what, rows[1] ? 0 : 1); // the residual alone has an RMS of 1
 
         if (columns <= narrow_columns && !narrower.empty()) {
             const size_t before = narrower.size() / shape.total_rows();

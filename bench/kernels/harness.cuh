@@ -103,15 +103,16 @@ inline void expect(bool holds, const std::string &what) {
 }
 
 // Every error must be within `tolerance` times the reference's RMS. A NaN on either side fails.
+// A few sums may cancel by chance, so their RMS counts as at least `least_rms`.
 inline void expect_close(const std::vector<float> &got, const std::vector<float> &reference, double tolerance,
-                         const std::string &what) {
+                         const std::string &what, double least_rms = 0) {
     double squares = 0, worst = 0;
     for (size_t i = 0; i < reference.size(); i++) {
         const double error = std::abs(double(got[i]) - reference[i]);
         squares += double(reference[i]) * reference[i];
         worst = std::isnan(error) ? INFINITY : std::max(worst, error);
     }
-    const double relative = worst / std::sqrt(squares / reference.size());
+    const double relative = worst / std::max(std::sqrt(squares / reference.size()), least_rms);
     expect(relative <= tolerance, text("%s: error %.2g of the RMS, limit %.2g", what.c_str(), relative, tolerance));
 }
 

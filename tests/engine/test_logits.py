@@ -56,6 +56,12 @@ def test_each_feature_can_be_switched_off_alone(decode, target, feature):
     assert without.distance_to(decode(target, WIDE, "all")) < TOLERANCE
 
 
+@pytest.mark.parametrize("kind", ["ptq1_0", "pq2_0", "q2_0"])
+def test_packed_embedding_rows_give_the_same_bits(decode, tiny_model, kind):
+    model = tiny_model(kind) / "target.gguf"
+    assert np.array_equal(decode(model, WIDE).logits, decode(model, WIDE, "embedding").logits)
+
+
 def test_a_misspelt_feature_is_refused(decode, target):
     refused = decode(target, disable="share, matvek")
     assert refused.logits is None and "names no feature 'matvek'" in refused.log

@@ -6,9 +6,6 @@
 namespace ambient {
 namespace {
 
-// Fewer are unpacked before other threads have woken.
-constexpr int64_t parallel_embedding_rows = 128;
-
 int64_t columns_of(const pending_input &input) { return (input.gate ? input.gate : input.x)->ne[1]; }
 
 } // namespace
@@ -206,28 +203,6 @@ ggml_tensor *builder::project_runs(ggml_tensor *column, const matrix &whole, row
     pending_input plain = {prologue::none, column};
     const std::vector<matrix> parts = {{part(first), nullptr}, {part(second), nullptr}};
     return multiply(quantise(plain, all, {}), folding(all)->format, parts, 1, nullptr)[0]->view_src;
-}
-
-void builder::unpack_embeddings_in_parallel() {
-    const ggml_custom_op_t unpack = [](ggml_tensor *out, int thread, int threads, void *) {
-        const ggml_tensor *table = out->src[0];
-        for (int64_t row = thread; row < out->ne[1]; row += threads) {
-            const int32_t token = static_cast<const int32_t *>(out->src[1]->data)[row];
-            ggml_get_type_traits(table->type)
-                ->to_float(static_cast<const char *>(table->data) + token * table->nb[1],
-                           static_cast<float *>(out->data) + row * out->ne[0], out->ne[0]);
-        }
-    };
-    for (int i = 0; i < ggml_graph_n_nodes(gf) && n_tokens >= parallel_embedding_rows; i++) {
-        ggml_tensor *lookup = ggml_graph_node(gf, i), *table = lookup->src[0];
-        if (lookup->op == GGML_OP_GET_ROWS && table == model.tok_embd && ggml_is_quantized(table->type) &&
-            ggml_backend_buffer_is_host(table->buffer)) {
-            const ggml_tensor *custom =
-                ggml_custom_4d(ctx0, GGML_TYPE_F32, 1, 1, 1, 1, nullptr, 0, unpack, GGML_N_TASKS_MAX, nullptr);
-            lookup->op = GGML_OP_CUSTOM;
-            std::memcpy(lookup->op_params, custom->op_params, sizeof lookup->op_params);
-        }
-    }
 }
 
 } // namespace ambient

@@ -46,8 +46,8 @@ class builder : public llm_build_delta_net_base {
 
     ggml_tensor *compute(pending_input &input);
 
-    // ggml unpacks embedding rows on one thread, while the card waits. Call this on the finished graph.
-    void unpack_embeddings_in_parallel();
+    // The embeddings of a run of the batch's tokens, without adapters. Null where ggml has to look them up.
+    ggml_tensor *embed_on_device(ggml_tensor *table, rows run);
 
     bool is_adapted(const matrix &candidate) const;
     bool is_plain_f32(const ggml_tensor *weight) const;
@@ -69,10 +69,9 @@ class builder : public llm_build_delta_net_base {
     const llama_model &model;
     const bool is_drafter;
     const llama_model *const target; // a drafter's, whose weights it may multiply by; else null
-
-  private:
     ggml_backend_t backend = nullptr;
 
+  private:
     std::optional<fold> folding(const ggml_tensor *weight) const;
     bool fuses(const pending_input &input) const;
     bool takes_side(const pending_input &input, const std::vector<matrix> &side) const;

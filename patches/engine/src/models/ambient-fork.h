@@ -39,10 +39,9 @@ inline std::optional<fold> fold_of(const llama_model &model, const ggml_tensor *
                 transform.signs, permuted ? transform.perm_hd : 0, permuted ? transform.perm_nk : 0};
 }
 
-// Rows of an embedding table, in the ordinary basis.
-inline ggml_tensor *embedding_rows(ggml_context *ctx, const llama_model &model, ggml_tensor *table,
-                                   ggml_tensor *tokens) {
-    ggml_tensor *rows = ggml_get_rows(ctx, table, tokens);
+// Undoes the rotation of rows taken from an embedding table.
+inline ggml_tensor *in_ordinary_basis(ggml_context *ctx, const llama_model &model, ggml_tensor *table,
+                                      ggml_tensor *rows) {
     const auto found = model.hadamard_inverses.find(table);
     if (found == model.hadamard_inverses.end()) {
         return rows;

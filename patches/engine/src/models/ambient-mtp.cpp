@@ -18,28 +18,20 @@ constexpr int64_t head_cut = 256;
 // Each run has its own four planes of positions, so that it can take them as a view.
 class drafter_input : public llm_graph_input_i {
   public:
-    drafter_input(ggml_context *ctx, int64_t width, int64_t count)
+    drafter_input(ggml_context *ctx, ggml_backend_t backend, int64_t width, int64_t count)
         : tokens(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, count)),
           hidden(ggml_new_tensor_2d(ctx, GGML_TYPE_F32, width, count)),
-          positions(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, position_planes * count)) {
+          positions(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, position_planes * count)), backend(backend), zeros(width) {
         for (ggml_tensor *input : {tokens, hidden, positions}) {
             ggml_set_input(input);
         }
     }
 
     void set_input(const llama_ubatch *ubatch) override {
-        ggml_backend_tensor_set(tokens, ubatch->token, 0, ggml_nbytes(tokens));
-        if (ubatch->embd) {
-            ggml_backend_tensor_set(hidden, ubatch->embd, 0, ggml_nbytes(hidden));
+        if (tokens->buffer) {
+            ggml_backend_tensor_set(tokens, ubatch->token, 0, ggml_nbytes(tokens));
         }
-        for (uint32_t row = 0; !ubatch->embd && row < ubatch->n_tokens; row++) {
-            const size_t at = size_t(ubatch->pos[row] - lent_rows().first), bytes = hidden->nb[1];
-            if (at < lent_rows().rows.size() && lent_rows().rows[at]) {
-                ggml_backend_tensor_set(hidden, lent_rows().rows[at], row * bytes, bytes);
-            } else {
-                ggml_backend_tensor_memset(hidden, 0, row * bytes, bytes);
-            }
-        }
+        upload_hidden(*ubatch);
         std::vector<int32_t> planes(ggml_nelements(positions));
         for (const rows run : runs) {
             for (int64_t plane = 0; plane + 1 < position_planes; plane++) { // text leaves the last at zero
@@ -54,26 +46,52 @@ class drafter_input : public llm_graph_input_i {
 
     ggml_tensor *const tokens, *const hidden, *const positions;
     std::vector<rows> runs;
+    int64_t unread_rows = 0; // the last of `hidden`
+
+  private:
+    ggml_backend_t const backend;
+    const std::vector<float> zeros;
+
+    const float *source(const llama_ubatch &ubatch, int64_t row) const {
+        if (ubatch.embd) {
+            return ubatch.embd + row * hidden->ne[0];
+        }
+        const size_t at = size_t(ubatch.pos[row] - lent_rows().first);
+        return at < lent_rows().rows.size() && lent_rows().rows[at] ? lent_rows().rows[at] : zeros.data();
+    }
+
+    // Straight to the device, and adjacent rows in one copy. On the backend's own stream, since the previous batch may
+    // still be using this memory.
+    void upload_hidden(const llama_ubatch &ubatch) const {
+        const int64_t count = hidden->ne[1] - unread_rows;
+        for (int64_t first = 0, end = 1; first < count; first = end++) {
+            while (end < count && source(ubatch, end) == source(ubatch, end - 1) + hidden->ne[0]) {
+                end++;
+            }
+            ggml_backend_tensor_set_async(backend, hidden, source(ubatch, first), first * hidden->nb[1],
+                                          (end - first) * hidden->nb[1]);
+        }
+        ggml_backend_synchronize(backend);
+    }
 };
 
 class mtp_graph : public layer_builder {
   public:
     mtp_graph(const llama_model &model, const llm_graph_params &params)
         : layer_builder(model, params), index(int(n_layer)), layer(model.layers[index]),
-          input(static_cast<drafter_input *>(res->add_input(std::make_unique<drafter_input>(ctx0, n_embd, n_tokens)))),
+          input(static_cast<drafter_input *>(
+              res->add_input(std::make_unique<drafter_input>(ctx0, backend, n_embd, n_tokens)))),
           cache(build_attn_inp_kv()) {
+        ggml_backend_sched_set_tensor_backend(sched, input->hidden, backend);
         const int64_t steps = cparams.nextn_layer_offset;
         const bool wants_every_row = cparams.embeddings_nextn && !cparams.embeddings_nextn_masked;
         if (n_outputs == 0 && !wants_every_row) {
             enter({0, n_tokens});
-            // Unread, but upstream fills it, and it needs memory for that.
-            ggml_build_forward_expand(gf, cache->self_kq_mask);
         } else if (steps > 0 && steps <= n_tokens && n_outputs == 1 && ubatch.n_seqs_unq == 1) {
             chain(steps);
         } else {
             single_step(wants_every_row);
         }
-        unpack_embeddings_in_parallel();
     }
 
   private:
@@ -108,9 +126,15 @@ class mtp_graph : public layer_builder {
         return part;
     }
 
+    ggml_tensor *table() const { return layer.nextn.embed_tokens ? layer.nextn.embed_tokens : model.tok_embd; }
+
     ggml_tensor *embed(ggml_tensor *tokens) {
-        return embedding_rows(ctx0, model, layer.nextn.embed_tokens ? layer.nextn.embed_tokens : model.tok_embd,
-                              tokens);
+        return in_ordinary_basis(ctx0, model, table(), ggml_get_rows(ctx0, table(), tokens));
+    }
+
+    ggml_tensor *given_embeddings(rows run) {
+        ggml_tensor *ours = embed_on_device(table(), run);
+        return ours ? ours : embed(slice(input->tokens, run));
     }
 
     ggml_tensor *mix(ggml_tensor *embedded, ggml_tensor *hidden) {
@@ -177,13 +201,12 @@ class mtp_graph : public layer_builder {
     // With one layer, a row that is not drafted from only has to leave its key and value.
     void enter(rows run) {
         llm_graph_input_attn_kv part = cache_of(run);
-        store_keys_and_values(mix(embed(slice(input->tokens, run)), given_hidden(run)), index, &part,
-                              positions_of(run));
+        store_keys_and_values(mix(given_embeddings(run), given_hidden(run)), index, &part, positions_of(run));
     }
 
     void single_step(bool wants_every_row) {
         ggml_tensor *outputs = build_inp_out_ids();
-        ggml_tensor *stream = mix(embed(input->tokens), input->hidden);
+        ggml_tensor *stream = mix(given_embeddings({0, n_tokens}), input->hidden);
         stream = attention(stream, index, cache, positions_of({0, n_tokens}));
         res->t_h_nextn =
             final_norm(feed_forward(wants_every_row ? stream : ggml_get_rows(ctx0, stream, outputs), index));
@@ -195,10 +218,12 @@ class mtp_graph : public layer_builder {
     // host, so each further step goes there for one row: that costs less than the table's 521 MiB on the device.
     void chain(int64_t steps) {
         rows run = {0, n_tokens - steps + 1};
-        ggml_tensor *token = slice(input->tokens, run), *hidden = given_hidden(run), *ids = nullptr;
+        input->unread_rows = steps - 1;
+        ggml_tensor *token = nullptr, *hidden = given_hidden(run), *ids = nullptr;
         for (int64_t step = 0; step < steps; step++, run = {run.first + run.count, 1}) {
             llm_graph_input_attn_kv part = cache_of(run);
-            ggml_tensor *stream = attention(mix(embed(token), hidden), index, &part, positions_of(run));
+            ggml_tensor *stream =
+                attention(mix(token ? embed(token) : given_embeddings(run), hidden), index, &part, positions_of(run));
             hidden = final_norm(feed_forward(
                 ggml_view_2d(ctx0, stream, n_embd, 1, stream->nb[1], (run.count - 1) * stream->nb[1]), index));
             token = likeliest_token(hidden);

@@ -30,7 +30,7 @@ class trunk : public layer_builder {
   public:
     trunk(const llama_model &model, const llm_graph_params &params)
         : layer_builder(model, params), own_memory(dynamic_cast<const memory_context *>(mctx)) {
-        ggml_tensor *stream = build_inp_embd(model.tok_embd);
+        ggml_tensor *stream = embeddings();
         memory = build_inp_mem_hybrid();
         ggml_tensor *positions = build_inp_pos();
         if (own_memory) {
@@ -43,7 +43,6 @@ class trunk : public layer_builder {
             stream = build_cvec(feed_forward(stream, index), index);
         }
         head(stream);
-        unpack_embeddings_in_parallel();
     }
 
   private:
@@ -57,6 +56,13 @@ class trunk : public layer_builder {
     llm_graph_input_mem_hybrid *memory = nullptr;
     ggml_tensor *control = nullptr;
     int32_t recurrent_layers = 0; // built so far
+
+    ggml_tensor *embeddings() {
+        const bool is_plain = ubatch.token && !is_adapted({model.tok_embd, nullptr}) &&
+                              hparams.n_embd_inp() == n_embd && hparams.f_embedding_scale == 0.0f;
+        ggml_tensor *ours = is_plain ? embed_on_device(model.tok_embd, {0, n_tokens}) : nullptr;
+        return ours ? ours : build_inp_embd(model.tok_embd);
+    }
 
     void add_control() {
         control = ggml_new_tensor_2d(ctx0, GGML_TYPE_I32, sizeof(sequence_control) / sizeof(int32_t), ubatch.n_seqs);
