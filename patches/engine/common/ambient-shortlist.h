@@ -44,16 +44,33 @@ inline size_t shortlist_length(const common_params_sampling &params, const llama
     return 0;
 }
 
+// The logits come cold from the card, and reading several stretches at once hides most of the wait for them.
+inline std::array<float, shortlist_lanes> lane_peaks(const float *logits, size_t count) {
+    constexpr size_t stretches = 8;
+    std::array<float, shortlist_lanes> peaks;
+    peaks.fill(-INFINITY);
+    size_t first = 0;
+    for (; first + stretches * shortlist_lanes <= count; first += stretches * shortlist_lanes) {
+        for (size_t lane = 0; lane < shortlist_lanes; lane++) {
+            float peak = peaks[lane];
+            for (size_t stretch = 0; stretch < stretches; stretch++) {
+                const float logit = logits[first + stretch * shortlist_lanes + lane];
+                peak = logit > peak ? logit : peak;
+            }
+            peaks[lane] = peak;
+        }
+    }
+    for (; first < count; first++) {
+        float &peak = peaks[first % shortlist_lanes];
+        peak = logits[first] > peak ? logits[first] : peak;
+    }
+    return peaks;
+}
+
 // At least the `length` highest logits, in vocabulary order. Token i is in lane i mod shortlist_lanes; the lanes'
 // maxima vectorise, and the length-th highest of them is a threshold that enough tokens reach.
 inline void shortlist(const float *logits, size_t count, size_t length, std::vector<llama_token_data> &candidates) {
-    std::array<float, shortlist_lanes> peaks;
-    peaks.fill(-INFINITY);
-    for (size_t first = 0; first < count; first += shortlist_lanes) {
-        for (size_t lane = 0; lane < std::min(shortlist_lanes, count - first); lane++) {
-            peaks[lane] = logits[first + lane] > peaks[lane] ? logits[first + lane] : peaks[lane];
-        }
-    }
+    const auto peaks = lane_peaks(logits, count);
     auto ranked = peaks;
     std::nth_element(ranked.begin(), ranked.begin() + length - 1, ranked.end(), std::greater<>());
     const float threshold = ranked[length - 1];

@@ -7,7 +7,7 @@
 int main() {
     std::mt19937 random(1);
     for (int trial = 0; trial < 200; trial++) {
-        const size_t length = 1 + random() % 1024, count = length + random() % 9000, levels = 1 + random() % 5000;
+        const size_t length = 1 + random() % 1024, count = length + random() % 40000, levels = 1 + random() % 5000;
         std::vector<float> logits(count);
         for (float &logit : logits) {
             logit = random() % 10 == 0 ? -INFINITY : float(random() % levels) - 100;

@@ -60,12 +60,20 @@ class drafter_input : public llm_graph_input_i {
         return at < lent_rows().rows.size() && lent_rows().rows[at] ? lent_rows().rows[at] : zeros.data();
     }
 
-    // Straight to the device, and adjacent rows in one copy. On the backend's own stream, since the previous batch may
-    // still be using this memory.
+    // A few rows are gathered into one copy; a prompt's go from where they lie. On the backend's own stream, since the
+    // previous batch may still be using this memory.
     void upload_hidden(const llama_ubatch &ubatch) const {
-        const int64_t count = hidden->ne[1] - unread_rows;
+        const int64_t count = hidden->ne[1] - unread_rows, width = hidden->ne[0];
+        if (count <= narrow_columns) {
+            std::vector<float> gathered(count * width);
+            for (int64_t row = 0; row < count; row++) {
+                std::copy_n(source(ubatch, row), width, &gathered[row * width]);
+            }
+            ggml_backend_tensor_set_async(backend, hidden, gathered.data(), 0, count * hidden->nb[1]);
+            return ggml_backend_synchronize(backend);
+        }
         for (int64_t first = 0, end = 1; first < count; first = end++) {
-            while (end < count && source(ubatch, end) == source(ubatch, end - 1) + hidden->ne[0]) {
+            while (end < count && source(ubatch, end) == source(ubatch, end - 1) + width) {
                 end++;
             }
             ggml_backend_tensor_set_async(backend, hidden, source(ubatch, first), first * hidden->nb[1],

@@ -24,6 +24,7 @@ enum class feature {
     checkpoints,
     rooms,
     hang_ups,
+    hand_offs,
     tokenise,
     detokenise,
     draft_graph,
@@ -35,10 +36,10 @@ enum class feature {
 };
 
 inline constexpr const char *feature_names[] = {
-    "matvec",           "gemm",       "share",      "fuse-norm",   "fuse-swiglu", "fuse-gate",
-    "prefetch",         "state",      "attention",  "embedding",   "checkpoints", "rooms",
-    "hang-ups",         "tokenise",   "detokenise", "draft-graph", "draft-chain", "draft-head",
-    "draft-vocabulary", "draft-copy", "sampling",
+    "matvec",   "gemm",       "share",       "fuse-norm",   "fuse-swiglu", "fuse-gate",        "prefetch",
+    "state",    "attention",  "embedding",   "checkpoints", "rooms",       "hang-ups",         "hand-offs",
+    "tokenise", "detokenise", "draft-graph", "draft-chain", "draft-head",  "draft-vocabulary", "draft-copy",
+    "sampling",
 };
 static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 
