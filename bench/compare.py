@@ -18,7 +18,7 @@ from pathlib import Path
 from serving import post, serving
 
 WORDS = "the of and to in is it you that was for on are with they be at one have this from or had by not but what all"
-NARROW_FEATURES = ("matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "prefetch", "state", "attention")
+NARROW_FEATURES = ("matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state", "attention")
 WIDE_FEATURES = ("gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state", "embedding")
 
 

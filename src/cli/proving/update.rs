@@ -13,6 +13,7 @@ use anyhow::{Result, anyhow};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
+#[allow(clippy::duplicated_attributes, reason = "two arguments are hidden in the same way")]
 #[command(mut_arg("stock", hidden), mut_arg("src", hidden))]
 pub struct Args {
     /// A branch, a tag or a full commit id [default: the repository's default branch]

@@ -124,7 +124,7 @@ ggml_tensor *builder::quantise(pending_input &input, ggml_tensor *reader, const 
     op.epsilon = norm_rms_eps;
 
     ggml_tensor *first = side.empty() ? nullptr : side[0].weight, *second = side.empty() ? nullptr : side[1].weight;
-    ggml_tensor *next = enabled(feature::prefetch) && op.columns <= narrow_columns ? reader : nullptr;
+    ggml_tensor *next = op.columns <= narrow_columns && prefetches() ? reader : nullptr;
     const int64_t floats =
         op_traits<quantise_op>::record_bytes(op) / sizeof(float) + (first ? 2 * first->ne[1] * op.columns : 0);
     return ggml_set_name(

@@ -17,7 +17,6 @@ enum class feature {
     fuse_norm,
     fuse_swiglu,
     fuse_gate,
-    prefetch,
     state,
     attention,
     embedding,
@@ -36,10 +35,9 @@ enum class feature {
 };
 
 inline constexpr const char *feature_names[] = {
-    "matvec",   "gemm",       "share",       "fuse-norm",   "fuse-swiglu", "fuse-gate",        "prefetch",
-    "state",    "attention",  "embedding",   "checkpoints", "rooms",       "hang-ups",         "hand-offs",
-    "tokenise", "detokenise", "draft-graph", "draft-chain", "draft-head",  "draft-vocabulary", "draft-copy",
-    "sampling",
+    "matvec",     "gemm",        "share",       "fuse-norm",  "fuse-swiglu",      "fuse-gate",  "state",
+    "attention",  "embedding",   "checkpoints", "rooms",      "hang-ups",         "hand-offs",  "tokenise",
+    "detokenise", "draft-graph", "draft-chain", "draft-head", "draft-vocabulary", "draft-copy", "sampling",
 };
 static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 
@@ -73,5 +71,11 @@ inline unsigned disabled_features() {
 }
 
 inline bool enabled(feature which) { return !(disabled_features() >> int(which) & 1); }
+
+// Off unless asked for: it slows a card that is bound by instructions, and may help one that is bound by bandwidth.
+inline bool prefetches() {
+    const char *asked = std::getenv("AMBIENT_PREFETCH");
+    return asked && std::string(asked) == "1";
+}
 
 } // namespace ambient
