@@ -18,6 +18,8 @@ TOPICS = (
     *("basic", "chat_completion", "compat_anthropic", "compat_oai_responses", "completion", "ctx_shift", "ignore_eos"),
     *("kv_keep_only_active", "metrics", "sleep", "slot_save", "stream", "template", "tokenize"),
 )
+# It counts a prompt's batches, and stock ends one early to make a checkpoint.
+DIFFERS_BY_DESIGN = "unit.test_chat_completion.test_return_progress[64-4-False]"
 LOCAL_MODEL = """
 import os
 import utils
@@ -68,8 +70,8 @@ def main() -> int:
     broken = [name for name, passed in stock.items() if passed and not patched.get(name)]
     print(f"of {len(stock)} tests, {sum(stock.values())} pass on stock and {sum(patched.values())} with the engine")
     for name in broken:
-        print(f"passes on stock alone: {name}")
-    return 1 if broken or not any(stock.values()) else 0
+        print(f"passes on stock alone{', by design' if name == DIFFERS_BY_DESIGN else ''}: {name}")
+    return 1 if set(broken) - {DIFFERS_BY_DESIGN} or not any(stock.values()) else 0
 
 
 if __name__ == "__main__":
