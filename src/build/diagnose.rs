@@ -32,6 +32,8 @@ pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> an
     } else if KILLED_MARKS.iter().any(|mark| log.contains(mark)) {
         let hint = format!("run it again with --jobs {}; what was compiled is kept", (jobs / 2).max(1));
         hinted(failed("a compiler was killed (exit 137), most likely for lack of memory"), hint)
+    } else if log.contains("is not a member of 'vk'") {
+        hinted(failed(&first_error(&log)), "these Vulkan headers are too old; install those of a current Vulkan SDK")
     } else if let Some(ways_on) = ways_on {
         hinted(failed(&first_error(&log)), ways_on)
     } else {

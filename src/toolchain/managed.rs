@@ -89,6 +89,10 @@ impl Managed {
         Some(self.prefix(component).join("bin").join(name)).filter(|program| program.is_file())
     }
 
+    pub(super) fn holds(&self, program: &Path) -> bool {
+        program.starts_with(&self.root)
+    }
+
     pub(super) fn install(&self, wanted: &[Component], consent: Consent) -> Result<()> {
         let is_missing = |component: &&Component| !self.prefix(**component).is_dir();
         let missing: Vec<_> = wanted.iter().filter(is_missing).collect();

@@ -47,7 +47,14 @@ pub fn survey(search: &Search, needs: Option<&CudaNeeds>, is_proven: &dyn Fn(&To
         None => compilers.into_iter().map(|compiler| Toolchain { compiler, cuda: None }).collect(),
         Some(needs) => {
             let toolkits = sift(search.toolkits(), &mut rejected);
-            let pairs = toolkits.iter().map(|toolkit| toolkit.toolchains(needs, &compilers)).collect();
+            let pairs = toolkits.iter().map(|toolkit| {
+                let mut compilers = compilers.clone();
+                if search.managed().holds(&toolkit.nvcc) {
+                    compilers.sort_by_key(|compiler| !search.managed().holds(&compiler.cxx));
+                }
+                toolkit.toolchains(needs, &compilers)
+            });
+            let pairs = pairs.collect();
             sift(pairs, &mut rejected).concat()
         }
     };
@@ -90,7 +97,8 @@ pub fn provide(
     wanted.extend(search.build_tools().is_none().then_some(Component::Tools));
     search.managed().install(&wanted, consent).context(problem)?;
 
-    let Survey { chosen, mut rejected } = survey(&search.only_managed(), needs, is_proven);
+    // The same search as the next run's, which would otherwise choose another pair and compile everything again.
+    let Survey { chosen, mut rejected } = survey(search, needs, is_proven);
     chosen.ok_or_else(|| rejected.pop().unwrap_or(anyhow!(problem)).context("trying the managed toolchain"))
 }
 

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -146,7 +147,7 @@ def test_a_machine_without_cmake_and_ninja_gets_them(sandbox, toy, conda_forge):
 @pytest.mark.optional
 def test_a_machine_with_no_tools_at_all_compiles_cuda(sandbox, toy, conda_forge):
     sandbox.move_home("home")
-    sandbox.limit_path()
+    directory = sandbox.limit_path()
     write(toy.tree / "kernel.cu", KERNEL)
     toy.extend_cmake(KERNEL_TARGET)
     build = sandbox.json(*toy.build_cuda, "--arch", 89, "--managed", "--yes")
@@ -154,3 +155,8 @@ def test_a_machine_with_no_tools_at_all_compiles_cuda(sandbox, toy, conda_forge)
     assert build["cuda"] == "12.4.131"
     assert f"libcublas.so.12 => {sandbox.home}/toolchains/cuda-" in libraries
     assert f"libstdc++.so.6 => {sandbox.home}/toolchains/" in libraries
+
+    for name in ("gcc", "g++", *BINUTILS):
+        (directory / name).symlink_to(shutil.which(name))
+    again = sandbox.json(*toy.build_cuda, "--arch", 89, "--nvcc", cached(build, "CMAKE_CUDA_COMPILER"))
+    assert again["reused"] and again["id"] == build["id"]
