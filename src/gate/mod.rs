@@ -9,6 +9,7 @@ mod consistency;
 mod document;
 mod examination;
 mod fitness;
+mod logits;
 mod numbers;
 mod perplexity;
 mod race;

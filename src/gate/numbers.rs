@@ -20,7 +20,8 @@ const DECODING_WIDTH: u64 = 4;
 pub struct Reference<'a> {
     perplexity: &'a Perplexity,
     runner: Runner<'a>,
-    printed: String,
+    /// Its perplexity.
+    recorded: f64,
     provenance: Check,
 }
 
@@ -34,7 +35,7 @@ impl<'a> Reference<'a> {
     /// The stock build if there is one and it runs, and otherwise the candidate's own plainest path.
     pub fn record(perplexity: &'a Perplexity, candidate: &'a Prepared, stock: Option<&'a Prepared>) -> Result<Self> {
         let record =
-            |runner, provenance| Ok(Self { perplexity, runner, printed: perplexity.record(runner)?, provenance });
+            |runner, provenance| Ok(Self { perplexity, runner, recorded: perplexity.record(runner)?, provenance });
         let mut why = "there is no stock prism build".to_owned();
         if let Some(stock) = stock.filter(|stock| stock.server() != candidate.server()) {
             let runner = Runner { build: stock, disable: Some("all"), on_cpu: false };
@@ -68,9 +69,9 @@ impl<'a> Reference<'a> {
             let detail = format!("mean KL divergence {divergence:.5} from the reference; the limit is {limit:.3}");
             Check::that(name, divergence <= limit, detail)
         };
-        let change = wide.perplexity / self.printed.parse::<f64>()? - 1.0;
+        let change = wide.perplexity / self.recorded - 1.0;
         let detail =
-            format!("{:.4} against the reference's {}: {:+.2}%", wide.perplexity, self.printed, 100.0 * change);
+            format!("{:.4} against the reference's {:.4}: {:+.2}%", wide.perplexity, self.recorded, 100.0 * change);
         let checks = vec![
             self.provenance.clone(),
             check("divergence, prompt", wide),
@@ -86,11 +87,11 @@ impl<'a> Reference<'a> {
         let Some(twin) = twin else {
             return Ok(Check::skipped(NAME, "the store has no stock build of the same tree that reads this model"));
         };
-        let printed = |build: &Prepared| match build.server() == self.runner.build.server() && !self.runner.on_cpu {
-            true => Ok(self.printed.clone()),
+        let measure = |build: &Prepared| match build.server() == self.runner.build.server() && !self.runner.on_cpu {
+            true => Ok(self.recorded),
             false => self.perplexity.of(Runner { build, disable: Some("all"), on_cpu: false }),
         };
-        let (ours, theirs) = (printed(candidate)?, printed(twin)?);
+        let [ours, theirs] = [measure(candidate)?, measure(twin)?].map(|perplexity| format!("{perplexity:.4}"));
         Ok(Check::that(
             NAME,
             ours == theirs,

@@ -1,15 +1,21 @@
 //! llama-perplexity on our own text.
+//!
+//! The figures come from the logits that it saves. What it prints will not do: a stock build may end, with status 0,
+//! before its logging thread has written them.
 
+use super::logits::Logits;
 use crate::files;
 use crate::judge::text;
 use crate::launch::Prepared;
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// llama-perplexity scores the second half of a chunk, and gives no divergence for under 100 tokens.
-const SHORTEST_CHUNK: u64 = 208;
+const SHORTEST_CHUNK: u64 = 128;
 const LONGEST_CHUNK: u64 = 512;
+/// The names of the two files of logits.
+const KEPT: &str = "kept";
+const LATEST: &str = "latest";
 
 pub struct Perplexity {
     dir: PathBuf,
@@ -40,45 +46,41 @@ impl Perplexity {
         Ok(Self { dir: dir.to_owned(), chunk_tokens: (size / 16).clamp(SHORTEST_CHUNK, LONGEST_CHUNK) })
     }
 
-    /// The perplexity, as printed.
-    pub fn of(&self, runner: Runner) -> Result<String> {
-        word_after(&self.run(runner, self.chunk_tokens, &[])?, &["Final", "estimate:", "PPL", "="])
+    pub fn of(&self, runner: Runner) -> Result<f64> {
+        self.run(runner, self.chunk_tokens, LATEST)?.perplexity()
     }
 
     /// As [`Self::of`], and keeps the logits for [`Self::distance`].
-    pub fn record(&self, runner: Runner) -> Result<String> {
-        let output = self.run(runner, self.chunk_tokens, &["--kl-divergence-base".into(), self.logits()])?;
-        word_after(&output, &["Final", "estimate:", "PPL", "="])
+    pub fn record(&self, runner: Runner) -> Result<f64> {
+        self.run(runner, self.chunk_tokens, KEPT)?.perplexity()
     }
 
     /// With `width` tokens a step; `None` takes a chunk at once.
     pub fn distance(&self, runner: Runner, width: Option<u64>) -> Result<Distance> {
-        let further = ["--kl-divergence-base".into(), self.logits(), "--kl-divergence".into()];
-        let output = self.run(runner, width.unwrap_or(self.chunk_tokens), &further)?;
-        let number = |label: &[&str]| anyhow::Ok(word_after(&output, label)?.parse::<f64>()?);
-        Ok(Distance { divergence: number(&["Mean", "KLD:"])?, perplexity: number(&["Mean", "PPL(Q)", ":"])? })
+        let perplexity = self.run(runner, width.unwrap_or(self.chunk_tokens), LATEST)?.perplexity()?;
+        Ok(Distance { divergence: self.open(LATEST)?.divergence_from(self.open(KEPT)?)?, perplexity })
     }
 
-    fn logits(&self) -> OsString {
-        self.dir.join("logits").into()
+    fn open(&self, name: &str) -> Result<Logits> {
+        Logits::open(&self.dir.join(name))
     }
 
-    fn run(&self, runner: Runner, width: u64, further: &[OsString]) -> Result<String> {
-        let (setup, tokens) = (&runner.build.setup, self.chunk_tokens);
+    fn run(&self, runner: Runner, width: u64, name: &str) -> Result<Logits> {
+        let (setup, tokens, logits) = (&runner.build.setup, self.chunk_tokens, self.dir.join(name));
         // The second chunk reaches the Chinese.
         let chunks = if tokens == LONGEST_CHUNK { 2 } else { 1 };
         let placing = if runner.on_cpu { "0 --device none".to_owned() } else { setup.profile.gpu_layers.to_string() };
         let attention = &setup.profile.flash_attention;
         let options = format!("-c {tokens} -b {tokens} -ub {width} --chunks {chunks} -fa {attention} -ngl {placing}");
         let mut arguments: Vec<OsString> = options.split(' ').map(Into::into).collect();
-        arguments.extend([
-            "-m".into(),
-            setup.models.target.path.clone().into(),
-            "-f".into(),
-            self.dir.join("text").into(),
-        ]);
-        arguments.extend_from_slice(further);
-        runner.build.run_tool("llama-perplexity", &arguments, runner.disable)
+        let paths =
+            [("-m", &setup.models.target.path), ("-f", &self.dir.join("text")), ("--kl-divergence-base", &logits)];
+        arguments.extend(paths.into_iter().flat_map(|(flag, path)| [flag.into(), path.into()]));
+
+        // It exits with 0 after most failures, and an earlier run's file must not pass for this one's.
+        files::remove_file(&logits)?;
+        let last_words = runner.build.run_tool("llama-perplexity", &arguments, runner.disable)?;
+        self.open(name).map_err(|error| anyhow!("llama-perplexity gave no result: {error}. It said: {last_words}"))
     }
 }
 
@@ -86,13 +88,4 @@ impl Drop for Perplexity {
     fn drop(&mut self) {
         files::remove_tree(&self.dir).ok();
     }
-}
-
-/// llama-perplexity exits with 0 after most failures, so a missing figure is the only sign.
-fn word_after(output: &str, label: &[&str]) -> Result<String> {
-    let words: Vec<_> = output.split_whitespace().collect();
-    let found = words.windows(label.len() + 1).find(|window| window.starts_with(label));
-    let last_line = output.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no output");
-    let found = found.with_context(|| format!("llama-perplexity printed no {:?}: {last_line}", label.join(" ")))?;
-    Ok(found[label.len()].to_owned())
 }

@@ -95,7 +95,7 @@ impl Prepared {
         }
     }
 
-    /// Runs another program of the same build on the same card, and returns what it printed.
+    /// Runs another program of the same build on the same card, and returns its last words.
     pub fn run_tool(&self, name: &str, arguments: &[OsString], disable: Option<&str>) -> Result<String> {
         let mut command = Command::new(self.server().with_file_name(name));
         command.args(arguments).envs(&self.setup.profile.env).envs(disable.map(|list| ("AMBIENT_DISABLE", list)));
@@ -104,7 +104,7 @@ impl Prepared {
         let deadline = Instant::now() + TOOL_WITHIN;
         loop {
             match process.ending() {
-                Some(status) if status.success() => return Ok(tail(&log)),
+                Some(status) if status.success() => return Ok(last_words(&tail(&log))),
                 Some(status) => bail!("{name} ended ({status}): {}", last_words(&tail(&log))),
                 None if Instant::now() > deadline => bail!("{name} did not end within {} s", TOOL_WITHIN.as_secs()),
                 None => std::thread::sleep(Duration::from_millis(10)),

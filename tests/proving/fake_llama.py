@@ -4,10 +4,13 @@ A fault written NAME:FEATURE goes away when AMBIENT_DISABLE names that feature. 
 """
 
 import json
+import math
 import os
+import struct
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 FEATURES = ["matvec", "gemm", "share", "state", "checkpoints", "draft-chain"]
 FLAGS = """--model --alias --host --port --parallel --ctx-size --batch-size --ubatch-size --n-gpu-layers --flash-attn
@@ -32,12 +35,15 @@ def perplexity():
         sys.exit("error: AMBIENT_DISABLE names no feature '?'; use all, or some of " + " ".join(FEATURES))
     is_narrow = option("-ub") != option("-c")
     is_wrong = "wrong" in FAULTS or ("wrong-decoding" in FAULTS and is_narrow)
-    if "--kl-divergence" in sys.argv:
-        print(
-            f"Mean PPL(Q)   :  7.250000 ± 0.1\nMean    KLD: {3 if is_wrong else 0.05 if 'noisy' in FAULTS else 0} ± 0"
-        )
-    else:
-        print(f"Final estimate: PPL = {'7.2501' if 'last-digit' in FAULTS else '7.2500'} +/- 0.1")
+    if "no-logits" in FAULTS:
+        return print("E failed to decode")
+    # Three words, of which the first comes next. Only the file tells: a real build may lose what it prints.
+    first = 0.2501 if "last-digit" in FAULTS else 0.25
+    second = 0.001 if is_wrong else 0.24 if "noisy" in FAULTS and is_narrow else 0.375
+    lowest, step = math.nan if "nan" in FAULTS else -16, 16 / 65535
+    levels = [round((math.log(share) + 16) / step) for share in (first, second, 1 - first - second)]
+    header = b"_logits_" + struct.pack("<7I", 4, 3, 1, 0, 0, 0, 0)
+    Path(option("--kl-divergence-base")).write_bytes(header + struct.pack("<2f4H", step, lowest, *levels, 0))
 
 
 def timings(prompt_tokens, tokens):

@@ -63,6 +63,7 @@ def test_a_failed_build_gives_way_to_an_ungated_one_and_is_never_promoted(yard):
     ("fault", "check", "feature"),
     [
         ("wrong-decoding:matvec", "divergence, decoding", "matvec"),
+        ("nan:gemm", "divergence, prompt", "gemm"),
         ("bad-drafts:draft-chain", "speculation on against off", "draft-chain"),
         ("stale-restore:state", "restored against cold", "state"),
         ("crash:checkpoints", "runs", "checkpoints"),
@@ -73,6 +74,12 @@ def test_the_feature_at_fault_is_named(yard, fault, check, feature):
     [build] = yard.gate(status=1)["candidates"]
     assert next(iter(failures(build))) == check and build["blame"] == {"cause": "feature", "feature": feature}
     assert check != "runs" or "illegal memory access" in failures(build)[check]
+
+
+def test_the_logits_of_an_earlier_run_never_pass_for_a_run_that_wrote_none(yard):
+    yard.fake("build", "no-logits:share")
+    [build] = yard.gate(status=1)["candidates"]
+    assert "failed to decode" in failures(build)["runs"] and build["blame"] == {"cause": "feature", "feature": "share"}
 
 
 def test_the_stock_fork_is_the_reference_and_the_engine_off_must_match_it(yard):
