@@ -1,9 +1,11 @@
 // The CPU function of the gated delta net. Sums are kept in double; the state is F32, as in the cache.
+#include "ambient-cpu-hot.h"
 #include "ambient/ops.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 #include <vector>
 
 namespace ambient::cpu {
@@ -13,12 +15,17 @@ using head_vector = std::array<float, delta_head>;
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
+// Several sums, so that no addition waits for the one before.
 double dot(const float *a, const float *b) {
-    double sum = 0;
-    for (int i = 0; i < delta_head; i++) {
-        sum += double(a[i]) * b[i];
+    constexpr int lanes = 8;
+    double sums[lanes] = {};
+    for (int first = 0; first < delta_head; first += lanes) {
+#pragma GCC unroll 1 // left as a loop, it is vectorised
+        for (int lane = 0; lane < lanes; lane++) {
+            sums[lane] += double(a[first + lane]) * b[first + lane];
+        }
     }
-    return sum;
+    return std::accumulate(sums, sums + lanes, 0.0);
 }
 
 // The one update, for new tokens and for replayed ones. Products of floats are exact in double, so it makes no
@@ -38,7 +45,7 @@ class sequence {
         : op(op), layout(op.layout), control(op.control[index]), first_token(size_t(index) * op.tokens),
           row(op.cache + size_t(control.row) * layout.row_floats()), base_at(op.tokens - op.journalled()) {}
 
-    void run_head(int head) const {
+    AMBIENT_HOT void run_head(int head) const {
         const int key_head = head % layout.key_heads, offset = head * delta_head * delta_head;
         std::vector<float> state(delta_head * delta_head);
         if (control.live >= 0) {

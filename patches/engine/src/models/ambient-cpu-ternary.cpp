@@ -1,4 +1,5 @@
 // The CPU functions of the quantiser and the ternary product. Sums are kept in double: they are the reference.
+#include "ambient-cpu-hot.h"
 #include "ambient/ops.h"
 #include "ggml.h"
 
@@ -99,9 +100,14 @@ void quantise_block(activation_record &record, const double *values, weight_form
 }
 
 template <int Bytes, int Digits> void unpack_base3(const uint8_t *bytes, int16_t *levels) {
-    for (int n = 0, power = 1; n < Digits; n++, power *= 3) {
+    uint16_t fractions[Bytes];
+    std::copy_n(bytes, Bytes, fractions);
+    for (int n = 0; n < Digits; n++) {
+#pragma GCC unroll 1 // left as a loop, it is vectorised
         for (int m = 0; m < Bytes; m++) {
-            levels[n * Bytes + m] = int16_t(uint16_t(uint8_t(bytes[m] * power) * 3) / 256 - 1);
+            const uint16_t tripled = fractions[m] * 3;
+            levels[n * Bytes + m] = int16_t(tripled / 256 - 1);
+            fractions[m] = tripled % 256;
         }
     }
 }
@@ -125,11 +131,7 @@ float unpack_block(weight_format format, const uint8_t *block, int16_t *levels) 
     return ggml_fp16_to_fp32(scale);
 }
 
-// libllama is compiled for the oldest x86-64, and the tests spend most of their time here.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
-__attribute__((target_clones("avx2", "default"), flatten))
-#endif
-void multiply_row(const project_op &op, const uint8_t *row, const int16_t *quants, double *sums) {
+AMBIENT_HOT void multiply_row(const project_op &op, const uint8_t *row, const int16_t *quants, double *sums) {
     std::fill_n(sums, op.columns, 0);
     for (int block = 0; block < op.width / block_weights; block++) {
         int16_t levels[block_weights];
@@ -157,8 +159,8 @@ void run(const quantise_op &op, int thread, int threads) {
             z[i] = x[op.source_of(i)] * (op.signs ? op.signs[i] : 1) / std::sqrt(double(op.hadamard));
         }
         for (int distance = 1; distance < op.hadamard; distance *= 2) {
-            for (int i = 0; i < op.width; i++) {
-                if (!(i & distance)) {
+            for (int start = 0; start < op.width; start += 2 * distance) {
+                for (int i = start; i < start + distance; i++) {
                     const double first = z[i], second = z[i + distance];
                     z[i] = first + second;
                     z[i + distance] = first - second;

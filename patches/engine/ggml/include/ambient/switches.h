@@ -74,8 +74,11 @@ inline bool enabled(feature which) { return !(disabled_features() >> int(which) 
 
 // Off unless asked for: it slows a card that is bound by instructions, and may help one that is bound by bandwidth.
 inline bool prefetches() {
-    const char *asked = std::getenv("AMBIENT_PREFETCH");
-    return asked && std::string(asked) == "1";
+    static const bool is_asked = [] {
+        const char *value = std::getenv("AMBIENT_PREFETCH");
+        return value && std::string(value) == "1";
+    }();
+    return is_asked;
 }
 
 } // namespace ambient
