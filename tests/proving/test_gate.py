@@ -34,7 +34,7 @@ def test_the_fastest_that_passes_is_promoted_and_rollback_returns(yard):
 
     yard.fake("superseded")
     yard.fake("fast")
-    yard.fake("broken", "wrong", upstream="prism")
+    yard.fake("broken", "wrong:gemm", upstream="prism")
     assert yard.gate("--dry-run", "fa")["winner"] == "fast" and yard.active == ("old", "promoted")
     report = yard.gate()
     assert {build["name"]: build["passed"] for build in report["candidates"]} == {
@@ -51,7 +51,7 @@ def test_the_fastest_that_passes_is_promoted_and_rollback_returns(yard):
 
 
 def test_a_failed_build_gives_way_to_an_ungated_one_and_is_never_promoted(yard):
-    yard.fake("bad", "wrong")
+    yard.fake("bad", "wrong:gemm")
     assert yard.gate(status=1)["promoted"] is None
     assert yard.active == ("bad", "failed") and "build bad failed the gate: divergence" in launched(yard)
     yard.fake("other")

@@ -85,7 +85,7 @@ def test_a_broken_anchor_compile_or_gate_leaves_the_serving_build(yard, toy):
     assert yard.active == (first, "newest")
 
     write(toy.tree / "src/greeting.c", greeting)
-    set_faults(toy, "wrong")
+    set_faults(toy, "wrong:gemm")
     commit(toy.tree, "wrong")
     report = update(yard, status=1)
     assert (report["outcome"], report["active"]) == ("gate-fails", first)
