@@ -3,11 +3,14 @@
 import json
 import os
 import shlex
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PATCHES = Path(__file__).parents[2] / "patches"
+# ccache replays warnings too.
+CACHE = ["ccache"] if shutil.which("ccache") else []
 
 
 def our_files(source):
@@ -17,7 +20,7 @@ def our_files(source):
 
 def diagnostics(entry):
     command = shlex.split(entry["command"])
-    checked = [*command[: command.index("-o")], "-fsyntax-only", "-Wall", "-Wextra", entry["file"]]
+    checked = [*CACHE, *command[: command.index("-o")], "-fsyntax-only", "-Wall", "-Wextra", "-c", entry["file"]]
     result = subprocess.run(checked, cwd=entry["directory"], env=os.environ | {"LC_ALL": "C"}, capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     return result.stderr.decode().splitlines()

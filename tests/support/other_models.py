@@ -28,21 +28,19 @@ def projector(path, model_width):
 
 
 def as_mixture(dense_path, path):
-    """An unrotated qwen35 as a qwen35moe, whose two experts and shared expert are all its feed-forward."""
-    dense = Gguf.read(dense_path)
+    """An unrotated qwen35 as a qwen35moe, with two small random experts and a shared one for each feed-forward."""
+    dense, hidden, random = Gguf.read(dense_path), 32, np.random.default_rng(1)
+    width, layers = (dense.keys[f"qwen35.{name}"][1] for name in ("embedding_length", "block_count"))
     keys = {name.replace("qwen35.", "qwen35moe."): value for name, value in dense.keys.items()}
-    hidden, width = dense.keys["qwen35.feed_forward_length"], dense.keys["qwen35.embedding_length"][1]
-    keys |= {"general.architecture": (STRING, "qwen35moe"), "qwen35moe.expert_feed_forward_length": hidden}
-    keys |= {"qwen35moe.expert_count": (U32, 2), "qwen35moe.expert_used_count": (U32, 1)}
-    tensors = {}
-    for name, tensor in dense.tensors.items():
-        stem = name.removesuffix(".weight")
-        if ".ffn_" not in name:
-            tensors[name] = tensor
-            continue
-        tensors[f"{stem}_shexp.weight"] = tensor
-        tensors[f"{stem}_exps.weight"] = Tensor((*tensor.shape, 2), tensor.kind, 2 * tensor.data)
-        if stem.endswith("gate"):
-            tensors[f"{stem}_inp.weight"] = Tensor.of(np.eye(2, width))
-            tensors[f"{stem}_inp_shexp.weight"] = Tensor.of(np.zeros(width))
-    return Gguf(keys, tensors).write(path)
+    sizes = {"feed_forward_length": hidden, "expert_feed_forward_length": hidden}
+    sizes |= {"expert_count": 2, "expert_used_count": 1}
+    keys |= {f"qwen35moe.{name}": (U32, size) for name, size in sizes.items()}
+    expert = {"gate": (hidden, width), "up": (hidden, width), "down": (width, hidden)}
+    shapes = {f"{name}_shexp": shape for name, shape in expert.items()}
+    shapes |= {f"{name}_exps": (2, *shape) for name, shape in expert.items()}
+    shapes |= {"gate_inp": (2, width), "gate_inp_shexp": (width,)}
+    tensors = {name: tensor for name, tensor in dense.tensors.items() if ".ffn_" not in name}
+    for layer in range(layers):
+        for name, shape in shapes.items():
+            tensors[f"blk.{layer}.ffn_{name}.weight"] = Tensor.of(random.normal(0, 0.02, shape))
+    return Gguf(keys | {"general.architecture": (STRING, "qwen35moe")}, tensors).write(path)

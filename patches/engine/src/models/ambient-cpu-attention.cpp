@@ -1,4 +1,5 @@
 // The CPU functions of narrow-batch attention. Sums are kept in double: they are the reference.
+#include "ambient-cpu-math.h"
 #include "ambient/ops.h"
 #include "ggml.h"
 
@@ -31,30 +32,26 @@ head_vector normalise_and_rotate(const rotate_op &op, int token, const float *x,
     return out;
 }
 
-attention_part attend_to_part(const attend_op &op, int token, int head, int part) {
+AMBIENT_HOT attention_part attend_to_part(const attend_op &op, int token, int head, int part) {
+    const float *const halves = half_floats();
     const float *query = op.q + (size_t(token) * op.heads + head) * attention_head;
     const auto load = [&](const uint16_t *cache, int key) {
         const size_t cell = size_t(key) * op.kv_heads + head / (op.heads / op.kv_heads);
+        const uint16_t *stored = cache + token / op.tokens * op.stream_stride + cell * attention_head;
         head_vector row;
-        ggml_fp16_to_fp32_row(cache + token / op.tokens * op.stream_stride + cell * attention_head, row.data(),
-                              attention_head);
+        std::transform(stored, stored + attention_head, row.begin(), [&](uint16_t bits) { return halves[bits]; });
         return row;
     };
 
     attention_part out = {{}, -INFINITY, 0, {}};
     std::vector<std::pair<int, double>> scores;
-    for (int key = 0; key < op.keys; key++) {
-        const float mask = key / attention_tile % op.parts == part
-                               ? ggml_fp16_to_fp32(op.mask[size_t(token) * op.keys + key])
-                               : -INFINITY;
-        if (mask != -INFINITY) {
-            const head_vector row = load(op.k_cache, key);
-            double score = 0;
-            for (int i = 0; i < attention_head; i++) {
-                score += double(query[i]) * row[i];
+    for (int first = part * attention_tile; first < op.keys; first += op.parts * attention_tile) {
+        for (int key = first; key < std::min(first + attention_tile, op.keys); key++) {
+            const float mask = halves[op.mask[size_t(token) * op.keys + key]];
+            if (mask != -INFINITY) {
+                scores.emplace_back(key, dot<attention_head>(query, load(op.k_cache, key).data()) * op.scale + mask);
+                out.peak = std::max(out.peak, float(scores.back().second));
             }
-            scores.emplace_back(key, score * op.scale + mask);
-            out.peak = std::max(out.peak, float(scores.back().second));
         }
     }
     double total = 0, values[attention_head] = {};

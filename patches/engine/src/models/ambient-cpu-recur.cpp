@@ -1,32 +1,16 @@
 // The CPU function of the gated delta net. Sums are kept in double; the state is F32, as in the cache.
-#include "ambient-cpu-hot.h"
+#include "ambient-cpu-math.h"
 #include "ambient/ops.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 #include <vector>
 
 namespace ambient::cpu {
 namespace {
 
 using head_vector = std::array<float, delta_head>;
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
-// Several sums, so that no addition waits for the one before.
-double dot(const float *a, const float *b) {
-    constexpr int lanes = 8;
-    double sums[lanes] = {};
-    for (int first = 0; first < delta_head; first += lanes) {
-#pragma GCC unroll 1 // left as a loop, it is vectorised
-        for (int lane = 0; lane < lanes; lane++) {
-            sums[lane] += double(a[first + lane]) * b[first + lane];
-        }
-    }
-    return std::accumulate(sums, sums + lanes, 0.0);
-}
 
 // The one update, for new tokens and for replayed ones. Products of floats are exact in double, so it makes no
 // difference whether a compiler fuses them.
@@ -119,7 +103,7 @@ class sequence {
     }
 
     head_vector unit_length(head_vector v) const {
-        const double length = std::max<double>(std::sqrt(dot(v.data(), v.data())), op.epsilon);
+        const double length = std::max<double>(std::sqrt(dot<delta_head>(v.data(), v.data())), op.epsilon);
         for (float &value : v) {
             value = float(value / length);
         }
@@ -137,12 +121,13 @@ class sequence {
 
         head_vector deltas;
         for (int column = 0; column < delta_head; column++) {
-            deltas[column] = float((value[column] - decay * dot(&state[column * delta_head], key.data())) * beta);
+            deltas[column] =
+                float((value[column] - decay * dot<delta_head>(&state[column * delta_head], key.data())) * beta);
         }
         update(state, key.data(), deltas.data(), decay);
         for (int column = 0; column < delta_head; column++) {
             op.out[gate * delta_head + column] =
-                float(dot(&state[column * delta_head], query.data()) / std::sqrt(double(delta_head)));
+                float(dot<delta_head>(&state[column * delta_head], query.data()) / std::sqrt(double(delta_head)));
         }
 
         if (token >= base_at) {

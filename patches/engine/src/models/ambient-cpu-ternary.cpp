@@ -1,5 +1,5 @@
 // The CPU functions of the quantiser and the ternary product. Sums are kept in double: they are the reference.
-#include "ambient-cpu-hot.h"
+#include "ambient-cpu-math.h"
 #include "ambient/ops.h"
 #include "ggml.h"
 
@@ -10,8 +10,6 @@
 
 namespace ambient::cpu {
 namespace {
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 void normalise(double *values, int count, const float *weight, float epsilon) {
     double squares = 0;
