@@ -20,6 +20,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--optional", action="store_true", help="also run the tests that download a lot")
 
 
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    # The longest file starts first, so that neither worker ends long after the other.
+    items.sort(key=lambda item: item.path.name != "test_real_build.py")
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("optional") and not item.config.getoption("--optional"):
         pytest.skip("runs only with --optional")
