@@ -34,6 +34,9 @@ pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> an
         hinted(failed("a compiler was killed (exit 137), most likely for lack of memory"), hint)
     } else if log.contains("is not a member of 'vk'") {
         hinted(failed(&first_error(&log)), "these Vulkan headers are too old; install those of a current Vulkan SDK")
+    } else if log.contains("shaders failed to compile") {
+        let hint = "this glslc cannot compile the shaders; name another version with -D Vulkan_GLSLC_EXECUTABLE=FILE";
+        hinted(failed(&first_error(&log)), hint)
     } else if let Some(ways_on) = ways_on {
         hinted(failed(&first_error(&log)), ways_on)
     } else {
@@ -41,7 +44,7 @@ pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> an
     }
 }
 
-/// The first error in a compiler's or CMake's output, or else its last line.
+/// The first error in a compiler's or CMake's output, else what the failed step printed first, else the last line.
 pub fn first_error(log: &str) -> String {
     let mut lines = log.lines().skip_while(|line| !ERROR_MARKS.iter().any(|mark| line.contains(mark)));
     let quote = match lines.next() {
@@ -52,10 +55,19 @@ pub fn first_error(log: &str) -> String {
         Some(first) => first.to_owned(),
         None => {
             let before_panic = log.split("\nthread '").next().unwrap_or_default();
-            before_panic.trim_end().lines().last().unwrap_or("it printed nothing").to_owned()
+            let last_line = || before_panic.trim_end().lines().last().unwrap_or("it printed nothing");
+            failed_step(before_panic).unwrap_or_else(last_line).to_owned()
         }
     };
     quote.chars().take(LONGEST_QUOTE).collect()
+}
+
+/// Ninja names a failed step, repeats its command and then gives its output. A silent step is quoted by name.
+fn failed_step(log: &str) -> Option<&str> {
+    let mut lines = log.lines().skip_while(|line| !line.starts_with("FAILED: "));
+    let name = lines.next()?.trim_end();
+    let mut output = lines.skip(1).take_while(|line| !line.starts_with('[') && !line.starts_with("ninja: "));
+    Some(output.find(|line| !line.trim().is_empty()).unwrap_or(name))
 }
 
 #[cfg(test)]
@@ -78,9 +90,21 @@ mod tests {
                 "-- x\nCMake Error at a.txt:3 (message):\n  no\n\n  glslc\n-- Bye\n",
                 "CMake Error at a.txt:3 (message): no glslc",
             ),
+            ("FAILED: a.spv\ngen a\n\ncannot compile a\nmore\n[2/3] b\nninja: build stopped\n", "cannot compile a"),
+            ("FAILED: a.spv \ngen a\n[2/3] b\nwarning: w\nninja: build stopped\n", "FAILED: a.spv"),
+            ("FAILED: a.spv\ngen a\nninja: build stopped\n", "FAILED: a.spv"),
             ("one\nninja: build stopped\n\nthread 'main' panicked\n", "ninja: build stopped"),
         ] {
             assert_eq!(first_error(log), expected);
         }
+    }
+
+    #[test]
+    fn a_failed_shader_is_laid_on_glslc_and_not_on_the_engine() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&log, "FAILED: a\ngen a\ncannot compile a\ngen: one or more shaders failed to compile\n").unwrap();
+        let message = crate::hint::render(&explain(log.path(), 2, Some("try --stock")));
+        assert!(message.contains("cannot compile a") && message.contains("glslc"), "{message}");
+        assert!(!message.contains("--stock"), "{message}");
     }
 }
