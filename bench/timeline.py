@@ -1,15 +1,19 @@
 #!/usr/bin/env python3
-"""Shows where the card's time goes in a plain step, a speculative round and a prompt, idle time included.
+"""Shows where the card's time goes in a plain step, a speculative round and a prompt, idle time included,
+and where the host's time goes in a round.
 
-Tracing slows each launch a little, so the totals are above those of `ambient-engine bench`.
+Tracing the card slows each launch a little, so the totals are above those of `ambient-engine bench`.
 """
 
 import argparse
+import bisect
 import collections
 import os
 import re
+import statistics
 import subprocess
 import tempfile
+import time
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -21,10 +25,13 @@ RECURRENT_LAYERS = 48
 HOST_GAP_US = 8
 GREEDY = {"prompt": "the", "n_predict": 120, "temperature": 0, "ignore_eos": True}
 PROMPT = {"prompt": [300 + index * 7919 % 3000 for index in range(4096)], "n_predict": 1}
+DEEP = GREEDY | {"prompt": [300 + index * 7919 % 3000 for index in range(10_000)], "n_predict": 200}
+ROUND_START = "common_speculative_draft"
 # A setting, a request, and how many passes through the model to average.
 SCENES = {
     "step": ("speculation=none", GREEDY, 20),
     "round": ("draft_copy=0", GREEDY, 20),
+    "round at 10,000 tokens": ("draft_copy=0", DEEP, 20),
     "prompt": ("draft_copy=0", PROMPT, 4),
 }
 
@@ -35,10 +42,10 @@ class Span(NamedTuple):
     name: str
 
 
-def read(trace: Path) -> list[Span]:
+def read(trace: Path, since_ns: int) -> list[Span]:
     """Spans in microseconds, named without their template arguments."""
     lines = subprocess.check_output(["c++filt", "-p"], input=trace.read_text(), text=True).splitlines()
-    rows = [line.split(" ", 2) for line in lines]
+    rows = [line.split(" ", 2) for line in lines if int(line.split()[0]) >= since_ns]
     first = min(int(start) for start, _, _ in rows)
     return sorted(Span((int(a) - first) / 1000, (int(b) - first) / 1000, re.sub("<.*", "", n)) for a, b, n in rows)
 
@@ -57,6 +64,24 @@ def report(spans: list[Span], passes: int) -> None:
     print(f"  {(window[-1].start - window[0].start) / passes:9.1f} us in all, {launches:.0f} kernel launches")
 
 
+def report_host(spans: list[Span]) -> None:
+    """Each function's own time, without that of the traced ones that it calls."""
+    starts = [span.start for span in spans if span.name == ROUND_START]
+    rounds = [collections.defaultdict(float, {"the rest": end - start}) for start, end in pairwise(starts)]
+    callers: list[Span] = []
+    for span in spans:
+        callers = [caller for caller in callers if caller.end > span.start]
+        if starts[0] <= span.start < starts[-1]:
+            times = rounds[bisect.bisect(starts, span.start) - 1]
+            times[span.name] += span.end - span.start
+            times[callers[-1].name if callers else "the rest"] -= span.end - span.start
+        callers.append(span)
+    columns = {name: [times[name] for times in rounds] for name in set().union(*rounds)}
+    columns[f"in all, over {len(rounds)} rounds"] = [sum(times.values()) for times in rounds]
+    for name, parts in sorted(columns.items(), key=lambda item: -sum(item[1])):
+        print(f"  {statistics.median(parts):9.1f} us median {statistics.mean(parts):9.1f} us mean  {name}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cli", help="the ambient-engine binary")
@@ -64,21 +89,33 @@ def main() -> None:
     parser.add_argument("models", type=Path, help="a directory written by `synth --size 27b`")
     parser.add_argument("--cupti", type=Path, default=Path("/usr/local/cuda"), help="holds include/cupti.h")
     parser.add_argument("--keep", type=Path, help="a directory for the raw traces")
+    parser.add_argument("--only", choices=["card", "host"])
     args = parser.parse_args()
     files = [f"--server={args.server}", f"--model={args.models}/target.gguf", f"--drafter={args.models}/drafter.gguf"]
     with tempfile.TemporaryDirectory() as scratch:
-        tracer, cupti = Path(scratch, "trace.so"), next(args.cupti.glob("lib*/libcupti.so*"))
-        sources = [str(Path(__file__).with_name("trace.cpp")), f"-I{args.cupti}/include"]
-        linking = ["-shared", "-Xcompiler=-fPIC", "-cudart=none", f"-Xlinker=-rpath={cupti.parent},{cupti}"]
-        subprocess.run(["nvcc", *sources, *linking, "-o", str(tracer)], check=True)
-        for name, (setting, request, passes) in SCENES.items():
-            trace = Path(args.keep or scratch, f"{name}.trace")
+        tracer = Path(scratch, "trace.so")
+
+        def traced(name: str, loader: str, setting: str, request: object) -> list[Span]:
+            trace = Path(args.keep or scratch, re.sub(r"\W+", "-", name) + ".trace")
             trace.write_text("")
-            env = os.environ | {"CUDA_INJECTION64_PATH": str(tracer), "AMBIENT_TRACE": str(trace)}
+            env = os.environ | {loader: str(tracer), "AMBIENT_TRACE": str(trace)}
             with serving([args.cli, "launch", *files, f"--set={setting}"], env, Path(scratch, "log")) as url:
+                asked = time.monotonic_ns()
                 post(f"{url}/completion", request)
             print(f"one {name}:")
-            report(read(trace), passes)
+            return read(trace, asked if loader == "LD_PRELOAD" else 0)
+
+        if args.only != "host":
+            cupti = next(args.cupti.glob("lib*/libcupti.so*"))
+            sources = [str(Path(__file__).with_name("trace.cpp")), f"-I{args.cupti}/include"]
+            linking = ["-shared", "-Xcompiler=-fPIC", "-cudart=none", f"-Xlinker=-rpath={cupti.parent},{cupti}"]
+            subprocess.run(["nvcc", *sources, *linking, "-o", str(tracer)], check=True)
+            for name, (setting, request, passes) in SCENES.items():
+                report(traced(name, "CUDA_INJECTION64_PATH", setting, request), passes)
+        if args.only != "card":
+            source = Path(__file__).with_name("host-trace.cpp")
+            subprocess.run(["g++", "-O2", "-shared", "-fPIC", str(source), "-o", str(tracer)], check=True)
+            report_host(traced("round on the host at 10,000 tokens", "LD_PRELOAD", "draft_copy=12", DEEP))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 import base64
 import random
-import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import takewhile
 from operator import eq
@@ -11,7 +10,6 @@ import pytest
 
 from support.other_models import as_mixture, projector
 from support.room import Room
-from support.server import DIRECT
 
 CHAT = "/v1/chat/completions"
 # The CPU functions give the same bits however a prompt is cut, but wide batches take upstream's F16 attention.
@@ -24,13 +22,6 @@ def room(seed=1, lines=4):
 
 def ask(server, speaker, **fields):
     return server.post(CHAT, speaker.request(temperature=0, max_tokens=3, logprobs=True, top_logprobs=4) | fields)
-
-
-def metrics(server):
-    with DIRECT.open(server.url + "/metrics") as response:
-        return {
-            name: int(value) for name, value in re.findall(r"^ambient:(\w+) (\d+)$", response.read().decode(), re.M)
-        }
 
 
 def prompt_tokens(server, speaker):
@@ -68,7 +59,7 @@ def test_rooms_keep_their_slots_and_a_restored_one_matches_a_cold_run(engine_ser
         firsts = [ask(server, speaker)["timings"]["cache_n"] for speaker in rooms]
         assert firsts[0] == 0 and all(cached > 40 for cached in firsts[1:]), "later rooms copy the base prompt"
         warm = [ordinary_turn(server, speaker) for speaker in rooms][-1]
-        seen = metrics(server)
+        seen = server.metrics()
         assert seen["checkpoints_device"] <= seen["checkpoints_device_capacity"] == pool
         assert seen["checkpoint_hits_total"] == 2 * slots - 1 and seen["checkpoint_misses_total"] == 0
         assert pool == 16 or seen["checkpoint_spills_total"] > 0
@@ -84,10 +75,7 @@ def test_no_event_reprocesses_the_base_prompt(engine_server, disable):
             ordinary_turn(server, speaker)
         assert ask(server, speaker)["timings"]["prompt_n"] == 4, "an exact repeat"
 
-        def edit_notes():
-            speaker.start[-1]["content"] = "[NOTES]\nnew"
-
-        for event in (speaker.trim, speaker.fall_silent, edit_notes):
+        for event in (speaker.trim, speaker.fall_silent, speaker.edit_notes):
             before = prompt_tokens(server, speaker)
             event()
             warm = ask(server, speaker)
@@ -95,18 +83,38 @@ def test_no_event_reprocesses_the_base_prompt(engine_server, disable):
         assert_like_cold(server, speaker, warm)
 
 
-def test_an_ordinary_turn_is_one_decode(engine_server):
-    def decodes(server):
-        with DIRECT.open(server.url + "/metrics") as response:
-            return int(re.search(r"^llamacpp:n_decode_total (\d+)", response.read().decode(), re.M)[1])
+@pytest.mark.parametrize("event", [Room.trim, Room.edit_notes])
+def test_a_revised_history_leaves_the_other_room_its_slot(engine_server, event):
+    with engine_server(slots=2) as server:
+        other, revised = room(1), room(2, lines=21)
+        ask(server, other)
+        ask(server, revised)
+        event(revised)
+        warm = ask(server, revised)
+        ordinary_turn(server, other)
+        assert_like_cold(server, revised, warm)
 
+
+@pytest.mark.parametrize(("disable", "is_saved"), [("", False), ("rooms", True)])
+def test_a_trimmed_history_is_not_copied_to_the_host(engine_server, disable, is_saved):
+    with engine_server(disable) as server:
+        speaker = room(lines=21)
+        untrimmed = speaker.request(max_tokens=1)
+        length = server.post(CHAT, untrimmed)["timings"]["prompt_n"]
+        speaker.trim()
+        ask(server, speaker)
+        server.post(CHAT, {"messages": [{"role": "user", "content": "something else"}], "max_tokens": 1})
+        assert (server.post(CHAT, untrimmed)["timings"]["cache_n"] > length - 32) == is_saved
+
+
+def test_an_ordinary_turn_is_one_decode(engine_server):
     with engine_server() as server:
         speaker = room()
         ask(server, speaker)
-        before = decodes(server)
+        before = server.metrics("llamacpp")["n_decode_total"]
         speaker.speak()
         ask(server, speaker, max_tokens=1)
-        assert decodes(server) == before + 1
+        assert server.metrics("llamacpp")["n_decode_total"] == before + 1
 
 
 def test_a_checkpoint_is_left_where_prompts_diverge(engine_server):
@@ -116,7 +124,7 @@ def test_a_checkpoint_is_left_where_prompts_diverge(engine_server):
             server.post("/completion", {"prompt": start + [end] * 20, "n_predict": 1}) for end in (500, 501, 502)
         ]
         assert [reply["timings"]["cache_n"] for reply in replies] == [0, 0, 100]
-        assert metrics(server)["prompt_tokens_reprocessed_total"] == 100
+        assert server.metrics()["prompt_tokens_reprocessed_total"] == 100
 
 
 def test_the_host_cache_brings_a_conversation_back_with_its_checkpoints(engine_server):

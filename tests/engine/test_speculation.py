@@ -27,6 +27,15 @@ def plain_texts(engine_server):
         return [talk(server, speaker, cache_prompt=False)[0] for speaker in speakers()]
 
 
+@pytest.fixture(scope="module")
+def handed_over(engine_server):
+    with engine_server() as server:
+        before = server.metrics()["draft_hand_overs_total"]
+        result = talk(server, speakers()[0])
+        assert server.metrics()["draft_hand_overs_total"] - before > result[1] / 6, "most rounds"
+    return result
+
+
 @pytest.mark.parametrize("length", [1, 2, 3])
 def test_a_chain_drafts_like_single_steps_and_changes_no_text(engine_server, plain_texts, length):
     results = []
@@ -43,6 +52,25 @@ def test_two_slots_at_once(engine_server, plain_texts, disable):
     with engine_server(disable, slots=2) as server, ThreadPoolExecutor(2) as threads:
         results = list(threads.map(lambda speaker: talk(server, speaker, cache_prompt=False), speakers()))
     assert [text for text, _, _ in results] == plain_texts and all(accepted for _, _, accepted in results)
+
+
+@pytest.mark.parametrize("disable", ["draft-hand-over", "draft-fetch", "uploads,captures", "embedding"])
+def test_drafts_are_the_same_on_every_way_to_the_model(engine_server, plain_texts, handed_over, disable):
+    with engine_server(disable) as server:
+        before = server.metrics()["draft_hand_overs_total"]
+        assert talk(server, speakers()[0]) == handed_over
+        assert (server.metrics()["draft_hand_overs_total"] > before) == (disable == "uploads,captures")
+    assert handed_over[0] == plain_texts[0]
+
+
+def test_a_slot_keeps_the_ids_of_drafts_that_were_handed_over(engine_server):
+    request = {"prompt": [300, 301, 302], "n_predict": 30, "temperature": 0, "return_tokens": True}
+    with engine_server() as server:
+        whole = server.post("/completion", request)["tokens"]
+        for count in range(9, 13):  # the limit cuts the last round's drafts short
+            assert server.post("/completion", request | {"n_predict": count})["tokens"] == whole[:count]
+            rest = server.post("/completion", request | {"prompt": request["prompt"] + whole[:count], "n_predict": 8})
+            assert rest["tokens"] == whole[count : count + 8] and rest["timings"]["prompt_n"] == 1
 
 
 def test_text_and_acceptance_after_a_restore_are_those_of_a_cold_run(engine_server):

@@ -57,6 +57,9 @@ class Room:
     def trim(self) -> None:
         del self.history[: len(self.history) // 3]
 
+    def edit_notes(self) -> None:
+        self.start[-1]["content"] = "[NOTES]\nnew"
+
     def fall_silent(self) -> None:
         self.history.clear()
         self.current = self.line()

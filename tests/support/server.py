@@ -1,6 +1,7 @@
 """A server started through the command line."""
 
 import json
+import re
 import subprocess
 import urllib.request
 from collections.abc import Iterator
@@ -28,6 +29,12 @@ class Server:
     def get(self, path: str) -> Any:
         with DIRECT.open(self.url + path, timeout=60) as response:
             return json.load(response)
+
+    def metrics(self, prefix: str = "ambient") -> dict[str, int]:
+        """The whole numbers in /metrics."""
+        with DIRECT.open(self.url + "/metrics", timeout=60) as response:
+            found = re.findall(rf"^{prefix}:(\w+) (\d+)$", response.read().decode(), re.M)
+        return {name: int(value) for name, value in found}
 
     def open(self, path: str, body: object) -> Any:
         headers = {"Content-Type": "application/json"}

@@ -8,6 +8,8 @@
 #include "../src/ambient-api.h"
 #include "ambient-copy.h"
 #include "ambient-hidden-row.h"
+#include "ambient/layout.h"
+#include "ambient/switches.h"
 
 #include <deque>
 #include <numeric>
@@ -29,7 +31,11 @@ class chain_drafter : public common_speculative_impl {
         : common_speculative_impl(COMMON_SPECULATIVE_TYPE_DRAFT_MTP, sequences), target(params.draft.ctx_tgt),
           drafter(params.draft.ctx_dft), vocabulary(llama_model_get_vocab(llama_get_model(target))),
           steps(params.draft.n_max), window(steps + 1), width(llama_model_n_embd_out(llama_get_model(target))),
-          tails(sequences) {
+          tails(sequences), drafter_table(enabled(feature::draft_fetch) ? pin_embedding(drafter) : nullptr),
+          target_table(drafter_table && enabled(feature::draft_hand_over) && takes_snapshots(target) &&
+                               steps < narrow_columns
+                           ? pin_embedding(target)
+                           : nullptr) {
         llama_set_embeddings_nextn(target, true, /*masked*/ false);
         llama_set_embeddings_nextn(drafter, true, /*masked*/ true);
     }
@@ -43,6 +49,7 @@ class chain_drafter : public common_speculative_impl {
         if (!batch.token || batch.embd) {
             return true; // an image
         }
+        fill_in_drafts(batch);
         const float *hidden = llama_get_embeddings_nextn(target);
         for (int32_t first = 0, end; first < batch.n_tokens; first = end) {
             const llama_seq_id sequence = batch.seq_id[first][0];
@@ -57,16 +64,11 @@ class chain_drafter : public common_speculative_impl {
     }
 
     void draft(common_speculative_draft_params_vec &requests) override {
-        // Drafts of unequal lengths would be verified in separate passes.
-        const bool copies = std::count_if(requests.begin(), requests.end(), [](auto &r) { return r.drafting; }) == 1;
+        const bool is_alone = std::count_if(requests.begin(), requests.end(), [](auto &r) { return r.drafting; }) == 1;
         for (llama_seq_id sequence = 0; sequence < llama_seq_id(requests.size()); sequence++) {
             const common_speculative_draft_params &request = requests[sequence];
             if (request.drafting) {
-                draft(sequence, request.id_last, *request.result);
-                if (copies) {
-                    extend_by_copying(*request.result, *request.prompt, request.id_last, llama_n_rs_seq(target),
-                                      vocabulary);
-                }
+                draft(sequence, request, is_alone);
             }
         }
     }
@@ -102,6 +104,7 @@ class chain_drafter : public common_speculative_impl {
     const int32_t steps, window;
     const size_t width;
     std::vector<std::deque<row>> tails; // each sequence's last rows, at consecutive positions
+    const std::shared_ptr<const pinned_table> drafter_table, target_table;
 
     // The batch being put together.
     std::vector<llama_token> tokens;
@@ -180,16 +183,27 @@ class chain_drafter : public common_speculative_impl {
         return true;
     }
 
-    void draft(llama_seq_id sequence, llama_token last, llama_tokens &drafts) {
+    void draft(llama_seq_id sequence, const common_speculative_draft_params &request, bool is_alone) {
         // After an image, positions lag behind token counts.
         const llama_pos position = llama_memory_seq_pos_max(llama_get_memory(target), sequence) + 1;
-        start_batch(tail_before(sequence, position), window, last, position);
+        start_batch(tail_before(sequence, position), window, request.id_last, position);
         for (int32_t step = 1; step < steps; step++) {
             add(0, nullptr);
         }
-        if (decode(sequence, steps)) {
+        if (!decode(sequence, steps)) {
+            return;
+        }
+        // Drafts of unequal lengths would be verified in separate passes.
+        const size_t most = is_alone ? llama_n_rs_seq(target) : steps;
+        if (is_alone && target_table && promised_drafts().is_allowed &&
+            !may_copy(steps, *request.prompt, request.id_last, most)) {
+            const llama_token placeholder = llama_vocab_n_tokens(vocabulary) - 1;
+            promised_drafts() = {true, drafter, sequence, position + 1, steps, placeholder};
+            request.result->assign(steps, placeholder);
+        } else {
             const float *ids = llama_get_embeddings_nextn_ith(drafter, -1);
-            drafts.assign(ids, ids + steps);
+            request.result->assign(ids, ids + steps);
+            extend_by_copying(*request.result, *request.prompt, request.id_last, most, vocabulary);
         }
     }
 };

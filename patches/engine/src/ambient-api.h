@@ -31,12 +31,13 @@ LLAMA_API void settle_snapshots(llama_context *context);
 // Sets the recurrent state and its position. The caller trims the KV cache.
 LLAMA_API void restore_snapshot(llama_context *context, llama_seq_id sequence, snapshot &taken);
 
-struct checkpoint_statistics {
+struct engine_statistics {
     std::atomic<uint64_t> device_capacity{0}, on_device{0}, spills{0}, hits{0}, misses{0}, reprocessed_tokens{0};
+    std::atomic<uint64_t> hand_overs{0};
 };
 
 // Of the whole process.
-LLAMA_API checkpoint_statistics &statistics();
+LLAMA_API engine_statistics &statistics();
 
 // Of the whole process, because contexts are made from a struct that differs between the trees. Set them before that.
 struct draft_options {
@@ -64,5 +65,24 @@ LLAMA_API uint32_t rollback_depth(const llama_context *context);
 // llama_set_nextn_layer_offset, and a batch whose last rows are the steps; all but the first of those have placeholders
 // for token and hidden state. The last row's "hidden state" then starts with the drafted ids.
 LLAMA_API bool chains_drafts(const llama_context *context);
+
+// While the result lives, this context's graphs can embed a token that only the card knows. Null if they cannot.
+struct pinned_table;
+LLAMA_API std::shared_ptr<const pinned_table> pin_embedding(const llama_context *context);
+
+// Drafts that `drafter` is still computing, for this thread's next decode of a target whose memory is ours. In that
+// batch, `placeholder` stands for them.
+struct draft_promise {
+    bool is_allowed = false; // by a caller that takes the real ids from the batch afterwards
+    llama_context *drafter = nullptr;
+    llama_seq_id sequence = -1;
+    llama_pos first = 0;
+    int32_t count = 0;
+    llama_token placeholder = LLAMA_TOKEN_NULL;
+};
+LLAMA_API draft_promise &promised_drafts();
+
+// After that decode: puts the drafts into its batch.
+LLAMA_API void fill_in_drafts(const llama_batch &batch);
 
 } // namespace ambient

@@ -19,6 +19,43 @@ builder::builder(const llama_model &model, const llm_graph_params &params)
         }
     }
     GGML_ASSERT(backend);
+    // A wide batch's inputs are better filled while the one before it runs.
+    if (n_tokens <= narrow_columns && enabled(feature::uploads)) {
+        uploads = std::make_unique<uploads_input>(backend);
+    }
+    // ggml files a captured CUDA graph under its first node's address. Moving that by the width keeps one for each, so
+    // a prompt or a longer draft does not discard the round's.
+    for (int64_t i = 0; n_tokens <= narrow_columns && enabled(feature::captures) && i < n_tokens; i++) {
+        ggml_new_tensor_1d(ctx0, GGML_TYPE_F32, 1);
+    }
+}
+
+ggml_tensor *builder::device_input(ggml_tensor *tensor) {
+    ggml_set_input(tensor);
+    ggml_backend_sched_set_tensor_backend(sched, tensor, backend);
+    return tensor;
+}
+
+ggml_tensor *builder::uploaded(ggml_tensor *input) {
+    if (!uploads || !(input->flags & GGML_TENSOR_FLAG_INPUT)) {
+        return input;
+    }
+    // No node reads it now, but it needs memory.
+    ggml_build_forward_expand(gf, input);
+    return uploads->pairs.emplace_back(input, device_input(ggml_dup_tensor(ctx0, input))).second;
+}
+
+llm_graph_input_attn_kv builder::uploaded(llm_graph_input_attn_kv cache) {
+    for (ggml_tensor **input : {&cache.self_k_idxs, &cache.self_v_idxs, &cache.self_kq_mask_cnv}) {
+        *input = uploaded(*input);
+    }
+    return cache;
+}
+
+void builder::finish_uploads() {
+    if (uploads) {
+        res->add_input(std::move(uploads));
+    }
 }
 
 std::optional<fold> builder::folding(const ggml_tensor *weight) const {

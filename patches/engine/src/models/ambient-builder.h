@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ambient-fork.h"
+#include "ambient-uploads.h"
 #include "ambient/node.h"
 #include "models.h"
 
@@ -49,16 +50,34 @@ class builder : public llm_build_delta_net_base {
     // The embeddings of a run of the batch's tokens, without adapters. Null where ggml has to look them up.
     ggml_tensor *embed_on_device(ggml_tensor *table, rows run);
 
+    // Whether the next two may be used: the card itself can take rows from this table.
+    bool can_fetch(ggml_tensor *table) const;
+
+    // The embeddings of tokens that are on the device. For the codes among them, see fetch_op.
+    ggml_tensor *fetch_embeddings(ggml_tensor *table, ggml_tensor *tokens, ggml_tensor *drafts = nullptr);
+
+    // The embeddings of the batch, whose placeholders stand for `drafts`.
+    ggml_tensor *embed_with_drafts(ggml_tensor *table, ggml_tensor *drafts);
+
+    // What nodes should read in place of an input that the host fills. A graph ends with `finish_uploads`.
+    ggml_tensor *uploaded(ggml_tensor *input);
+    llm_graph_input_attn_kv uploaded(llm_graph_input_attn_kv cache);
+    void finish_uploads();
+
+    // An input that lies on the device.
+    ggml_tensor *device_input(ggml_tensor *tensor);
+
     bool is_adapted(const matrix &candidate) const;
     bool is_plain_f32(const ggml_tensor *weight) const;
 
     // The sources are in the order of op_traits<Op>::bind.
     template <typename Op>
-    ggml_tensor *node(const Op &op, std::vector<ggml_tensor *> sources, std::array<int64_t, 3> shape) {
+    ggml_tensor *node(const Op &op, std::vector<ggml_tensor *> sources, std::array<int64_t, 3> shape,
+                      ggml_type type = GGML_TYPE_F32) {
         const ggml_custom_op_t on_cpu = [](ggml_tensor *dst, int thread, int threads, void *) {
             cpu::run(decode<Op>(dst), thread, threads);
         };
-        ggml_tensor *out = ggml_custom_4d(ctx0, GGML_TYPE_F32, shape[0], shape[1], shape[2], 1, sources.data(),
+        ggml_tensor *out = ggml_custom_4d(ctx0, type, shape[0], shape[1], shape[2], 1, sources.data(),
                                           int(sources.size()), on_cpu, GGML_N_TASKS_MAX, nullptr);
         encode(out, op);
         // Left to itself the scheduler may move a node, and its writes to a cache would land in a copy.
@@ -72,6 +91,11 @@ class builder : public llm_build_delta_net_base {
     ggml_backend_t backend = nullptr;
 
   private:
+    std::unique_ptr<uploads_input> uploads; // null where that is left to ggml
+    ggml_tensor *row_numbers = nullptr;
+
+    bool unpacks_on_device(ggml_tensor *table) const;
+    ggml_tensor *unpack(ggml_tensor *table, ggml_tensor *packed);
     std::optional<fold> folding(const ggml_tensor *weight) const;
     bool fuses(const pending_input &input) const;
     bool takes_side(const pending_input &input, const std::vector<matrix> &side) const;

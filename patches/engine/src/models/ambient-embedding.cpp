@@ -1,55 +1,91 @@
 // Embedding rows go to the card as they lie in the file. ggml would unpack them on one thread, while the card waits.
 #include "ambient-builder.h"
+#include "ambient-hand-over.h"
+#include "ambient-pinned.h"
 #include "ambient/switches.h"
 
+#include <functional>
 #include <numeric>
 
 namespace ambient {
 namespace {
 
-class packed_rows_input : public llm_graph_input_i {
+class filled_input : public llm_graph_input_i {
   public:
-    packed_rows_input(ggml_context *ctx, const ggml_tensor *table, rows run)
-        : packed(ggml_new_tensor_2d(ctx, table->type, table->ne[0], run.count)),
-          order(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, run.count)), table(table), run(run) {
-        ggml_set_input(packed);
-        ggml_set_input(order);
-    }
+    using filler = std::function<void(const llama_ubatch &)>;
 
-    void set_input(const llama_ubatch *ubatch) override {
-        const size_t bytes = packed->nb[1];
-        for (int64_t row = 0; row < run.count; row++) {
-            const char *from = static_cast<const char *>(table->data) + ubatch->token[run.first + row] * table->nb[1];
-            ggml_backend_tensor_set(packed, from, row * bytes, bytes);
-        }
-        std::vector<int32_t> each(run.count);
-        std::iota(each.begin(), each.end(), 0);
-        ggml_backend_tensor_set(order, each.data(), 0, ggml_nbytes(order));
-    }
-
+    explicit filled_input(filler fill) : fill(std::move(fill)) {}
+    void set_input(const llama_ubatch *ubatch) override { fill(*ubatch); }
     bool can_reuse(const llm_graph_params &params) override { return params.ubatch.token != nullptr; }
 
-    ggml_tensor *const packed, *const order;
-
   private:
-    const ggml_tensor *const table;
-    const rows run;
+    const filler fill;
 };
 
 } // namespace
 
-ggml_tensor *builder::embed_on_device(ggml_tensor *table, rows run) {
+bool builder::unpacks_on_device(ggml_tensor *table) const {
     if (!enabled(feature::embedding) || !table->buffer || !ggml_backend_buffer_is_host(table->buffer)) {
-        return nullptr;
+        return false;
     }
-    auto input = std::make_unique<packed_rows_input>(ctx0, table, run);
-    ggml_tensor *unpacked = ggml_get_rows(ctx0, input->packed, input->order);
-    if (!ggml_backend_supports_op(backend, unpacked)) {
-        return nullptr;
+    ggml_tensor *row = ggml_new_tensor_1d(ctx0, table->type, table->ne[0]);
+    return ggml_backend_supports_op(backend, ggml_get_rows(ctx0, row, ggml_new_tensor_1d(ctx0, GGML_TYPE_I32, 1)));
+}
+
+bool builder::can_fetch(ggml_tensor *table) const { return find_pinned(table) && unpacks_on_device(table); }
+
+ggml_tensor *builder::unpack(ggml_tensor *table, ggml_tensor *packed) {
+    if (!row_numbers) {
+        ggml_tensor *numbers = ggml_new_tensor_1d(ctx0, GGML_TYPE_I32, n_tokens);
+        ggml_set_input(numbers);
+        res->add_input(std::make_unique<filled_input>([numbers](const llama_ubatch &) {
+            std::vector<int32_t> each(numbers->ne[0]);
+            std::iota(each.begin(), each.end(), 0);
+            ggml_backend_tensor_set(numbers, each.data(), 0, ggml_nbytes(numbers));
+        }));
+        row_numbers = uploaded(numbers);
     }
-    res->add_input(std::move(input));
+    ggml_tensor *unpacked = ggml_get_rows(ctx0, packed, ggml_view_1d(ctx0, row_numbers, packed->ne[1], 0));
     ggml_backend_sched_set_tensor_backend(sched, unpacked, backend);
     return in_ordinary_basis(ctx0, model, table, unpacked);
+}
+
+ggml_tensor *builder::embed_on_device(ggml_tensor *table, rows run) {
+    if (!unpacks_on_device(table)) {
+        return nullptr;
+    }
+    ggml_tensor *packed = ggml_new_tensor_2d(ctx0, table->type, table->ne[0], run.count);
+    ggml_set_input(packed);
+    // Reading a pinned copy lets the system drop the file's pages.
+    res->add_input(std::make_unique<filled_input>([=, pinned = find_pinned(table)](const llama_ubatch &ubatch) {
+        const uint8_t *all = pinned ? pinned->bytes : static_cast<const uint8_t *>(table->data);
+        const size_t bytes = table->nb[1];
+        for (int64_t row = 0; row < run.count; row++) {
+            ggml_backend_tensor_set(packed, all + ubatch.token[run.first + row] * bytes, row * bytes, bytes);
+        }
+    }));
+    return unpack(table, uploaded(packed));
+}
+
+ggml_tensor *builder::fetch_embeddings(ggml_tensor *table, ggml_tensor *tokens, ggml_tensor *drafts) {
+    // The graph keeps the table alive.
+    const auto pinned = find_pinned(table);
+    res->add_input(std::make_unique<filled_input>([pinned](const llama_ubatch &) {}));
+    const fetch_op op = {pinned->bytes, int32_t(table->nb[1]), int32_t(tokens->ne[0]), nullptr, nullptr, nullptr};
+    ggml_tensor *packed = node(op, {tokens, drafts}, {table->ne[0], tokens->ne[0], 1}, table->type);
+    return unpack(table, ggml_set_name(packed, "ambient_fetch"));
+}
+
+ggml_tensor *builder::embed_with_drafts(ggml_tensor *table, ggml_tensor *drafts) {
+    ggml_tensor *codes = ggml_new_tensor_1d(ctx0, GGML_TYPE_I32, n_tokens);
+    ggml_set_input(codes);
+    res->add_input(std::make_unique<filled_input>([codes](const llama_ubatch &ubatch) {
+        for (int64_t row = 0; row < codes->ne[0]; row++) {
+            const int32_t code = token_or_draft(ubatch, row);
+            ggml_backend_tensor_set(codes, &code, row * sizeof code, sizeof code);
+        }
+    }));
+    return fetch_embeddings(table, uploaded(codes), drafts);
 }
 
 } // namespace ambient

@@ -1,7 +1,9 @@
 // The qwen35 MTP drafter's graphs: entering rows into its cache, one draft step, and a chain of greedy steps.
 #include "ambient-api.h"
 #include "ambient-graphs.h"
+#include "ambient-hand-over.h"
 #include "ambient-layers.h"
+#include "ambient-pinned.h"
 #include "ambient-placement.h"
 #include "ambient/switches.h"
 #include "llama-context.h"
@@ -40,13 +42,17 @@ class drafter_input : public llm_graph_input_i {
             }
         }
         ggml_backend_tensor_set(positions, planes.data(), 0, ggml_nbytes(positions));
+        if (drafts) {
+            announce_drafts(backend, drafts);
+        }
     }
 
     bool can_reuse(const llm_graph_params &) override { return true; }
 
     ggml_tensor *const tokens, *const hidden, *const positions;
     std::vector<rows> runs;
-    int64_t unread_rows = 0; // the last of `hidden`
+    int64_t unread_rows = 0;       // the last of `hidden`
+    ggml_tensor *drafts = nullptr; // a chain's result
 
   private:
     ggml_backend_t const backend;
@@ -89,7 +95,7 @@ class mtp_graph : public layer_builder {
         : layer_builder(model, params), index(int(n_layer)), layer(model.layers[index]),
           input(static_cast<drafter_input *>(
               res->add_input(std::make_unique<drafter_input>(ctx0, backend, n_embd, n_tokens)))),
-          cache(build_attn_inp_kv()) {
+          cache(uploaded(*build_attn_inp_kv())), positions(uploaded(input->positions)) {
         ggml_backend_sched_set_tensor_backend(sched, input->hidden, backend);
         const int64_t steps = cparams.nextn_layer_offset;
         const bool wants_every_row = cparams.embeddings_nextn && !cparams.embeddings_nextn_masked;
@@ -100,13 +106,15 @@ class mtp_graph : public layer_builder {
         } else {
             single_step(wants_every_row);
         }
+        finish_uploads();
     }
 
   private:
     const int index;
     const llama_layer &layer;
     drafter_input *const input;
-    llm_graph_input_attn_kv *const cache;
+    llm_graph_input_attn_kv cache;
+    ggml_tensor *const positions;
 
     ggml_tensor *slice(ggml_tensor *all, rows run, int64_t each = 1) {
         return ggml_view_1d(ctx0, all, each * run.count, each * run.first * all->nb[0]);
@@ -119,25 +127,30 @@ class mtp_graph : public layer_builder {
 
     ggml_tensor *positions_of(rows run) {
         input->runs.push_back(run);
-        return slice(input->positions, run, position_planes);
+        return slice(positions, run, position_planes);
     }
 
     llm_graph_input_attn_kv cache_of(rows run) {
-        llm_graph_input_attn_kv part = *cache;
+        llm_graph_input_attn_kv part = cache;
         if (run.count < n_tokens) {
-            ggml_tensor *mask = cache->get_kq_mask();
-            part.self_k_idxs = slice(cache->self_k_idxs, run);
-            part.self_v_idxs = slice(cache->self_v_idxs, run);
+            ggml_tensor *mask = cache.get_kq_mask();
+            part.self_k_idxs = slice(cache.self_k_idxs, run);
+            part.self_v_idxs = slice(cache.self_v_idxs, run);
             part.self_kq_mask_cnv =
                 ggml_view_2d(ctx0, mask, mask->ne[0], run.count, mask->nb[1], run.first * mask->nb[1]);
         }
         return part;
     }
 
-    ggml_tensor *table() const { return layer.nextn.embed_tokens ? layer.nextn.embed_tokens : model.tok_embd; }
+    ggml_tensor *table() const { return drafter_embedding(model); }
 
     ggml_tensor *embed(ggml_tensor *tokens) {
         return in_ordinary_basis(ctx0, model, table(), ggml_get_rows(ctx0, table(), tokens));
+    }
+
+    // Looking it up on the host would cut the graph in two.
+    ggml_tensor *embed_draft(ggml_tensor *token) {
+        return can_fetch(table()) ? fetch_embeddings(table(), token) : embed(token);
     }
 
     ggml_tensor *given_embeddings(rows run) {
@@ -201,9 +214,7 @@ class mtp_graph : public layer_builder {
                                   : logits(hidden);
         const pick_op op = {int32_t(scores->ne[0]), int32_t(std::min(kept, tokens)), int32_t(tokens - scores->ne[0]),
                             nullptr, nullptr};
-        ggml_tensor *token = ggml_set_name(node(op, {scores}, {1, 1, 1}), "ambient_pick");
-        token->type = GGML_TYPE_I32;
-        return token;
+        return ggml_set_name(node(op, {scores}, {1, 1, 1}, GGML_TYPE_I32), "ambient_pick");
     }
 
     // With one layer, a row that is not drafted from only has to leave its key and value.
@@ -215,23 +226,22 @@ class mtp_graph : public layer_builder {
     void single_step(bool wants_every_row) {
         ggml_tensor *outputs = build_inp_out_ids();
         ggml_tensor *stream = mix(given_embeddings({0, n_tokens}), input->hidden);
-        stream = attention(stream, index, cache, positions_of({0, n_tokens}));
+        stream = attention(stream, index, &cache, positions_of({0, n_tokens}));
         res->t_h_nextn =
             final_norm(feed_forward(wants_every_row ? stream : ggml_get_rows(ctx0, stream, outputs), index));
         res->t_logits = logits(wants_every_row ? ggml_get_rows(ctx0, res->t_h_nextn, outputs) : res->t_h_nextn);
         ggml_build_forward_expand(gf, res->t_logits);
     }
 
-    // The rows before the steps ride along with the first as far as the attention. The embedding table stays on the
-    // host, so each further step goes there for one row: that costs less than the table's 521 MiB on the device.
+    // The rows before the steps ride along with the first as far as the attention.
     void chain(int64_t steps) {
         rows run = {0, n_tokens - steps + 1};
         input->unread_rows = steps - 1;
         ggml_tensor *token = nullptr, *hidden = given_hidden(run), *ids = nullptr;
         for (int64_t step = 0; step < steps; step++, run = {run.first + run.count, 1}) {
             llm_graph_input_attn_kv part = cache_of(run);
-            ggml_tensor *stream =
-                attention(mix(token ? embed(token) : given_embeddings(run), hidden), index, &part, positions_of(run));
+            ggml_tensor *stream = attention(mix(token ? embed_draft(token) : given_embeddings(run), hidden), index,
+                                            &part, positions_of(run));
             hidden = final_norm(feed_forward(
                 ggml_view_2d(ctx0, stream, n_embd, 1, stream->nb[1], (run.count - 1) * stream->nb[1]), index));
             token = likeliest_token(hidden);
@@ -239,7 +249,7 @@ class mtp_graph : public layer_builder {
             ids = ids ? ggml_concat(ctx0, ids, id, 0) : id;
             ggml_build_forward_expand(gf, ids);
         }
-        res->t_h_nextn = ggml_pad(ctx0, ids, int(n_embd - steps), 0, 0, 0);
+        input->drafts = res->t_h_nextn = ggml_pad(ctx0, ids, int(n_embd - steps), 0, 0, 0);
         ggml_build_forward_expand(gf, res->t_h_nextn);
     }
 };

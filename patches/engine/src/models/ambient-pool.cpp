@@ -4,8 +4,8 @@
 
 namespace ambient {
 
-checkpoint_statistics &statistics() {
-    static checkpoint_statistics counters;
+engine_statistics &statistics() {
+    static engine_statistics counters;
     return counters;
 }
 

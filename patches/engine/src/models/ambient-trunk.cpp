@@ -1,8 +1,10 @@
 // The qwen35 trunk: embedding, recurrent and attention layers, head.
 #include "ambient-graphs.h"
+#include "ambient-hand-over.h"
 #include "ambient-layers.h"
 #include "ambient-memory.h"
 #include "ambient-placement.h"
+#include "ambient/switches.h"
 
 namespace ambient {
 namespace {
@@ -32,17 +34,21 @@ class trunk : public layer_builder {
         : layer_builder(model, params), own_memory(dynamic_cast<const memory_context *>(mctx)) {
         ggml_tensor *stream = embeddings();
         memory = build_inp_mem_hybrid();
-        ggml_tensor *positions = build_inp_pos();
+        llm_graph_input_attn_kv cache = uploaded(*memory->get_attn());
+        ggml_tensor *positions = uploaded(build_inp_pos());
         if (own_memory) {
             add_control();
         }
         for (int index = 0; index < n_layer; index++) {
             res->t_layer_inp[index] = stream;
-            stream = hparams.is_recr(index) ? delta_net(stream, index)
-                                            : attention(stream, index, memory->get_attn(), positions);
+            stream = hparams.is_recr(index) ? delta_net(stream, index) : attention(stream, index, &cache, positions);
             stream = build_cvec(feed_forward(stream, index), index);
         }
         head(stream);
+        finish_uploads();
+        if (handed_drafts) {
+            res->add_input(drafts_on_device(backend, handed_drafts));
+        }
     }
 
   private:
@@ -55,11 +61,17 @@ class trunk : public layer_builder {
     const memory_context *const own_memory;
     llm_graph_input_mem_hybrid *memory = nullptr;
     ggml_tensor *control = nullptr;
+    ggml_tensor *handed_drafts = nullptr;
     int32_t recurrent_layers = 0; // built so far
 
     ggml_tensor *embeddings() {
         const bool is_plain = ubatch.token && !is_adapted({model.tok_embd, nullptr}) &&
                               hparams.n_embd_inp() == n_embd && hparams.f_embedding_scale == 0.0f;
+        if (is_plain && n_tokens <= narrow_columns && enabled(feature::draft_hand_over) && can_fetch(model.tok_embd)) {
+            handed_drafts = device_input(ggml_new_tensor_1d(ctx0, GGML_TYPE_F32, narrow_columns));
+            return embed_with_drafts(model.tok_embd, handed_drafts);
+        }
+        res->add_input(drafts_through_host());
         ggml_tensor *ours = is_plain ? embed_on_device(model.tok_embd, {0, n_tokens}) : nullptr;
         return ours ? ours : build_inp_embd(model.tok_embd);
     }
@@ -68,6 +80,7 @@ class trunk : public layer_builder {
         control = ggml_new_tensor_2d(ctx0, GGML_TYPE_I32, sizeof(sequence_control) / sizeof(int32_t), ubatch.n_seqs);
         ggml_set_input(ggml_set_name(control, "ambient_control"));
         res->add_input(std::make_unique<control_input>(control, own_memory));
+        control = uploaded(control);
         // Unread, but upstream fills it, and it needs memory for that.
         ggml_build_forward_expand(gf, memory->get_recr()->s_copy);
     }

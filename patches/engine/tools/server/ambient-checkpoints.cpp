@@ -18,6 +18,9 @@ constexpr size_t passing_checkpoints = 4;
 // At least one token is always decoded, so an exact repeat needs a checkpoint short of the end.
 constexpr int64_t end_margin = 4;
 
+// A few lines of history, which two rooms will not share by chance.
+constexpr int64_t telling_tokens = 128;
+
 uint64_t now() {
     static uint64_t clock = 0;
     return ++clock;
@@ -79,6 +82,25 @@ void checkpoint_keeper::restore(llama_context *context, llama_seq_id slot, const
     }
 }
 
+bool checkpoint_keeper::is_revised_by(const server_tokens &cached, const server_tokens &next) const {
+    const int64_t common = int64_t(cached.get_common_prefix(next));
+    const int64_t end = last_user_message - history_margin, first = end - telling_tokens;
+    if (common < first_user_message || first < common || end > int64_t(cached.size())) {
+        return false;
+    }
+    for (int64_t at = common; at + telling_tokens <= int64_t(next.size()); at++) {
+        int64_t same = 0;
+        while (same < telling_tokens && next[at + same] == cached[first + same] &&
+               next[at + same] != LLAMA_TOKEN_NULL) {
+            same++;
+        }
+        if (same == telling_tokens) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void checkpoint_keeper::plan(const common_params &params, const server_prompt &cached, const server_task &task) {
     const uint64_t planned = now();
     std::map<int64_t, bool> lasts;
@@ -88,6 +110,7 @@ void checkpoint_keeper::plan(const common_params &params, const server_prompt &c
         if (span.role == COMMON_CHAT_ROLE_USER &&
             (messages++ < lasting_messages || start > last_lasting + params.checkpoint_min_step)) {
             lasts[last_lasting = start] = true;
+            first_user_message = lasts.begin()->first;
         }
     }
     for (const int64_t tokens : {last_user_message - history_margin, last_user_message, task.n_tokens() - end_margin}) {
@@ -184,26 +207,6 @@ void checkpoint_keeper::collect(llama_context *context, const common_params &par
     if (any) {
         settle_snapshots(context);
     }
-}
-
-std::string checkpoint_metrics() {
-    const checkpoint_statistics &now = statistics();
-    const std::tuple<std::string, const char *, uint64_t, const char *> metrics[] = {
-        {"checkpoints_device", "gauge", now.on_device, "Checkpoints in the device pool"},
-        {"checkpoints_device_capacity", "gauge", now.device_capacity, "Size of the device pool"},
-        {"checkpoint_hits_total", "counter", now.hits, "Prompts that restarted at a checkpoint"},
-        {"checkpoint_misses_total", "counter", now.misses,
-         "Prompts that shared over 32 tokens with the cache but no checkpoint"},
-        {"checkpoint_spills_total", "counter", now.spills, "Checkpoints moved from the device to the host"},
-        {"prompt_tokens_reprocessed_total", "counter", now.reprocessed_tokens,
-         "Cached prompt tokens that were decoded again"},
-    };
-    std::string text;
-    for (const auto &[name, type, value, help] : metrics) {
-        const std::string full = "ambient:" + name + " ";
-        text += "# HELP " + full + help + "\n# TYPE " + full + type + "\n" + full + std::to_string(value) + "\n";
-    }
-    return text;
 }
 
 } // namespace ambient

@@ -43,6 +43,10 @@ class checkpoint_keeper {
     // Whether a prompt that agrees with the cached one on `common` tokens carries the same conversation on.
     bool is_continued_by(int64_t common) const { return common + 2 * history_margin >= last_user_message; }
 
+    // Whether `next` is the cached conversation with its older part trimmed or edited: it has the same instructions,
+    // and the latest history recurs in it.
+    bool is_revised_by(const server_tokens &cached, const server_tokens &next) const;
+
   private:
     struct place {
         int64_t tokens; // before it
@@ -54,14 +58,11 @@ class checkpoint_keeper {
 
     std::vector<place> places;  // still ahead, in order
     int64_t common_tokens = -1; // until the plan is made
-    int64_t last_user_message = 0;
+    int64_t first_user_message = 0, last_user_message = 0;
     int64_t batch_end = -1;
 
     void plan(const common_params &params, const server_prompt &cached, const server_task &task);
     static common_prompt_checkpoint &add(const common_params &params, server_prompt &cached, const place &where);
 };
-
-// Prometheus lines for /metrics.
-std::string checkpoint_metrics();
 
 } // namespace ambient

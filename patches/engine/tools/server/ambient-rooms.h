@@ -23,6 +23,13 @@ Slot *choose_room(std::vector<Slot> &slots, Slot *similar, const server_task &ta
         return nullptr;
     }
 
+    // Nobody will ask for the old version again, so it is neither saved to the host nor kept at another room's cost.
+    for (Slot &slot : slots) {
+        if (!slot.is_processing() && slot.ambient_checkpoints.is_revised_by(slot.prompt.tokens, task.tokens)) {
+            return &slot;
+        }
+    }
+
     // A conversation is about to be lost. Rather take an empty slot, or else lose the oldest.
     const auto last_use = [](const Slot &slot) { return slot.prompt.tokens.empty() ? -1 : slot.t_last_used; };
     Slot *oldest = similar;

@@ -10,7 +10,7 @@
 
 namespace ambient {
 
-enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick };
+enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch };
 
 struct node_params {
     static constexpr uint32_t current_magic = 0x414d4201; // "AMB" and a version
@@ -112,6 +112,16 @@ template <> struct op_traits<pick_op> {
     static void bind(pick_op &op, const ggml_tensor *node) {
         bind_sources(node, op.logits);
         op.out = static_cast<int32_t *>(node->data);
+    }
+};
+
+template <> struct op_traits<fetch_op> {
+    static constexpr op_id id = op_id::fetch;
+    static constexpr size_t scalar_bytes = offsetof(fetch_op, rows) + sizeof(int32_t);
+
+    static void bind(fetch_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.tokens, op.drafts);
+        op.out = static_cast<uint8_t *>(node->data);
     }
 };
 

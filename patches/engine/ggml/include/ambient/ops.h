@@ -146,6 +146,24 @@ struct pick_op {
     AMBIENT_SHARED int token_at(int index) const { return index < kept ? index : index + skipped; }
 };
 
+// Rows of an embedding table, still packed. The table is no source of the node, or ggml would copy it to the card.
+struct fetch_op {
+    const uint8_t *table;
+    int32_t row_bytes;
+    int32_t rows;
+    const int32_t *tokens; // or codes of drafts
+    const float *drafts;   // tokens; may be null if there is no such code
+    uint8_t *out;
+
+    // Its own inverse.
+    AMBIENT_SHARED static int32_t code_of_draft(int32_t index) { return -1 - index; }
+
+    AMBIENT_SHARED const uint8_t *source_of(int row) const {
+        const int32_t token = tokens[row] >= 0 ? tokens[row] : int32_t(drafts[code_of_draft(tokens[row])]);
+        return table + size_t(token) * row_bytes;
+    }
+};
+
 // The CPU functions. Thread `thread` of `threads` does its share; they never wait for each other.
 namespace cpu {
 void run(const quantise_op &op, int thread, int threads);
@@ -154,6 +172,7 @@ void run(const recur_op &op, int thread, int threads);
 void run(const rotate_op &op, int thread, int threads);
 void run(const attend_op &op, int thread, int threads);
 void run(const pick_op &op, int thread, int threads);
+void run(const fetch_op &op, int thread, int threads);
 } // namespace cpu
 
 } // namespace ambient

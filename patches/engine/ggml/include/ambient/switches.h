@@ -20,6 +20,8 @@ enum class feature {
     state,
     attention,
     embedding,
+    uploads,
+    captures,
     checkpoints,
     rooms,
     hang_ups,
@@ -31,13 +33,16 @@ enum class feature {
     draft_head,
     draft_vocabulary,
     draft_copy,
+    draft_fetch,
+    draft_hand_over,
     sampling,
 };
 
 inline constexpr const char *feature_names[] = {
-    "matvec",     "gemm",        "share",       "fuse-norm",  "fuse-swiglu",      "fuse-gate",  "state",
-    "attention",  "embedding",   "checkpoints", "rooms",      "hang-ups",         "hand-offs",  "tokenise",
-    "detokenise", "draft-graph", "draft-chain", "draft-head", "draft-vocabulary", "draft-copy", "sampling",
+    "matvec",     "gemm",        "share",           "fuse-norm",   "fuse-swiglu", "fuse-gate",  "state",
+    "attention",  "embedding",   "uploads",         "captures",    "checkpoints", "rooms",      "hang-ups",
+    "hand-offs",  "tokenise",    "detokenise",      "draft-graph", "draft-chain", "draft-head", "draft-vocabulary",
+    "draft-copy", "draft-fetch", "draft-hand-over", "sampling",
 };
 static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 

@@ -5,6 +5,7 @@
 #include "ambient.cuh"
 
 #include "ambient/attend.cuh"
+#include "ambient/fetch.cuh"
 #include "ambient/node.h"
 #include "ambient/pick.cuh"
 #include "ambient/project.cuh"
@@ -48,6 +49,9 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
         break;
     case op_id::pick:
         run(decode<pick_op>(node), target);
+        break;
+    case op_id::fetch:
+        run(decode<fetch_op>(node), target);
         break;
     }
     CUDA_CHECK(cudaGetLastError());

@@ -1,0 +1,32 @@
+// Checks rows read from the host's memory against the CPU function.
+#pragma once
+
+#include "ambient/fetch.cuh"
+#include "harness.cuh"
+
+namespace bench {
+
+inline void check_fetches() {
+    constexpr int table_rows = 1000, draft_count = 15;
+    for (const int row_bytes : {1, 257, 1120, 2200}) {
+        uint8_t *table;
+        require(cudaMallocHost(&table, table_rows * row_bytes));
+        std::generate_n(table, table_rows * row_bytes, std::ref(random_bits));
+        for (const int rows : {1, 4, 16}) {
+            buffer<float> drafts(draft_count, [](size_t) { return float(random_bits() % table_rows); });
+            buffer<int32_t> tokens(rows, [](size_t row) {
+                return row % 2 ? fetch_op::code_of_draft(int32_t(row) - 1) : table_rows - 1 - int32_t(row);
+            });
+            buffer<uint8_t> out(rows * row_bytes);
+            const auto bind = [&](side where) {
+                return fetch_op{table, row_bytes, rows, tokens.on(where), drafts.on(where), out.on(where)};
+            };
+            run_reference(bind(side::host));
+            cuda::run(bind(side::device), card());
+            expect(out.download() == out.host, text("fetch %d rows of %d bytes", rows, row_bytes));
+        }
+        require(cudaFreeHost(table));
+    }
+}
+
+} // namespace bench

@@ -1,0 +1,31 @@
+// Sends a narrow graph's inputs to the card behind one wait. ggml's scheduler waits twice for each.
+#pragma once
+
+#include "llama-graph.h"
+
+namespace ambient {
+
+// Must come after the inputs that it copies.
+class uploads_input : public llm_graph_input_i {
+  public:
+    explicit uploads_input(ggml_backend_t backend) : backend(backend) {}
+
+    void set_input(const llama_ubatch *) override {
+        for (const auto &[on_host, on_device] : pairs) {
+            if (on_device->buffer) {
+                ggml_backend_tensor_set_async(backend, on_device, on_host->data, 0, ggml_nbytes(on_host));
+            }
+        }
+        // The next batch may overwrite the host's side.
+        ggml_backend_synchronize(backend);
+    }
+
+    bool can_reuse(const llm_graph_params &) override { return true; }
+
+    std::vector<std::pair<ggml_tensor *, ggml_tensor *>> pairs;
+
+  private:
+    ggml_backend_t const backend;
+};
+
+} // namespace ambient
