@@ -1,5 +1,6 @@
 // Checks every kernel against its CPU function, then times it.
 #include "check-fetch.cuh"
+#include "check-mask.cuh"
 #include "check-pick.cuh"
 #include "timings.cuh"
 
@@ -18,6 +19,7 @@ int main(int argc, char **argv) {
         bench::check_products(quick);
         bench::check_recurrences(quick);
         bench::check_attention(quick);
+        bench::check_masks();
         bench::check_picks();
         bench::check_fetches();
         std::printf("%d passed, %d failed\n", bench::passed, bench::failed);

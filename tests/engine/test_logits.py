@@ -62,6 +62,14 @@ def test_packed_embedding_rows_give_the_same_bits(decode, tiny_model, kind):
     assert np.array_equal(decode(model, WIDE).logits, decode(model, WIDE, "embedding").logits)
 
 
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+@pytest.mark.parametrize("feature", ["mask", "uploads"])
+def test_the_way_of_the_inputs_changes_no_bit(decode, target, feature, width):
+    ours, upstreams = (decode(target, width, disable, tokens=288) for disable in ("", feature))
+    assert np.array_equal(ours.logits, upstreams.logits)
+    assert feature != "mask" or graph_nodes(ours) != graph_nodes(upstreams)
+
+
 def test_a_misspelt_feature_is_refused(decode, target):
     refused = decode(target, disable="share, matvek")
     assert refused.logits is None and "names no feature 'matvek'" in refused.log

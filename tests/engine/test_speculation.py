@@ -54,12 +54,12 @@ def test_two_slots_at_once(engine_server, plain_texts, disable):
     assert [text for text, _, _ in results] == plain_texts and all(accepted for _, _, accepted in results)
 
 
-@pytest.mark.parametrize("disable", ["draft-hand-over", "draft-fetch", "uploads,captures", "embedding"])
+@pytest.mark.parametrize("disable", ["draft-hand-over", "draft-fetch", "mask,uploads,captures", "embedding"])
 def test_drafts_are_the_same_on_every_way_to_the_model(engine_server, plain_texts, handed_over, disable):
     with engine_server(disable) as server:
         before = server.metrics()["draft_hand_overs_total"]
         assert talk(server, speakers()[0]) == handed_over
-        assert (server.metrics()["draft_hand_overs_total"] > before) == (disable == "uploads,captures")
+        assert (server.metrics()["draft_hand_overs_total"] > before) == (disable == "mask,uploads,captures")
     assert handed_over[0] == plain_texts[0]
 
 
@@ -71,6 +71,14 @@ def test_a_slot_keeps_the_ids_of_drafts_that_were_handed_over(engine_server):
             assert server.post("/completion", request | {"n_predict": count})["tokens"] == whole[:count]
             rest = server.post("/completion", request | {"prompt": request["prompt"] + whole[:count], "n_predict": 8})
             assert rest["tokens"] == whole[count : count + 8] and rest["timings"]["prompt_n"] == 1
+
+
+def test_entering_a_prompt_early_changes_no_draft(engine_server, handed_over):
+    results = []
+    for disable in ("", "draft-overlap"):
+        with engine_server(disable, batch=96, ubatch=32) as server:
+            results.append(talk(server, speakers()[0]))
+    assert results[0] == results[1] and results[0][2] > handed_over[2] / 2
 
 
 def test_text_and_acceptance_after_a_restore_are_those_of_a_cold_run(engine_server):

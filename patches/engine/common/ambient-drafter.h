@@ -50,10 +50,13 @@ class chain_drafter : public common_speculative_impl {
             return true; // an image
         }
         fill_in_drafts(batch);
-        const float *hidden = llama_get_embeddings_nextn(target);
+        // A prompt's earlier rows are entered while the target is still at its last ones.
+        const bool overlaps = enabled(feature::draft_overlap) && takes_snapshots(target);
+        const int32_t early = overlaps ? batch.n_tokens - int32_t(llama_n_ubatch(target)) : 0;
         for (int32_t first = 0, end; first < batch.n_tokens; first = end) {
             const llama_seq_id sequence = batch.seq_id[first][0];
-            for (end = first; end < batch.n_tokens && batch.seq_id[end][0] == sequence;) {
+            const float *hidden = first < early ? early_hidden_states(target) : llama_get_embeddings_nextn(target);
+            for (end = first; end < (first < early ? early : batch.n_tokens) && batch.seq_id[end][0] == sequence;) {
                 end++;
             }
             if (!take(sequence, batch, first, end - first, hidden + first * width)) {
@@ -145,7 +148,7 @@ class chain_drafter : public common_speculative_impl {
         llama_memory_seq_rm(llama_get_memory(drafter), sequence, first_position, -1);
         llama_set_nextn_layer_offset(drafter, chained_steps);
         const size_t most = llama_n_batch(drafter);
-        lent_rows() = {first_position, inputs};
+        lent_rows() = {first_position, inputs, llama_get_memory(drafter)};
         bool decoded = true;
         for (size_t first = 0; decoded && first < tokens.size(); first += most) {
             const size_t count = std::min(most, tokens.size() - first);

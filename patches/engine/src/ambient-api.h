@@ -51,8 +51,13 @@ LLAMA_API draft_options &drafting();
 struct hidden_rows {
     llama_pos first = 0;
     std::vector<const float *> rows;
+    llama_memory_t memory = nullptr; // the drafter's, which a chain's graph needs for its mask
 };
 LLAMA_API hidden_rows &lent_rows();
+
+// llama_get_embeddings_nextn without its wait. If the memory is ours, only the last micro-batch's rows can be missing:
+// sending that one's inputs has waited for the others.
+LLAMA_API const float *early_hidden_states(llama_context *context);
 
 // Tokens among which are all that a grammar sampler allows next, and the first `leading` of the vocabulary, in order.
 // Empty if the grammar is too loose for that to save time.

@@ -45,13 +45,6 @@ ggml_tensor *builder::uploaded(ggml_tensor *input) {
     return uploads->pairs.emplace_back(input, device_input(ggml_dup_tensor(ctx0, input))).second;
 }
 
-llm_graph_input_attn_kv builder::uploaded(llm_graph_input_attn_kv cache) {
-    for (ggml_tensor **input : {&cache.self_k_idxs, &cache.self_v_idxs, &cache.self_kq_mask_cnv}) {
-        *input = uploaded(*input);
-    }
-    return cache;
-}
-
 void builder::finish_uploads() {
     if (uploads) {
         res->add_input(std::move(uploads));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ambient-fork.h"
-#include "ambient-uploads.h"
+#include "ambient-inputs.h"
 #include "ambient/node.h"
 #include "models.h"
 
@@ -61,7 +61,6 @@ class builder : public llm_build_delta_net_base {
 
     // What nodes should read in place of an input that the host fills. A graph ends with `finish_uploads`.
     ggml_tensor *uploaded(ggml_tensor *input);
-    llm_graph_input_attn_kv uploaded(llm_graph_input_attn_kv cache);
     void finish_uploads();
 
     // An input that lies on the device.

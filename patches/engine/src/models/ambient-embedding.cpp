@@ -4,25 +4,9 @@
 #include "ambient-pinned.h"
 #include "ambient/switches.h"
 
-#include <functional>
 #include <numeric>
 
 namespace ambient {
-namespace {
-
-class filled_input : public llm_graph_input_i {
-  public:
-    using filler = std::function<void(const llama_ubatch &)>;
-
-    explicit filled_input(filler fill) : fill(std::move(fill)) {}
-    void set_input(const llama_ubatch *ubatch) override { fill(*ubatch); }
-    bool can_reuse(const llm_graph_params &params) override { return params.ubatch.token != nullptr; }
-
-  private:
-    const filler fill;
-};
-
-} // namespace
 
 bool builder::unpacks_on_device(ggml_tensor *table) const {
     if (!enabled(feature::embedding) || !table->buffer || !ggml_backend_buffer_is_host(table->buffer)) {

@@ -8,6 +8,13 @@
 
 namespace ambient {
 
+llm_graph_input_attn_kv layer_builder::cache_inputs(llm_graph_input_attn_kv cache, ggml_tensor *mask) {
+    cache.self_k_idxs = uploaded(cache.self_k_idxs);
+    cache.self_v_idxs = uploaded(cache.self_v_idxs);
+    cache.self_kq_mask_cnv = mask ? mask : uploaded(cache.self_kq_mask_cnv);
+    return cache;
+}
+
 float layer_builder::score_scale() const {
     return hparams.f_attention_scale != 0.0f ? hparams.f_attention_scale : 1.0f / std::sqrt(float(n_embd_head_k));
 }

@@ -3,11 +3,20 @@
 
 #include "ambient-builder.h"
 
+class llama_kv_cache;
+
 namespace ambient {
 
 class layer_builder : public builder {
   protected:
     using builder::builder;
+
+    // Upstream's inputs as the layers should read them, with `mask` in place of its own if that is not null.
+    llm_graph_input_attn_kv cache_inputs(llm_graph_input_attn_kv cache, ggml_tensor *mask);
+
+    // A mask like upstream's, which is then left without memory and unfilled. `cache` is called for each batch.
+    bool can_mask() const;
+    ggml_tensor *own_mask(const ggml_tensor *upstreams, std::function<const llama_kv_cache &()> cache);
 
     ggml_tensor *attention(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
     ggml_tensor *feed_forward(ggml_tensor *stream, int index);

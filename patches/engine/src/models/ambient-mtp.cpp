@@ -66,17 +66,15 @@ class drafter_input : public llm_graph_input_i {
         return at < lent_rows().rows.size() && lent_rows().rows[at] ? lent_rows().rows[at] : zeros.data();
     }
 
-    // A few rows are gathered into one copy; a prompt's go from where they lie. On the backend's own stream, since the
-    // previous batch may still be using this memory.
+    // A prompt's rows go to the card from where they lie. On the backend's own stream, since the previous batch may
+    // still be using this memory.
     void upload_hidden(const llama_ubatch &ubatch) const {
         const int64_t count = hidden->ne[1] - unread_rows, width = hidden->ne[0];
-        if (count <= narrow_columns) {
-            std::vector<float> gathered(count * width);
+        if (ggml_backend_buffer_is_host(hidden->buffer)) {
             for (int64_t row = 0; row < count; row++) {
-                std::copy_n(source(ubatch, row), width, &gathered[row * width]);
+                ggml_backend_tensor_set(hidden, source(ubatch, row), row * hidden->nb[1], hidden->nb[1]);
             }
-            ggml_backend_tensor_set_async(backend, hidden, gathered.data(), 0, count * hidden->nb[1]);
-            return ggml_backend_synchronize(backend);
+            return;
         }
         for (int64_t first = 0, end = 1; first < count; first = end++) {
             while (end < count && source(ubatch, end) == source(ubatch, end - 1) + width) {
@@ -95,14 +93,13 @@ class mtp_graph : public layer_builder {
         : layer_builder(model, params), index(int(n_layer)), layer(model.layers[index]),
           input(static_cast<drafter_input *>(
               res->add_input(std::make_unique<drafter_input>(ctx0, backend, n_embd, n_tokens)))),
-          cache(uploaded(*build_attn_inp_kv())), positions(uploaded(input->positions)) {
-        ggml_backend_sched_set_tensor_backend(sched, input->hidden, backend);
-        const int64_t steps = cparams.nextn_layer_offset;
+          cache(cache_and_mask()), positions(uploaded(input->positions)),
+          hidden_states(n_tokens <= narrow_columns ? uploaded(input->hidden) : device_input(input->hidden)) {
         const bool wants_every_row = cparams.embeddings_nextn && !cparams.embeddings_nextn_masked;
         if (n_outputs == 0 && !wants_every_row) {
             enter({0, n_tokens});
-        } else if (steps > 0 && steps <= n_tokens && n_outputs == 1 && ubatch.n_seqs_unq == 1) {
-            chain(steps);
+        } else if (is_chain()) {
+            chain(cparams.nextn_layer_offset);
         } else {
             single_step(wants_every_row);
         }
@@ -114,15 +111,26 @@ class mtp_graph : public layer_builder {
     const llama_layer &layer;
     drafter_input *const input;
     llm_graph_input_attn_kv cache;
-    ggml_tensor *const positions;
+    ggml_tensor *const positions, *const hidden_states;
+
+    bool is_chain() const {
+        const int64_t steps = cparams.nextn_layer_offset;
+        return steps > 0 && steps <= n_tokens && n_outputs == 1 && ubatch.n_seqs_unq == 1;
+    }
+
+    // Only a chain's caller lends its cache.
+    llm_graph_input_attn_kv cache_and_mask() {
+        const llm_graph_input_attn_kv &upstreams = *build_attn_inp_kv();
+        const auto lent = []() -> const llama_kv_cache & { return dynamic_cast<llama_kv_cache &>(*lent_rows().memory); };
+        return cache_inputs(upstreams, is_chain() && can_mask() ? own_mask(upstreams.get_kq_mask(), lent) : nullptr);
+    }
 
     ggml_tensor *slice(ggml_tensor *all, rows run, int64_t each = 1) {
         return ggml_view_1d(ctx0, all, each * run.count, each * run.first * all->nb[0]);
     }
 
     ggml_tensor *given_hidden(rows run) {
-        return ggml_view_2d(ctx0, input->hidden, n_embd, run.count, input->hidden->nb[1],
-                            run.first * input->hidden->nb[1]);
+        return ggml_view_2d(ctx0, hidden_states, n_embd, run.count, hidden_states->nb[1], run.first * hidden_states->nb[1]);
     }
 
     ggml_tensor *positions_of(rows run) {
@@ -225,7 +233,7 @@ class mtp_graph : public layer_builder {
 
     void single_step(bool wants_every_row) {
         ggml_tensor *outputs = build_inp_out_ids();
-        ggml_tensor *stream = mix(given_embeddings({0, n_tokens}), input->hidden);
+        ggml_tensor *stream = mix(given_embeddings({0, n_tokens}), hidden_states);
         stream = attention(stream, index, &cache, positions_of({0, n_tokens}));
         res->t_h_nextn =
             final_norm(feed_forward(wants_every_row ? stream : ggml_get_rows(ctx0, stream, outputs), index));
@@ -270,6 +278,8 @@ hidden_rows &lent_rows() {
     static thread_local hidden_rows lent;
     return lent;
 }
+
+const float *early_hidden_states(llama_context *context) { return context->get_embeddings_nextn(); }
 
 std::unique_ptr<llm_graph_context> build_mtp_graph(const llama_model &model, const llm_graph_params &params) {
     return params.ubatch.token && builds_mtp_graph(model, params.cparams) ? std::make_unique<mtp_graph>(model, params)

@@ -28,17 +28,36 @@ class control_input : public llm_graph_input_i {
     const memory_context *context;
 };
 
+// Upstream's input for a hybrid memory, less what ours has no use for: the recurrent rows, and a mask without memory.
+class attention_input : public llm_graph_input_i {
+  public:
+    explicit attention_input(llm_graph_input_ptr hybrid) : hybrid(std::move(hybrid)) {}
+
+    void set_input(const llama_ubatch *ubatch) override {
+        auto &both = static_cast<llm_graph_input_mem_hybrid &>(*hybrid);
+        both.get_attn()->mctx = both.mctx->get_attn();
+        both.get_attn()->set_input(ubatch);
+    }
+
+    bool can_reuse(const llm_graph_params &params) override { return hybrid->can_reuse(params); }
+
+  private:
+    const llm_graph_input_ptr hybrid;
+};
+
 class trunk : public layer_builder {
   public:
     trunk(const llama_model &model, const llm_graph_params &params)
         : layer_builder(model, params), own_memory(dynamic_cast<const memory_context *>(mctx)) {
         ggml_tensor *stream = embeddings();
         memory = build_inp_mem_hybrid();
-        llm_graph_input_attn_kv cache = uploaded(*memory->get_attn());
-        ggml_tensor *positions = uploaded(build_inp_pos());
         if (own_memory) {
+            GGML_ASSERT(res->inputs.back().get() == memory);
+            res->inputs.back() = std::make_unique<attention_input>(std::move(res->inputs.back()));
             add_control();
         }
+        llm_graph_input_attn_kv cache = cache_inputs(*memory->get_attn(), mask());
+        ggml_tensor *positions = uploaded(build_inp_pos());
         for (int index = 0; index < n_layer; index++) {
             res->t_layer_inp[index] = stream;
             stream = hparams.is_recr(index) ? delta_net(stream, index) : attention(stream, index, &cache, positions);
@@ -81,8 +100,14 @@ class trunk : public layer_builder {
         ggml_set_input(ggml_set_name(control, "ambient_control"));
         res->add_input(std::make_unique<control_input>(control, own_memory));
         control = uploaded(control);
-        // Unread, but upstream fills it, and it needs memory for that.
-        ggml_build_forward_expand(gf, memory->get_recr()->s_copy);
+    }
+
+    ggml_tensor *mask() {
+        if (!own_memory || !can_mask()) {
+            return nullptr;
+        }
+        const llama_kv_cache *cache = own_memory->memory.get_mem_attn();
+        return own_mask(memory->get_attn()->get_kq_mask(), [cache]() -> const llama_kv_cache & { return *cache; });
     }
 
     ggml_tensor *delta_net(ggml_tensor *stream, int index) {

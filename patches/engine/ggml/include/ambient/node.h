@@ -10,7 +10,7 @@
 
 namespace ambient {
 
-enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch };
+enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch, mask };
 
 struct node_params {
     static constexpr uint32_t current_magic = 0x414d4201; // "AMB" and a version
@@ -122,6 +122,16 @@ template <> struct op_traits<fetch_op> {
     static void bind(fetch_op &op, const ggml_tensor *node) {
         bind_sources(node, op.tokens, op.drafts);
         op.out = static_cast<uint8_t *>(node->data);
+    }
+};
+
+template <> struct op_traits<mask_op> {
+    static constexpr op_id id = op_id::mask;
+    static constexpr size_t scalar_bytes = offsetof(mask_op, streams) + sizeof(int32_t);
+
+    static void bind(mask_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.positions);
+        op.out = static_cast<uint16_t *>(node->data);
     }
 };
 

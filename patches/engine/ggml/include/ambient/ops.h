@@ -135,6 +135,23 @@ struct attend_op {
     attention_part *out;
 };
 
+// A causal mask: each token sees the cells of its stream up to its own position.
+struct mask_op {
+    static constexpr int32_t empty_cell = INT32_MAX;
+
+    int32_t keys;
+    int32_t tokens; // of each stream
+    int32_t streams;
+    const int32_t *positions; // [stream][token], then [stream][key]
+    uint16_t *out;            // F16 [stream][token][key]
+
+    AMBIENT_SHARED void write(int token, int key) const {
+        constexpr uint16_t minus_infinity = 0xfc00;
+        const int32_t cell = positions[streams * tokens + token / tokens * keys + key];
+        out[size_t(token) * keys + key] = cell <= positions[token] ? 0 : minus_infinity;
+    }
+};
+
 // The token with the highest logit; of equals, the first.
 struct pick_op {
     int32_t count;
@@ -171,6 +188,7 @@ void run(const project_op &op, int thread, int threads);
 void run(const recur_op &op, int thread, int threads);
 void run(const rotate_op &op, int thread, int threads);
 void run(const attend_op &op, int thread, int threads);
+void run(const mask_op &op, int thread, int threads);
 void run(const pick_op &op, int thread, int threads);
 void run(const fetch_op &op, int thread, int threads);
 } // namespace cpu

@@ -20,6 +20,7 @@ enum class feature {
     state,
     attention,
     embedding,
+    mask,
     uploads,
     captures,
     checkpoints,
@@ -35,14 +36,15 @@ enum class feature {
     draft_copy,
     draft_fetch,
     draft_hand_over,
+    draft_overlap,
     sampling,
 };
 
 inline constexpr const char *feature_names[] = {
     "matvec",     "gemm",        "share",           "fuse-norm",   "fuse-swiglu", "fuse-gate",  "state",
-    "attention",  "embedding",   "uploads",         "captures",    "checkpoints", "rooms",      "hang-ups",
+    "attention",  "embedding",   "mask", "uploads",         "captures",    "checkpoints", "rooms",      "hang-ups",
     "hand-offs",  "tokenise",    "detokenise",      "draft-graph", "draft-chain", "draft-head", "draft-vocabulary",
-    "draft-copy", "draft-fetch", "draft-hand-over", "sampling",
+    "draft-copy", "draft-fetch", "draft-hand-over", "draft-overlap", "sampling",
 };
 static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 

@@ -6,6 +6,7 @@
 
 #include "ambient/attend.cuh"
 #include "ambient/fetch.cuh"
+#include "ambient/mask.cuh"
 #include "ambient/node.h"
 #include "ambient/pick.cuh"
 #include "ambient/project.cuh"
@@ -49,6 +50,9 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
         break;
     case op_id::pick:
         run(decode<pick_op>(node), target);
+        break;
+    case op_id::mask:
+        run(decode<mask_op>(node), target);
         break;
     case op_id::fetch:
         run(decode<fetch_op>(node), target);

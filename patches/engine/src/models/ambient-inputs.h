@@ -1,11 +1,26 @@
-// Sends a narrow graph's inputs to the card behind one wait. ggml's scheduler waits twice for each.
+// Kinds of graph input.
 #pragma once
 
 #include "llama-graph.h"
 
+#include <functional>
+
 namespace ambient {
 
-// Must come after the inputs that it copies.
+// For batches of tokens.
+class filled_input : public llm_graph_input_i {
+  public:
+    using filler = std::function<void(const llama_ubatch &)>;
+
+    explicit filled_input(filler fill) : fill(std::move(fill)) {}
+    void set_input(const llama_ubatch *ubatch) override { fill(*ubatch); }
+    bool can_reuse(const llm_graph_params &params) override { return params.ubatch.token != nullptr; }
+
+  private:
+    const filler fill;
+};
+
+// Sends other inputs to the card behind one wait, where ggml's scheduler waits twice for each. Must come after them.
 class uploads_input : public llm_graph_input_i {
   public:
     explicit uploads_input(ggml_backend_t backend) : backend(backend) {}
