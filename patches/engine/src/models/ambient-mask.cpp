@@ -29,7 +29,10 @@ ggml_tensor *layer_builder::own_mask(const ggml_tensor *upstreams, std::function
         }
     }));
     const mask_op op = {int32_t(keys), int32_t(tokens), int32_t(streams), nullptr, nullptr};
-    ggml_tensor *all = ggml_set_name(node(op, {uploaded(positions)}, {room, n_tokens, 1}, GGML_TYPE_F16), "ambient_mask");
+    ggml_tensor *all =
+        ggml_set_name(node(op, {uploaded(positions)}, {room, n_tokens, 1}, GGML_TYPE_F16), "ambient_mask");
+    // First of all nodes: placed amid the layers' results, it would cost twice its size.
+    ggml_build_forward_expand(gf, all);
     return ggml_view_4d(ctx0, all, keys, tokens, 1, streams, upstreams->nb[1], upstreams->nb[2], upstreams->nb[3], 0);
 }
 

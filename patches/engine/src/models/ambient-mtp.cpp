@@ -121,7 +121,9 @@ class mtp_graph : public layer_builder {
     // Only a chain's caller lends its cache.
     llm_graph_input_attn_kv cache_and_mask() {
         const llm_graph_input_attn_kv &upstreams = *build_attn_inp_kv();
-        const auto lent = []() -> const llama_kv_cache & { return dynamic_cast<llama_kv_cache &>(*lent_rows().memory); };
+        const auto lent = []() -> const llama_kv_cache & {
+            return dynamic_cast<llama_kv_cache &>(*lent_rows().memory);
+        };
         return cache_inputs(upstreams, is_chain() && can_mask() ? own_mask(upstreams.get_kq_mask(), lent) : nullptr);
     }
 
@@ -130,7 +132,8 @@ class mtp_graph : public layer_builder {
     }
 
     ggml_tensor *given_hidden(rows run) {
-        return ggml_view_2d(ctx0, hidden_states, n_embd, run.count, hidden_states->nb[1], run.first * hidden_states->nb[1]);
+        return ggml_view_2d(ctx0, hidden_states, n_embd, run.count, hidden_states->nb[1],
+                            run.first * hidden_states->nb[1]);
     }
 
     ggml_tensor *positions_of(rows run) {

@@ -41,10 +41,10 @@ enum class feature {
 };
 
 inline constexpr const char *feature_names[] = {
-    "matvec",     "gemm",        "share",           "fuse-norm",   "fuse-swiglu", "fuse-gate",  "state",
-    "attention",  "embedding",   "mask", "uploads",         "captures",    "checkpoints", "rooms",      "hang-ups",
-    "hand-offs",  "tokenise",    "detokenise",      "draft-graph", "draft-chain", "draft-head", "draft-vocabulary",
-    "draft-copy", "draft-fetch", "draft-hand-over", "draft-overlap", "sampling",
+    "matvec",           "gemm",       "share",       "fuse-norm",       "fuse-swiglu",   "fuse-gate",   "state",
+    "attention",        "embedding",  "mask",        "uploads",         "captures",      "checkpoints", "rooms",
+    "hang-ups",         "hand-offs",  "tokenise",    "detokenise",      "draft-graph",   "draft-chain", "draft-head",
+    "draft-vocabulary", "draft-copy", "draft-fetch", "draft-hand-over", "draft-overlap", "sampling",
 };
 static_assert(std::size(feature_names) == size_t(feature::sampling) + 1);
 
