@@ -73,10 +73,10 @@ class Comparison:
         self.against_stock("-p 64,2048 -n 128 -r 3", "pq2_0", "9b")
 
     def features(self) -> None:
-        for feature in dict.fromkeys(("", *NARROW_FEATURES, *WIDE_FEATURES)):
-            prompt = 2048 if feature in ("", *WIDE_FEATURES) else 0
-            generated = 16 if feature == "matvec" else 128 if feature in ("", *NARROW_FEATURES) else 0
-            rates = self.rates(self.engine, self.model(), f"-p {prompt} -n {generated} -r 2", feature)
+        """Decoding and prefill get a process each, so that neither measurement follows the other."""
+        narrow = [(feature, f"-p 0 -n {16 if feature == 'matvec' else 128}") for feature in ("", *NARROW_FEATURES)]
+        for feature, tests in [*narrow, *((feature, "-p 2048 -n 0") for feature in ("", *WIDE_FEATURES))]:
+            rates = self.rates(self.engine, self.model(), f"{tests} -r 3", feature)
             print(f"without {feature or 'nothing'}:", *(f"{name} {rate:.1f}" for name, rate in rates.items()))
 
     def decoder(self) -> Path:
