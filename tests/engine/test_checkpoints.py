@@ -107,6 +107,19 @@ def test_a_trimmed_history_is_not_copied_to_the_host(engine_server, disable, is_
         assert (server.post(CHAT, untrimmed)["timings"]["cache_n"] > length - 32) == is_saved
 
 
+def test_saved_conversations_in_the_pool_slow_only_the_first_two_turns(engine_server):
+    with engine_server(device_checkpoints=10) as server:
+        for words in (8, 12, 16):
+            ask(server, Room(words, instruction_words=words, history_lines=4, line_words=4))
+        speaker, spills = room(), []
+        ask(server, speaker)
+        for _ in range(5):
+            before = server.metrics()["checkpoint_spills_total"]
+            ordinary_turn(server, speaker)
+            spills.append(server.metrics()["checkpoint_spills_total"] - before)
+    assert spills == [1, 1, 0, 0, 0]
+
+
 def test_an_ordinary_turn_is_one_decode(engine_server):
     with engine_server() as server:
         speaker = room()

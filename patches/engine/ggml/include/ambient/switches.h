@@ -79,7 +79,7 @@ inline unsigned disabled_features() {
 
 inline bool enabled(feature which) { return !(disabled_features() >> int(which) & 1); }
 
-// Off unless asked for: it slows a card that is bound by instructions, and may help one that is bound by bandwidth.
+// Off unless asked for: it does nothing for a card that is bound by instructions, but may for one bound by bandwidth.
 inline bool prefetches() {
     static const bool is_asked = [] {
         const char *value = std::getenv("AMBIENT_PREFETCH");
