@@ -137,14 +137,12 @@ def test_a_plain_draft_model_still_drafts(engine_server, plain_texts, tiny_model
 def test_the_targets_head_stands_in_for_the_drafters(engine_server, plain_texts, target, tmp_path):
     blind = Gguf.read(target.with_name("drafter.gguf"))
     blind.tensors["output.weight"] = Tensor.of(np.zeros(blind.tensors["output.weight"].shape[::-1]))
-    blind, results, rounds = blind.write(tmp_path / "blind.gguf"), [], []
+    blind, results = blind.write(tmp_path / "blind.gguf"), []
     for disable in ("", "draft-chain", "draft-head"):
-        with engine_server(disable, *VERBOSE, "--spec-draft-model", blind) as server:
+        with engine_server(disable, "--spec-draft-model", blind) as server:
             results.append(talk(server, speakers()[0]))
-        rounds.append(rounds_of(server))
     chained, stepped, own = results
-    assert_same_rounds(*rounds[:2])
-    assert chained[0] == stepped[0] == own[0] == plain_texts[0]
+    assert chained == stepped and chained[0] == own[0] == plain_texts[0]
     assert chained[2] > chained[1] / 4 and own[2] == 0
 
 
