@@ -10,7 +10,6 @@ from support.gguf_file import Gguf, Tensor
 from support.room import Room
 
 CHAT = "/v1/chat/completions"
-VERBOSE = ("--log-verbosity", 5)
 # A chain sums in another order than single steps, so the processor's rounding settles a draft this close to even.
 TIED_PROBABILITY = 0.502
 
@@ -61,7 +60,7 @@ def handed_over(engine_server):
 def test_a_chain_drafts_like_single_steps_and_changes_no_text(engine_server, plain_texts, length):
     rounds = []
     for disable in ("draft-head", "draft-graph"):
-        with engine_server(disable, *VERBOSE, draft_max=length) as server:
+        with engine_server(disable, draft_max=length, verbosity=5) as server:
             text, drafted, accepted = talk(server, speakers()[0])
         assert text == plain_texts[0] and 0 < accepted < drafted
         rounds.append(rounds_of(server))
