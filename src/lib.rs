@@ -18,6 +18,7 @@ pub mod toolchain;
 pub mod upstream;
 pub mod weights;
 
+mod engine;
 pub mod finding;
 pub mod gguf;
 pub mod inspect;

@@ -1,5 +1,6 @@
 //! Requests to a llama-server.
 
+use crate::engine::{self, Report};
 use anyhow::{Context, Result, bail};
 use reqwest::Method;
 use reqwest::blocking::Response;
@@ -45,6 +46,12 @@ impl Client {
 
     pub fn post(&self, route: &str, body: &Value, within: Duration) -> Result<Answer> {
         self.send(Method::POST, route, Some(body), within)
+    }
+
+    /// What the engine says of itself; `None` from a stock or older server.
+    pub(crate) fn report(&self, within: Duration) -> Result<Option<Report>> {
+        let answer = self.get(engine::ROUTE, within)?;
+        Report::from_answer(answer.status, &answer.body)
     }
 
     /// The status of a POST, and its body as it arrives. Dropping the body hangs up.
