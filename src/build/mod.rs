@@ -101,7 +101,8 @@ pub fn run(home: &Home, request: &Request) -> Result<Outcome> {
         return Err(diagnose::explain(&workspace.log(), jobs, ways_on(request)));
     }
     let assemble = |dir: &Path| package::assemble(dir, &workspace, &recipe, &toolchain);
-    let build = store.publish(recipe.manifest.clone(), request.on_trial, assemble)?;
+    let build =
+        store.publish_with(recipe.manifest.clone(), Some(recipe::provenance(request)), request.on_trial, assemble)?;
     Ok(outcome(build, &workspace, false))
 }
 

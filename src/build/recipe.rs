@@ -4,7 +4,7 @@ use super::{Request, workspace};
 use crate::digest::Key;
 use crate::hint::hinted;
 use crate::home::Home;
-use crate::store::{Backend, Manifest};
+use crate::store::{self, Backend, Manifest, PROGRAMS, Provenance};
 use crate::toolchain::Toolchain;
 use crate::upstream::Pin;
 use anyhow::{Context, Result, anyhow};
@@ -12,8 +12,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
-
-const TARGETS: [&str; 3] = ["llama-server", "llama-bench", "llama-perplexity"];
 
 const FIXED_OPTIONS: [(&str, &str); 12] = [
     // Either of these would make the build use the network.
@@ -89,7 +87,8 @@ impl Recipe {
         let mut defines = options(request, toolchain, architectures);
         defines.insert("LLAMA_BUILD_COMMIT".into(), version.into());
         defines.extend(request.defines.clone());
-        let targets: Vec<String> = TARGETS.map(String::from).into_iter().chain(request.extra_targets.clone()).collect();
+        let targets: Vec<String> =
+            PROGRAMS.map(String::from).into_iter().chain(request.extra_targets.clone()).collect();
         let engine = request.engine.as_ref().map(|series| series.digest().to_owned());
         let compiler = toolchain.compiler.version.clone();
         let cuda = toolchain.cuda.as_ref().map(|toolkit| toolkit.version.clone());
@@ -117,6 +116,18 @@ impl Recipe {
             defines: request.defines.clone(),
         };
         Self { manifest, defines, targets }
+    }
+}
+
+pub fn provenance(request: &Request) -> Provenance {
+    let is_pinned = Pin::named(&request.pin.name, None).is_ok_and(|pin| pin.commit == request.pin.commit);
+    Provenance {
+        own_engine: request.engine.as_ref().is_some_and(|series| !store::is_released(series.digest())),
+        own_tree: request.source.is_some() || !is_pinned,
+        portable: request.portable,
+        extra_targets: request.extra_targets.clone(),
+        nvcc: request.search.chosen_nvcc().map(Path::to_owned),
+        managed: request.search.is_only_managed(),
     }
 }
 

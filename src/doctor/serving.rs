@@ -47,5 +47,8 @@ fn builds(report: &mut Report, store: &Store) -> Result<()> {
             (Err(error), None) => report.record(Status::Warning, "build", &error),
         }
     }
+    if let Some((fact, remedy)) = active.and_then(|active| active.build.outdated()) {
+        report.add(Status::Warning, "build", fact, remedy);
+    }
     Ok(())
 }

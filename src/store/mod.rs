@@ -1,11 +1,15 @@
 //! Finished builds, side by side, and the choice of the one to run.
 
+mod age;
 mod manifest;
 mod promotion;
+mod provenance;
 pub mod prune;
 mod verdict;
 
+pub(crate) use age::is_released;
 pub use manifest::{Backend, Manifest};
+pub(crate) use provenance::Provenance;
 pub use verdict::Verdict;
 
 use crate::files;
@@ -19,6 +23,9 @@ use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+
+/// What every build has in `bin/`, beside its libraries.
+pub(crate) const PROGRAMS: [&str; 3] = ["llama-server", "llama-bench", "llama-perplexity"];
 
 const MANIFEST: &str = "manifest.json";
 const MANIFEST_FORMAT: u32 = 1;
@@ -163,14 +170,25 @@ impl Store {
 
     /// Lets `fill` assemble a build's files, and adds it to the store whole or not at all.
     pub fn publish(&self, manifest: Manifest, on_trial: bool, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Build> {
+        self.publish_with(manifest, None, on_trial, fill)
+    }
+
+    pub(crate) fn publish_with(
+        &self,
+        manifest: Manifest,
+        provenance: Option<Provenance>,
+        on_trial: bool,
+        fill: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<Build> {
         let dir = self.builds.join(&manifest.id);
+        let stored = provenance::Stored { manifest, provenance };
         files::publish_dir(&dir, |scratch| {
             fill(scratch)?;
             if on_trial {
                 files::write_atomically(&scratch.join(ON_TRIAL), b"")?;
             }
-            files::write_record(&scratch.join(MANIFEST), MANIFEST_FORMAT, &manifest)
+            files::write_record(&scratch.join(MANIFEST), MANIFEST_FORMAT, &stored)
         })?;
-        Ok(Build { dir, manifest })
+        Ok(Build { dir, manifest: stored.manifest })
     }
 }

@@ -45,6 +45,7 @@ impl Store {
             .with_context(|| format!("the store has no build that was promoted before {current}"))
             .hint("`ambient-engine gate BUILD` proves and promotes a build of your choice")?;
         build.check_cpu()?;
+        build.hold()?;
         self.point_at(&build.manifest.id)?;
         files::write_record(&self.history_file(), FORMAT, &history)?;
         Ok(build)

@@ -59,6 +59,14 @@ impl Search {
         Self { tool_dirs: Vec::new(), toolkit_dirs: Vec::new(), nvcc: None, cxx: None, ..self.clone() }
     }
 
+    pub(crate) fn is_only_managed(&self) -> bool {
+        self.toolkit_dirs.is_empty()
+    }
+
+    pub(crate) fn chosen_nvcc(&self) -> Option<&Path> {
+        self.nvcc.as_deref()
+    }
+
     pub fn managed(&self) -> &Managed {
         &self.managed
     }
