@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 /// It needs the API key, and never wakes a sleeping server.
 pub(crate) const ROUTE: &str = "/ambient";
+pub(crate) const RTX_OCCUPANCY_NOTE: &str = "AMBIENT_RTX_OCCUPANCY is set, which slows a larger card for measuring";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,10 +1,10 @@
 //! The llama-server command. Each flag is explained in `launch/README.md`.
 
-use super::draft_head;
+use super::forecast::{self, DRAFT_PLACING};
 use super::server::ENGINE_FLAG;
 use super::setup::Setup;
 use crate::hint::Hint;
-use crate::profile::settings::{self, SETTINGS, Setting};
+use crate::profile::settings::{self, SETTINGS, Setting, without};
 use crate::store::Backend;
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
@@ -14,6 +14,8 @@ use std::process::Command;
 
 /// The launcher could not reach a server that was given one of these.
 const UNWATCHABLE: [&str; 3] = ["--api-prefix", "--ssl-key-file", "--ssl-cert-file"];
+/// The file is mapped, so a tensor that is left there and never read costs nothing.
+const HEAD_ON_THE_HOST: &str = r"^output\.weight$=CPU";
 
 pub struct Invocation {
     program: PathBuf,
@@ -58,8 +60,8 @@ impl Invocation {
             if server.is_known_to_have("--spec-draft-copy") {
                 ours.set("draft_copy", profile.copied_drafts());
             }
-            if setup.leaves_draft_head_on_host() {
-                ours.unless(&[draft_head::PLACING[0], draft_head::ON_THE_HOST], &[], None);
+            if forecast::leaves_draft_head_on_host(setup) {
+                ours.unless(&[DRAFT_PLACING[0], HEAD_ON_THE_HOST], &[], None);
             }
         }
         ours.maybe("mmproj", models.projector.as_ref().map(|projector| projector.path.display()));
@@ -87,6 +89,9 @@ impl Invocation {
         }
         if !server.is_known_to_lack("--fit") {
             ours.unless(&["--fit", "off"], &["-fit"], Some("FIT"));
+        }
+        if server.is_known_to_have("--no-repack") && forecast::must_not_repack(setup) {
+            ours.unless(&["--no-repack"], &["-nr", "--repack"], Some("REPACK"));
         }
         if server.backend() == Some(Backend::Cuda) && profile.gpu_layers > 0 && !setup.places_itself() {
             ours.unless(&["--device", "CUDA0"], &[], None);
@@ -171,21 +176,6 @@ impl Defaults<'_> {
             self.arguments.extend(words.iter().map(|&word| word.to_owned()));
         }
     }
-}
-
-/// The arguments less one setting's flag and value.
-pub(super) fn without(arguments: &[String], key: &str) -> Vec<String> {
-    let is_it = |argument: &String| settings::by_flag(argument).is_some_and(|setting| setting.key == key);
-    let mut kept = Vec::new();
-    let mut rest = arguments.iter();
-    while let Some(argument) = rest.next() {
-        if is_it(argument) {
-            rest.next();
-        } else {
-            kept.push(argument.clone());
-        }
-    }
-    kept
 }
 
 fn lora(path: &str, scale: f64) -> Result<[String; 2]> {

@@ -1,7 +1,8 @@
 //! `ambient-llama-server`: llama-server's arguments in, the active build with our defaults out.
 
 use super::command::Invocation;
-use super::setup::{Request, Setup};
+use super::request::Request;
+use super::setup::Setup;
 use crate::finding::Severity;
 use crate::home::Home;
 use crate::profile::{self, settings};

@@ -2,26 +2,31 @@
 
 pub mod client;
 mod command;
-mod draft_head;
 pub mod drop_in;
+mod forecast;
 mod liveness;
+mod memory;
 mod models;
 mod placement;
 pub mod port;
 mod private;
 mod process;
 mod ready;
+mod request;
+mod resolve;
 mod rules;
 pub mod running;
 mod server;
 mod setup;
 mod supervise;
+pub(crate) mod systemd;
 
 pub use command::Invocation;
 pub use models::{Model, Models};
 pub use private::{Prepared, Private};
 pub use ready::Ready;
-pub use setup::{Request, Setup};
+pub use request::Request;
+pub use setup::Setup;
 
 use crate::finding::Findings;
 use crate::hint::hinted;
@@ -58,7 +63,7 @@ pub fn run(
     port::require_free(&profile.host, profile.port)?;
     let patience = Duration::from_secs(if options.supervise { profile.gpu_wait_seconds } else { 0 });
     let placement = Placement::await_gpu(&setup, patience)?;
-    match setup.fit_on(&placement) {
+    match memory::fit_on(&setup, &placement) {
         Ok(fit) => check_fit(&fit, options.force)?,
         Err(error) => eprintln!("warning: starting without a memory plan: {error:#}"),
     }

@@ -5,15 +5,12 @@ use crate::gpu::{self, Card};
 use crate::hint::{Hint, hinted};
 use crate::host;
 use crate::plan::empirical::WSL_HEADROOM;
-use crate::profile::settings;
 use crate::store::Backend;
 use anyhow::{Context, Result, anyhow};
 use std::time::{Duration, Instant};
 
 /// The RTX 3090's, for a plan that is made without a card.
 const ASSUMED_ARCHITECTURE: u32 = 86;
-const PLACING_FLAGS: [&str; 8] =
-    ["--device", "-dev", "--split-mode", "-sm", "--tensor-split", "-ts", "--main-gpu", "-mg"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Placement {
@@ -23,18 +20,6 @@ pub enum Placement {
     SomeGpu {
         free_bytes: Option<u64>,
     },
-}
-
-impl Setup {
-    /// Whether the user chose the devices in llama-server's own terms.
-    pub(super) fn places_itself(&self) -> bool {
-        let mut flags = self.profile.args.iter().chain(&self.arguments).filter_map(|word| settings::as_flag(word));
-        flags.any(|flag| PLACING_FLAGS.contains(&flag.as_str())) || self.profile.variable("LLAMA_ARG_DEVICE").is_some()
-    }
-
-    fn stays_on_cpu(&self) -> bool {
-        self.profile.gpu_layers == 0 || self.server.backend() == Some(Backend::Cpu)
-    }
 }
 
 impl Placement {

@@ -1,10 +1,12 @@
 //! A server of our own for measuring: on a free loopback port, with its log kept apart, gone when dropped.
 
 use super::command::Invocation;
+use super::memory;
 use super::placement::Placement;
 use super::process::Process;
 use super::ready::{Ready, Trial};
-use super::setup::{Request, Setup};
+use super::request::Request;
+use super::setup::Setup;
 use crate::finding::{Findings, Severity};
 use crate::gpu::{self, Card};
 use crate::hint::hinted;
@@ -48,7 +50,7 @@ impl Prepared {
         }
         Invocation::new(&setup)?.require_watchable()?;
         let placement = Placement::await_gpu(&setup, Duration::ZERO)?;
-        let fit = setup.fit_on(&placement).ok();
+        let fit = memory::fit_on(&setup, &placement).ok();
         if let Some((problem, remedy)) = fit.as_ref().and_then(Fit::shortfall) {
             let error = hinted(anyhow!("this profile does not fit: {problem}"), remedy);
             return Err(hinted(

@@ -46,13 +46,6 @@ pub fn check_runtime(models: &Models, server: &Server, faults: &mut Findings) {
         }
         _ => {}
     }
-    let borrows_embedding = models.drafts_with_mtp() && models.drafter.is_none();
-    let lacks_engine = server.build.is_some() && !server.runs("draft-graph");
-    if borrows_embedding && lacks_engine && inspection.rotation.as_ref().is_some_and(|keys| keys.folded_embedding) {
-        let message =
-            format!("without the engine's draft graph, this build cannot draft with the MTP block inside {file}");
-        faults.error(message, "use a build with the engine, or set speculation to none");
-    }
 }
 
 fn check_context(profile: &Profile, shape: Option<Shape>, findings: &mut Findings) {

@@ -29,8 +29,7 @@ pub struct Server {
     pub build: Option<Build>,
     /// `None` if the binary is missing, or its help is not llama-server's.
     pub flags: Option<BTreeSet<String>>,
-    has_engine: bool,
-    disabled_features: String,
+    pub has_engine: bool,
     variables: BTreeMap<String, String>,
 }
 
@@ -47,7 +46,6 @@ impl Server {
             build: None,
             flags: None,
             has_engine: profile.server.is_none(),
-            disabled_features: profile.variable("AMBIENT_DISABLE").unwrap_or_default(),
             variables: profile.env.clone(),
         };
         if let Err(error) = server.identify(home, profile) {
@@ -100,12 +98,6 @@ impl Server {
 
     pub fn is_known_to_lack(&self, flag: &str) -> bool {
         self.flags.as_ref().is_some_and(|flags| !flags.contains(flag))
-    }
-
-    /// Whether the engine is there, has code for this backend, and `AMBIENT_DISABLE` leaves the feature on.
-    pub fn runs(&self, feature: &str) -> bool {
-        let is_disabled = self.disabled_features.split([',', ' ']).any(|name| name == "all" || name == feature);
-        self.has_engine && self.backend() != Some(Backend::Vulkan) && !is_disabled
     }
 
     /// Whether it reads the ternary types and applies the rotation; `None` if there is no telling.

@@ -6,15 +6,16 @@ use super::process::{Interruption, Process, StopRequests};
 use super::ready::{Ready, Trial};
 use super::running::Running;
 use super::setup::Setup;
-use super::{liveness, port};
+use super::{liveness, port, systemd};
+use crate::engine::{self, Report};
 use crate::hint::{self, hinted};
 use crate::home::Home;
-use crate::service;
 use anyhow::{Result, anyhow};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 
+const REPORT_WITHIN: Duration = Duration::from_secs(10);
 const MIN_STALL: Duration = Duration::from_secs(30);
 /// A server is stuck after this many times what one batch took at warm-up speed.
 const STALL_BATCHES: f64 = 4.0;
@@ -74,15 +75,19 @@ impl Service<'_> {
             Err(error) => return failed(error),
         };
         let pid = process.id();
-        let ready = match process.watch(stop_requests, move |is_abandoned| trial.run(pid, is_abandoned)) {
-            Ok(Ok(ready)) => ready,
+        let warm_up = move |is_abandoned: &dyn Fn() -> bool| {
+            trial.run(pid, is_abandoned).map(|ready| (ready.client.report(REPORT_WITHIN), ready))
+        };
+        let (report, ready) = match process.watch(stop_requests, warm_up) {
+            Ok(Ok(both)) => both,
             Ok(Err(error)) => return failed(error),
             Err(Interruption::Exited(status)) => return failed(exit_error(status, "before it was ready")),
             Err(Interruption::Asked) => return Ok(Ending::Asked),
         };
         let _record = Running::announce(self.home, self.setup, &ready, pid, restarts);
+        say_what_is_off(report);
         self.say_ready(&ready);
-        service::notify_ready();
+        systemd::notify_ready();
         on_first_ready.take().map(|on_ready| on_ready(&ready)).transpose()?;
 
         let (since, patience) = (Instant::now(), self.stall_patience(&ready));
@@ -125,6 +130,19 @@ impl Service<'_> {
             _ => format!("drafting ({accepted} of {drafted} accepted in the warm-up)"),
         };
         eprintln!("Ready at {}/v1: {model} on {}, {drafting}", client.url, self.placement.describe());
+    }
+}
+
+fn say_what_is_off(report: Result<Option<Report>>) {
+    match report {
+        Ok(Some(report)) => {
+            engine::losses(&report.features).iter().for_each(|loss| eprintln!("warning: {loss}"));
+            if report.rtx_occupancy {
+                eprintln!("warning: {}", engine::RTX_OCCUPANCY_NOTE);
+            }
+        }
+        Ok(None) => {}
+        Err(error) => eprintln!("warning: there is no telling which fast paths are on: {error:#}"),
     }
 }
 

@@ -1,7 +1,7 @@
 //! A plan against the memory that is free, and what would fit if it does not.
 
 use super::empirical::MIB;
-use super::{CONTEXT_STEP, Drafting, Item, Plan, Subject};
+use super::{CONTEXT_STEP, Drafting, Item, Layout, Plan, Subject};
 use crate::profile::Profile;
 use anyhow::Result;
 use serde::Serialize;
@@ -36,9 +36,13 @@ impl Available {
 
 impl Fit {
     pub fn new(profile: &Profile, subject: &Subject, available: Available) -> Result<Self> {
-        let plan = Plan::new(profile, subject)?;
+        Self::laid_out(profile, subject, Layout::default(), available)
+    }
+
+    pub(crate) fn laid_out(profile: &Profile, subject: &Subject, layout: Layout, available: Available) -> Result<Self> {
+        let plan = Plan::laid_out(profile, subject, layout)?;
         let fits = available.holds(&plan);
-        let alternatives = if fits { Vec::new() } else { alternatives(profile, subject, available, &plan) };
+        let alternatives = if fits { Vec::new() } else { alternatives(profile, subject, layout, available, &plan) };
         let (device_total, host_total) = (Item::total(&plan.device), Item::total(&plan.host));
         Ok(Self { plan, device_total, host_total, available, fits, alternatives })
     }
@@ -61,10 +65,17 @@ impl Fit {
     }
 }
 
-fn alternatives(profile: &Profile, subject: &Subject, available: Available, plan: &Plan) -> Vec<String> {
+fn alternatives(
+    profile: &Profile,
+    subject: &Subject,
+    layout: Layout,
+    available: Available,
+    plan: &Plan,
+) -> Vec<String> {
     let base = Profile { context: Some(plan.tokens_per_slot), total_context: None, ..profile.clone() };
-    let holds =
-        |profile: &Profile, subject: &Subject| Plan::new(profile, subject).is_ok_and(|plan| available.holds(&plan));
+    let holds = |profile: &Profile, subject: &Subject| {
+        Plan::laid_out(profile, subject, layout).is_ok_and(|plan| available.holds(&plan))
+    };
     let fits = |profile: Profile| holds(&profile, subject);
     let eight_bit = Profile { cache_type_k: "q8_0".into(), cache_type_v: "q8_0".into(), ..base.clone() };
     let changes = [

@@ -18,6 +18,8 @@ use shape::WeightBytes;
 /// llama.cpp rounds each slot's context up to this.
 const CONTEXT_STEP: u64 = 256;
 const F32_BYTES: u64 = 4;
+/// The items that `--no-kv-offload` keeps in host memory.
+const CACHES: [&str; 3] = ["KV", "recurrent state", "draft KV"];
 
 /// Everything but the profile that a plan depends on.
 #[derive(Clone, Copy)]
@@ -48,6 +50,17 @@ pub struct Runtime {
     /// The most tokens that a round drafts by copying from the context.
     pub copied_drafts: u64,
     pub draft_head_on_host: bool,
+}
+
+/// Where the buffers lie, beyond what a [`Runtime`] says.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Layout {
+    /// The KV caches and the recurrent state stay in host memory.
+    pub caches_on_host: bool,
+    /// All slots share one KV cache, so each attends over all of it.
+    pub unified_cache: bool,
+    pub keeps_scratch: bool,
+    pub drafter_keeps_scratch: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -84,12 +97,18 @@ impl Item {
 
 impl Plan {
     pub fn new(profile: &Profile, subject: &Subject) -> Result<Self> {
+        Self::laid_out(profile, subject, Layout::default())
+    }
+
+    fn laid_out(profile: &Profile, subject: &Subject, layout: Layout) -> Result<Self> {
         let shape = Shape::of(subject.target).context("cannot plan for this model")?;
         let cache_type = |name: &str| TensorType::named(name).with_context(|| format!("{name} is not a cache type"));
         let cache_types = [cache_type(&profile.cache_type_k)?, cache_type(&profile.cache_type_v)?];
         let total = Some(profile.context_total()).filter(|&total| total > 0).unwrap_or(shape.trained_context);
         let tokens_per_slot = (total / profile.slots).next_multiple_of(CONTEXT_STEP);
-        let sizing = Sizing { profile, tokens_per_slot, copied_drafts: subject.runtime.copied_drafts };
+        let tokens =
+            if layout.unified_cache { total.next_multiple_of(CONTEXT_STEP) } else { tokens_per_slot * profile.slots };
+        let sizing = Sizing { profile, layout, tokens, tokens_per_slot, copied_drafts: subject.runtime.copied_drafts };
         let kv_bytes_per_token = shape.attention_layers * shape.layer_token_bytes(cache_types[0], cache_types[1])?;
         let weights = WeightBytes::of(subject.target, shape.layers);
         let draft = sizing.draft(subject, &shape, weights)?;
@@ -102,7 +121,7 @@ impl Plan {
 
         let layered = [
             Item::fixed("weights", weights.trunk),
-            Item::fixed("KV", kv_bytes_per_token.saturating_mul(sizing.tokens())),
+            Item::fixed("KV", kv_bytes_per_token.saturating_mul(sizing.tokens)),
             Item::fixed("recurrent state", shape.state_bytes * states * profile.slots),
             Item::fixed("journal", journal * profile.slots),
             // The warm-up request takes the first.
@@ -117,7 +136,10 @@ impl Plan {
         let whole = [
             Item::fixed("draft weights", draft.weights),
             Item::fixed("draft KV", draft.kv),
-            Item::fixed("compute", sizing.compute(&shape, cache_types).saturating_add(sizing.scratch(&shape))),
+            Item::fixed(
+                "compute",
+                sizing.compute(&shape, cache_types).saturating_add(sizing.scratch(&shape, layout.keeps_scratch)),
+            ),
             Item::fixed("draft compute", draft.compute),
             Item::fixed("projector", subject.projector_bytes + projector_compute),
         ];
@@ -131,12 +153,13 @@ impl Plan {
         if let Some(architecture) = runtime.architecture {
             // The head counts as one more layer.
             let all = shape.layers + 1;
-            for item in layered {
-                let (near, far) = split(item, profile.gpu_layers.min(all), all);
+            let layered = layered.map(|item| (item, profile.gpu_layers.min(all)));
+            for (item, offloaded) in layered.into_iter().chain(whole.map(|item| (item, all))) {
+                let stays = layout.caches_on_host && CACHES.contains(&item.name);
+                let (near, far) = split(item, if stays { 0 } else { offloaded }, all);
                 device.push(near);
                 host.push(far);
             }
-            device.extend(whole);
             device.push(Item::fixed("CUDA context", empirical::cuda_context(architecture)));
             host.push(Item::fixed("inputs", sizing.inputs(&shape).saturating_mul(1 + u64::from(is_drafting))));
         } else {
@@ -168,6 +191,9 @@ struct DraftBytes {
 /// The buffers that grow with the context and the batch.
 struct Sizing<'a> {
     profile: &'a Profile,
+    layout: Layout,
+    /// Over all slots.
+    tokens: u64,
     tokens_per_slot: u64,
     copied_drafts: u64,
 }
@@ -179,12 +205,13 @@ impl Sizing<'_> {
         self.profile.draft_max + self.copied_drafts.min(room)
     }
 
-    fn tokens(&self) -> u64 {
-        self.tokens_per_slot * self.profile.slots
+    /// How many keys a token may attend to.
+    fn keys(&self) -> u64 {
+        if self.layout.unified_cache { self.tokens } else { self.tokens_per_slot }
     }
 
     fn ubatch(&self) -> u64 {
-        self.profile.ubatch.min(self.profile.batch).min(self.tokens())
+        self.profile.ubatch.min(self.profile.batch).min(self.tokens)
     }
 
     fn draft(&self, subject: &Subject, target: &Shape, target_weights: WeightBytes) -> Result<DraftBytes> {
@@ -201,8 +228,10 @@ impl Sizing<'_> {
         // The draft cache has types of its own, which stay f16.
         let token_bytes = shape.layer_token_bytes(TensorType::F16, TensorType::F16)?;
         let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
-        let kv = (layers * token_bytes).saturating_mul(self.tokens());
-        let compute = self.compute(&shape, [TensorType::F16; 2]).saturating_add(self.scratch(&shape));
+        let kv = (layers * token_bytes).saturating_mul(self.tokens);
+        let compute = self
+            .compute(&shape, [TensorType::F16; 2])
+            .saturating_add(self.scratch(&shape, self.layout.drafter_keeps_scratch));
         Ok(DraftBytes { embedding, weights, kv, compute })
     }
 
@@ -223,7 +252,7 @@ impl Sizing<'_> {
 
     /// The mask and the embedded tokens of one micro-batch, which exist on both sides.
     fn inputs(&self, shape: &Shape) -> u64 {
-        self.ubatch() * (self.tokens_per_slot * empirical::MASK_BYTES + 2 * shape.width * F32_BYTES)
+        self.ubatch() * (self.keys() * empirical::MASK_BYTES + 2 * shape.width * F32_BYTES)
     }
 
     /// The graph's buffer: its inputs, and the largest of what attention, feed-forward and head hold at once.
@@ -231,18 +260,19 @@ impl Sizing<'_> {
         let row = empirical::LIVE_FEED_FORWARD_ROWS * shape.feed_forward + empirical::LIVE_EMBEDDING_ROWS * shape.width;
         let feed_forward = self.ubatch() * row * F32_BYTES;
         let attention = if self.profile.flash_attention == "off" {
-            self.ubatch() * self.tokens_per_slot * shape.heads * F32_BYTES
+            self.ubatch() * self.keys() * shape.heads * F32_BYTES
         } else {
             // Flash attention widens one layer's quantised cache to f16.
             let widened = |kind, width: u64| if kind == TensorType::F16 { 0 } else { 2 * width };
-            (widened(key, shape.key_width) + widened(value, shape.value_width)) * self.tokens()
+            (widened(key, shape.key_width) + widened(value, shape.value_width)) * self.tokens
         };
         let outputs = self.profile.slots * (1 + self.profile.draft_max + self.copied_drafts);
         let logits = outputs * shape.vocabulary * F32_BYTES;
         self.inputs(shape) + feed_forward.max(attention + feed_forward / 2).max(logits)
     }
 
-    fn scratch(&self, shape: &Shape) -> u64 {
-        self.ubatch() * shape.feed_forward * empirical::SCRATCH_BYTES
+    fn scratch(&self, shape: &Shape, is_kept: bool) -> u64 {
+        let least = if is_kept { empirical::KEPT_SCRATCH } else { 0 };
+        (self.ubatch() * shape.feed_forward * empirical::SCRATCH_BYTES).max(least)
     }
 }

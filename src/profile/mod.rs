@@ -4,9 +4,11 @@ mod arguments;
 mod env_file;
 mod keys;
 mod layer;
+mod passed;
 pub mod settings;
 
 pub use layer::Layer;
+pub(crate) use passed::Passed;
 
 use crate::finding::nearest;
 use crate::hint::hinted;

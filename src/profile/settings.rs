@@ -142,6 +142,21 @@ pub fn as_flag(argument: &str) -> Option<String> {
     is_flag.then(|| argument.replace('_', "-"))
 }
 
+/// The arguments less one setting's flag and value.
+pub(crate) fn without(arguments: &[String], key: &str) -> Vec<String> {
+    let is_it = |argument: &String| by_flag(argument).is_some_and(|setting| setting.key == key);
+    let mut kept = Vec::new();
+    let mut rest = arguments.iter();
+    while let Some(argument) = rest.next() {
+        if is_it(argument) {
+            rest.next();
+        } else {
+            kept.push(argument.clone());
+        }
+    }
+    kept
+}
+
 impl Setting {
     const fn variable(self, name: &'static str) -> Self {
         Self { variable: Some(name), ..self }
@@ -211,7 +226,7 @@ impl Setting {
     }
 }
 
-fn truth(word: &str) -> Option<bool> {
+pub(super) fn truth(word: &str) -> Option<bool> {
     match word {
         "1" | "true" | "on" | "yes" | "enabled" => Some(true),
         "0" | "false" | "off" | "no" | "disabled" => Some(false),

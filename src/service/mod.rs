@@ -2,14 +2,14 @@
 
 pub mod timer;
 
+pub use crate::launch::systemd::notify_ready;
+
 use crate::files;
 use crate::hint::Hint;
 use crate::home::Home;
 use crate::launch::Request;
 use crate::profile::settings;
 use anyhow::{Context, Result, anyhow, ensure};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
 pub struct Unit<'a> {
@@ -107,16 +107,4 @@ fn bare(value: &str) -> Result<String> {
     let is_sayable = !value.contains(char::is_control) && !value.ends_with(['\\', ' ']);
     ensure!(is_sayable, "a unit file cannot hold {value:?}");
     Ok(value.replace('%', "%%"))
-}
-
-/// Tells systemd, if it started us, that units which wait for this one may start.
-pub fn notify_ready() {
-    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else { return };
-    let address = match socket.strip_prefix('@') {
-        Some(name) => SocketAddr::from_abstract_name(name),
-        None => SocketAddr::from_pathname(&socket),
-    };
-    if let Err(error) = address.and_then(|address| UnixDatagram::unbound()?.send_to_addr(b"READY=1", &address)) {
-        eprintln!("warning: could not tell systemd that the server is ready: {error}");
-    }
 }

@@ -1,5 +1,6 @@
 //! The active build, the weights, and how the live servers are doing.
 
+use crate::engine::Report;
 use crate::home::Home;
 use crate::launch::client::{Client, local_url};
 use crate::launch::running::Running;
@@ -64,9 +65,32 @@ pub struct Counters {
     pub requests_waiting: Option<f64>,
 }
 
+/// A [`Status`], with what each server's engine says of itself.
+#[derive(Serialize)]
+pub(crate) struct Survey {
+    pub active: Option<Active>,
+    pub weights: Vec<WeightFile>,
+    pub servers: Vec<Surveyed>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Surveyed {
+    #[serde(flatten)]
+    pub live: Live,
+    /// `None` for a server that gives no report.
+    pub engine: Option<Report>,
+}
+
 impl Status {
     /// Asks `url`; without one, the servers that `launch` has running, or else the profile's address.
     pub fn gather(home: &Home, profile: &Profile, url: Option<&str>) -> Result<Self> {
+        let Survey { active, weights, servers } = Survey::gather(home, profile, url)?;
+        Ok(Self { active, weights, servers: servers.into_iter().map(|server| server.live).collect() })
+    }
+}
+
+impl Survey {
+    pub(crate) fn gather(home: &Home, profile: &Profile, url: Option<&str>) -> Result<Self> {
         let launched = Running::list(home)?;
         let urls = match url {
             Some(url) => vec![url.to_owned()],
@@ -78,7 +102,10 @@ impl Status {
             let noted = launched.as_ref().and_then(|running| running.api_key_file.clone());
             let api_key_file = profile.api_key_file.clone().or(noted.filter(|path| path.is_file()));
             let key = Profile { api_key_file, ..profile.clone() }.api_keys()?.into_iter().next();
-            Ok(Live::ask(&Client::new(&url, key)?, launched))
+            let client = Client::new(&url, key)?;
+            let live = Live::ask(&client, launched);
+            let engine = if live.state == State::Serving { client.report(ANSWER_WITHIN).unwrap_or(None) } else { None };
+            Ok(Surveyed { live, engine })
         };
         let servers = urls.into_iter().map(ask).collect::<Result<_>>()?;
         Ok(Self { active: Store::new(home).active()?, weights: weight_files(home, profile), servers })

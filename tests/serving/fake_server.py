@@ -14,7 +14,8 @@ FLAGS = """-m,--model -a,--alias --host --port --api-key --api-key-file -np,--pa
 --ctx-checkpoints-device --spec-type -md,--spec-draft-model --spec-draft-n-max --spec-draft-n-min --spec-draft-p-min
 --mmproj --lora --lora-scaled --reasoning --reasoning-budget --n-predict --temp --presence-penalty --verbosity --metrics
 --jinja,--no-jinja --cache-prompt --context-shift,--no-context-shift --no-cache-idle-slots --fit --device
--t,--threads --api-prefix -otd,--spec-draft-override-tensor"""
+-t,--threads --api-prefix -otd,--spec-draft-override-tensor -nkvo,--no-kv-offload --repack,-nr,--no-repack
+--tensor-split --split-mode --kv-unified"""
 
 
 def faults() -> list[str]:
@@ -27,6 +28,9 @@ def argument(flag: str) -> str:
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
+        if self.path == "/ambient":
+            report = DIRECTORY / "report"
+            return self.answer(200, json.loads(report.read_text())) if report.exists() else self.answer(404, {})
         if self.path != "/slots":
             return self.answer(200, {"status": "ok"})
         while "slots-hang" in faults():

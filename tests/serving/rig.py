@@ -25,7 +25,7 @@ def value_of(command: list[str], flag: str) -> str:
     return command[command.index(flag) + 1]
 
 
-def write_gguf(path: Path, keys: dict[str, str], tensor_type: int = 30) -> Path:
+def write_gguf(path: Path, keys: dict[str, str], tensor_type: int = 30, name: str = "weight") -> Path:
     """A file of string keys and one tensor of 16 two-byte weights."""
 
     def text(words: str) -> bytes:
@@ -33,7 +33,7 @@ def write_gguf(path: Path, keys: dict[str, str], tensor_type: int = 30) -> Path:
 
     header = b"GGUF" + struct.pack("<IQQ", 3, 1, len(keys))
     header += b"".join(text(key) + struct.pack("<I", 8) + text(value) for key, value in keys.items())
-    header += text("weight") + struct.pack("<IQIQ", 1, 16, tensor_type, 0)
+    header += text(name) + struct.pack("<IQIQ", 1, 16, tensor_type, 0)
     path.write_bytes(header + bytes(-len(header) % 32 + 32))
     return path
 

@@ -138,9 +138,43 @@ def test_files_that_would_print_garbage_are_refused(rig: Rig) -> None:
     assert [build["can_run"] for build in rig.json("inspect", rig.models / "tiny/target.gguf")["builds"]] == [True]
 
 
-def test_the_bare_fork_may_not_draft_from_inside_a_rotated_file(rig: Rig) -> None:
-    rig.install_build(engine=None, upstream="prism")
-    assert "cannot draft with the MTP block" in rig.refusal("--model", rig.models / "9b/target.gguf")
+@pytest.mark.parametrize(
+    ("build", "disabled", "arguments"),
+    [
+        ({"engine": None, "upstream": "prism"}, "", ""),
+        ({"backend": "vulkan"}, "", ""),
+        ({}, "all", ""),
+        ({}, "draft-graph", ""),
+        ({}, "", "-ngl 33"),
+        ({}, "", "--no-kv-offload"),
+    ],
+)
+def test_only_the_draft_graph_drafts_from_inside_a_folded_file(
+    rig: Rig, build: dict[str, object], disabled: str, arguments: str
+) -> None:
+    rig.install_build(**build)
+    rig.env["AMBIENT_DISABLE"] = disabled
+    selection = ["--model", rig.models / "9b/target.gguf", "--", *arguments.split()]
+    automatic = rig.ok("launch", "--print", *selection)
+    assert "--spec-type" not in automatic.stdout
+    assert "serves without drafts" in automatic.stderr
+    assert "cannot draft with the MTP block" in rig.refusal("--set", "speculation=draft-mtp", *selection)
+
+
+def test_folded_pq2_0_is_not_repacked_where_cuda_does_not_take_it(rig: Rig) -> None:
+    def repacking(*args: object, model: str = "9b") -> list[str]:
+        command = rig.ok("launch", "--print", "--model", rig.models / model / "target.gguf", *args).stdout
+        return [word for word in command.split() if word.endswith("repack")]
+
+    assert repacking() == []
+    assert repacking("--set", "gpu_layers=0") == repacking("--set", "gpu_layers=20") == ["--no-repack"]
+    for backend in ("vulkan", "cpu"):
+        rig.install_build(backend=backend)
+        assert repacking() == ["--no-repack"]
+    assert repacking("--", "--repack") == ["--repack"]
+    assert repacking(model="27b") == repacking(model="tiny") == []
+    rig.misbehave("lacks--repack,-nr,--no-repack")
+    assert repacking("--server", rig.write_server(rig.root / "other-server")) == []
 
 
 def test_risky_settings_are_warned_of(rig: Rig) -> None:

@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 import pytest
-from rig import Rig, value_of
+from rig import Rig, value_of, write_gguf
 
 from support.sandbox import write
 
@@ -17,6 +17,10 @@ MIB = 1 << 20
 
 def mib(plan: Any, side: str, when: str = "peak") -> dict[str, float]:
     return {item["name"]: item[f"{when}_bytes"] / MIB for item in plan[side]}
+
+
+def off(plan: Any) -> set[str]:
+    return {feature["name"] for feature in plan["features"] if feature["state"] == "off"}
 
 
 @pytest.mark.parametrize("is_present", [True, False])
@@ -51,6 +55,60 @@ def test_the_drafters_head_stays_off_the_card_only_where_the_targets_stands_in(r
     for feature in ("draft-head", "matvec", "all"):
         rig.env["AMBIENT_DISABLE"] = feature
         assert planned_and_placed() == (775, False)
+
+
+@pytest.mark.parametrize("arguments", ["-ngl 40", "--no-kv-offload", "--device CUDA0,CUDA1"])
+def test_a_placement_that_turns_the_engine_off_is_planned_as_it_will_run(rig: Rig, arguments: str) -> None:
+    selection = [*rig.files, "--", *arguments.split()]
+    plan = json.loads(rig.ok("plan", "--json", *selection).stdout)
+    assert not {"journal", "checkpoint pool"} & {*mib(plan, "device"), *mib(plan, "host")}
+    assert {"matvec", "state", "draft-head"} <= off(plan)
+    assert round(mib(plan, "device")["draft weights"]) == 775
+    assert "--spec-draft-override-tensor" not in rig.ok("launch", "--print", *selection).stdout
+    assert ("KV" in mib(plan, "device")) == (arguments != "--no-kv-offload")
+
+
+@pytest.mark.parametrize(
+    ("variables", "arguments", "is_off"),
+    [
+        ({"LLAMA_ARG_KV_OFFLOAD": "0"}, "", True),
+        ({"LLAMA_ARG_NO_KV_OFFLOAD": "1"}, "", True),
+        ({}, "--no_kv_offload", True),
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, "", False),
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, "--tensor-split 3,1", True),
+        ({"CUDA_VISIBLE_DEVICES": "0,1"}, "--tensor-split 0,1", False),
+        ({}, "--device CUDA0,CUDA1 --split-mode none", False),
+        ({}, "--device none --no-kv-offload", False),
+        ({}, "-ngl 64", True),
+        ({}, "-ngl 65", False),
+    ],
+)
+def test_a_placement_is_understood_in_any_spelling(
+    rig: Rig, variables: dict[str, str], arguments: str, is_off: bool
+) -> None:
+    rig.env |= variables
+    plan = json.loads(rig.run("plan", "--json", *rig.files, "--", *arguments.split()).stdout)
+    assert ("state" in off(plan)) == is_off
+
+
+def test_the_plan_says_which_fast_paths_will_be_off_and_their_cost(rig: Rig) -> None:
+    def said(*settings: str) -> str:
+        return rig.ok("plan", *rig.files, *(f"--set={setting}" for setting in settings)).stdout
+
+    adapter = write_gguf(rig.root / "lora.gguf", {"general.type": "adapter"}, name="blk.0.ffn_up.weight.lora_a")
+    assert "fast path" not in said()
+    assert re.search("matvec and gemm are off .*adapter.*half the speed", said(f"lora={adapter}"))
+    assert re.search("attention is off .*F16.*decoding is slower", said("cache_type_k=q8_0", "cache_type_v=q8_0"))
+    assert re.search("draft-chain.* are off .*above 0.*a tenth slower", said("draft_min_probability=0.5"))
+    assert "matvec and gemm are off" in rig.ok("plan", *rig.files, "--", "--lora-scaled", f"{adapter}:0.5").stdout
+
+
+def test_each_context_of_the_engine_keeps_its_scratch_on_the_card(rig: Rig) -> None:
+    ours = mib(rig.json("plan", *rig.files), "device")
+    rig.env["AMBIENT_DISABLE"] = "all"
+    stock = mib(rig.json("plan", *rig.files), "device")
+    estimated = 512 * 17_408 * 2 / MIB
+    assert [ours[name] - stock[name] for name in ("compute", "draft compute")] == [64 - estimated] * 2
 
 
 @pytest.mark.parametrize(("profile", "vram"), [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700)])

@@ -1,5 +1,6 @@
 use super::selection::Selection;
 use super::{emit, emit_json, exit_code};
+use crate::engine::{self, Feature};
 use crate::finding::{Findings, Severity};
 use crate::home::Home;
 use crate::launch::Setup;
@@ -25,6 +26,7 @@ pub struct Args {
 struct Report<'a> {
     #[serde(flatten)]
     fit: &'a Fit,
+    features: &'a [Feature],
     findings: &'a Findings,
 }
 
@@ -38,12 +40,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if let Some((problem, remedy)) = fit.shortfall() {
         findings.error(format!("this profile does not fit: {problem}"), remedy);
     }
-    if args.json { emit_json(&Report { fit: &fit, findings: &findings }) } else { emit(&render(&fit)) }?;
+    let features = &setup.forecast.features;
+    if args.json {
+        emit_json(&Report { fit: &fit, features, findings: &findings })
+    } else {
+        emit(&render(&fit, features))
+    }?;
     findings.print();
     Ok(exit_code(!findings.has_errors()))
 }
 
-fn render(fit: &Fit) -> String {
+fn render(fit: &Fit, features: &[Feature]) -> String {
     let plan = &fit.plan;
     let mut text = format!(
         "{} of {} tokens; {} bytes of KV a token\n",
@@ -55,6 +62,11 @@ fn render(fit: &Fit) -> String {
         text += &table("Device", &plan.device, fit.available.device_bytes);
     }
     text += &table("Host", &plan.host, Some(fit.available.host_bytes));
+    let losses = engine::losses(features);
+    if !losses.is_empty() {
+        text += "\nWith this profile:\n";
+        text.extend(losses.iter().map(|loss| format!("  - {loss}\n")));
+    }
     text + match (fit.fits, fit.available.device_bytes) {
         (false, _) => "\nIt does not fit.",
         (true, None) if !plan.device.is_empty() => "\nNo card is seen; --vram MIB tries one.",

@@ -1,9 +1,13 @@
 use super::selection::Selection;
 use super::{emit, emit_json};
+use crate::engine::{self, Memory, Report};
 use crate::home::Home;
 use crate::launch::client::local_url;
-use crate::status::{Live, State, Status};
+use crate::plan::empirical::MIB;
+use crate::status::{State, Survey, Surveyed};
 use anyhow::{Result, ensure};
+use indicatif::HumanCount;
+use serde::Serialize;
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -18,6 +22,14 @@ pub struct Args {
     json: bool,
 }
 
+#[derive(Serialize)]
+struct Shown {
+    #[serde(flatten)]
+    survey: Survey,
+    /// Of the active build, if it has an older release's engine.
+    outdated: Option<String>,
+}
+
 /// People paste the whole route, so only the part before it counts.
 fn parse_origin(text: &str) -> Result<String> {
     let url = reqwest::Url::parse(text)?;
@@ -30,17 +42,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let profile = request.settle()?;
     let names_port = request.overrides.iter().any(|(key, _)| key == "port");
     let url = args.url.or(names_port.then(|| local_url(&profile.host, profile.port)));
-    let status = Status::gather(&Home::from_env()?, &profile, url.as_deref())?;
-    if args.json { emit_json(&status) } else { emit(&render(&status)) }?;
+    let home = Home::from_env()?;
+    let survey = Survey::gather(&home, &profile, url.as_deref())?;
+    let outdated = survey.active.as_ref().and_then(|active| active.build.outdated());
+    let shown = Shown { survey, outdated: outdated.map(|(fact, remedy)| format!("{fact}; {remedy}")) };
+    if args.json { emit_json(&shown) } else { emit(&render(&shown)) }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn render(status: &Status) -> String {
+fn render(Shown { survey: status, outdated }: &Shown) -> String {
     let build = match &status.active {
         Some(active) => format!("{} ({})", active.build.manifest.id, active.reason),
         None => "none; run `ambient-engine build`".to_owned(),
     };
     let mut rows = vec![("build", build)];
+    rows.extend(outdated.iter().map(|outdated| ("  outdated", outdated.clone())));
     rows.extend(status.weights.iter().map(|file| match &file.path {
         Some(path) => ("weights", format!("{}{}", path.display(), if file.verified { " (verified)" } else { "" })),
         None => ("weights", format!("{} is not here", file.name)),
@@ -49,7 +65,7 @@ fn render(status: &Status) -> String {
     rows.iter().map(|(label, value)| format!("{label:<14}{value}\n")).collect()
 }
 
-fn server_rows(live: &Live) -> Vec<(&'static str, String)> {
+fn server_rows(Surveyed { live, engine }: &Surveyed) -> Vec<(&'static str, String)> {
     let state = match live.state {
         State::Serving => format!("serving {}", live.model.as_deref().unwrap_or("a model").escape_debug()),
         State::Loading => "loading".to_owned(),
@@ -77,5 +93,29 @@ fn server_rows(live: &Live) -> Vec<(&'static str, String)> {
         ]);
     }
     rows.extend(live.problem.iter().map(|problem| ("  no counters", problem.clone())));
+    rows.extend(engine.iter().flat_map(engine_rows));
     rows
+}
+
+fn engine_rows(report: &Report) -> Vec<(&'static str, String)> {
+    let losses = engine::losses(&report.features);
+    let graph = match &report.device {
+        Some(device) => format!("its own graph on {}", device.escape_debug()),
+        None => "llama.cpp's graph".to_owned(),
+    };
+    let mut rows = vec![("  engine", graph + if losses.is_empty() { "; no fast path is off" } else { "" })];
+    rows.extend(losses.into_iter().map(|loss| ("  slower", loss)));
+    rows.extend(report.rtx_occupancy.then(|| ("  slower", engine::RTX_OCCUPANCY_NOTE.to_owned())));
+    rows.extend(memory(&report.memory, |item| item.device_bytes).map(|sum| ("  on the card", sum)));
+    rows.extend(memory(&report.memory, |item| item.host_bytes).map(|sum| ("  on the host", sum)));
+    rows
+}
+
+/// The total and its parts in MiB, if there are any.
+fn memory(items: &[Memory], bytes: fn(&Memory) -> u64) -> Option<String> {
+    let mib = |bytes: u64| HumanCount(bytes.div_ceil(MIB));
+    let parts = items.iter().filter(|item| bytes(item) > 0);
+    let parts: Vec<_> = parts.map(|item| format!("{} {}", item.name.escape_debug(), mib(bytes(item)))).collect();
+    let total = items.iter().map(bytes).fold(0, u64::saturating_add);
+    (total > 0).then(|| format!("{} MiB ({})", mib(total), parts.join("; ")))
 }

@@ -1,0 +1,58 @@
+//! The one step that turns a request into a setup.
+
+use super::models::Models;
+use super::request::Request;
+use super::server::Server;
+use super::setup::Setup;
+use super::{forecast, rules};
+use crate::finding::Findings;
+use crate::home::Home;
+use crate::host;
+use crate::plan::empirical::MIB;
+use anyhow::Result;
+
+/// llama-server's own default, which suits a host with 32 GiB free.
+const MAX_CACHE_RAM_MIB: u64 = 8192;
+
+impl Setup {
+    pub fn resolve(home: &Home, request: &Request) -> Result<Self> {
+        let (layer, overridden) = request.layers()?;
+        let mut profile = layer.settle()?;
+        profile.env.extend(request.variables.iter().cloned());
+        if profile.cache_ram_mib.is_none() {
+            // A power of two, so that the command does not change with every megabyte in use.
+            let quarter = (host::available_memory()? / 4 / MIB).clamp(256, MAX_CACHE_RAM_MIB);
+            profile.cache_ram_mib = Some(1 << quarter.ilog2());
+        }
+        let (mut missing, mut faults) = (Findings::default(), Findings::default());
+        let server = Server::find(home, &profile, &mut missing);
+        let models = Models::find(home, &profile, &mut missing, &mut faults)?;
+        let (arguments, forecast, violations) = (request.arguments.clone(), Default::default(), Findings::default());
+        let mut setup = Self { profile, arguments, overridden, server, models, forecast, missing, faults, violations };
+        setup.forecast = forecast::of(&setup);
+        settle_drafts_from_inside(&mut setup);
+        rules::check_runtime(&setup.models, &setup.server, &mut setup.faults);
+        setup.violations = rules::check(&setup);
+        Ok(setup)
+    }
+}
+
+/// An MTP block inside a folded file reads a rotated embedding, and only the engine's draft graph turns that back.
+fn settle_drafts_from_inside(setup: &mut Setup) {
+    let Setup { profile, models, server, .. } = &*setup;
+    let rotation = models.target.inspection().and_then(|inspection| inspection.rotation.as_ref());
+    // Someone else's server may be a newer fork, whose own graph can.
+    let is_ours = server.build.is_some() || server.has_engine;
+    let needs_graph = is_ours && models.drafter.is_none() && rotation.is_some_and(|keys| keys.folded_embedding);
+    let Some(why) = setup.forecast.why_off("draft-graph").filter(|_| needs_graph) else { return };
+    let problem = format!(
+        "the engine's draft graph is off ({why}), so this server cannot draft with the MTP block inside {}",
+        models.target.path.display()
+    );
+    if profile.speculation != "auto" {
+        return setup.faults.error(problem, "remove that cause, or set speculation to auto or none");
+    }
+    setup.faults.warn(format!("{problem}; it serves without drafts"), "remove that cause, or set speculation to none");
+    setup.models.speculation = None;
+    setup.forecast = forecast::of(setup);
+}

@@ -1,0 +1,62 @@
+"""What `launch` and `status` make of the engine's report."""
+
+import json
+
+from rig import Rig
+
+from support.sandbox import free_port, write
+
+REPORT = {
+    "format": 1,
+    "device": "CUDA0",
+    "rtx_occupancy": False,
+    "features": [
+        {"name": "matvec", "state": "on"},
+        {"name": "attention", "state": "off", "why": "the cache is q8_0", "asked": False, "cost": "it is slower"},
+        {"name": "draft-chain", "state": "unused", "why": "there is no MTP drafter"},
+    ],
+    "memory": [
+        {"name": "weights", "device_bytes": 5000 << 20, "host_bytes": 300 << 20},
+        {"name": "KV", "device_bytes": 2048 << 20, "host_bytes": 0},
+    ],
+}
+LOSS = "the fast path attention is off (the cache is q8_0), so it is slower"
+
+
+def test_a_fast_path_that_is_off_is_said_with_its_cost_and_status_has_the_real_memory(rig: Rig) -> None:
+    write(rig.root / "report", json.dumps(REPORT))
+    with rig.serving() as server:
+        status, [live] = rig.ok("status").stdout, rig.json("status")["servers"]
+        for said in (server.log, status):
+            assert LOSS in said
+            assert "draft-chain" not in said
+    assert "on the card 7,048 MiB (weights 5,000; KV 2,048)" in status
+    assert "on the host 300 MiB (weights 300)" in status
+    assert (live["state"], live["engine"]["memory"]) == ("serving", REPORT["memory"])
+    assert live["engine"]["features"][1] == REPORT["features"][1]
+
+
+def test_the_measuring_switch_is_not_left_on_unnoticed(rig: Rig) -> None:
+    write(rig.root / "report", json.dumps(REPORT | {"rtx_occupancy": True}))
+    with rig.serving() as server:
+        assert all("AMBIENT_RTX_OCCUPANCY is set" in said for said in (server.log, rig.ok("status").stdout))
+
+
+def test_a_server_without_the_route_serves_with_no_word_of_it(rig: Rig) -> None:
+    with rig.serving() as server:
+        assert "fast path" not in server.log + rig.ok("status").stdout
+        assert rig.json("status")["servers"][0]["engine"] is None
+
+
+def test_an_unreadable_report_does_not_stop_the_launch(rig: Rig) -> None:
+    write(rig.root / "report", json.dumps({"format": 2}))
+    with rig.serving() as server:
+        assert "no telling which fast paths are on: the engine's report has format 2" in server.log
+        assert rig.json("status")["servers"][0]["state"] == "serving"
+
+
+def test_status_says_when_the_build_has_an_older_releases_engine(rig: Rig) -> None:
+    assert "build fake has the engine of an older release" in rig.ok("status", "--port", free_port()).stdout
+    assert "older release" in rig.json("status", "--port", free_port())["outdated"]
+    rig.install_build(engine=None)
+    assert rig.json("status", "--port", free_port())["outdated"] is None
