@@ -1,27 +1,87 @@
 #!/usr/bin/env python3
-"""Launches three profiles on an otherwise idle card, and prints planned against measured device memory.
+"""Launches a few profiles, and holds what `plan` predicts against what the engine reports.
 
-The constants to adjust are in src/plan/empirical.rs.
+On a card, which must be otherwise idle, it also holds the planned total against the driver's. The estimates to adjust
+are in src/plan/empirical.rs, and the rules for features in src/engine/forecast.rs.
 """
 
 import argparse
 import json
-import re
+import socket
 import subprocess
 import sys
 import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from serving import post, serving
-
 MIB = 1 << 20
-TOLERANCE = 0.03
+TOTAL_TOLERANCE = 0.03
+EXACT = ("KV", "draft KV", "recurrent state", "journal")
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PROFILES = {
-    "default": [],
-    "two slots, wide batches": ["slots=2", "ubatch=1024", "device_checkpoints=4"],
-    "long, 8-bit, no drafts": ["context=131072", "cache_type_k=q8_0", "cache_type_v=q8_0", "speculation=none"],
+    "default": "",
+    "two-slots": "--set slots=2 --set ubatch=1024 --set device_checkpoints=4",
+    "8-bit": "--set context=131072 --set cache_type_k=q8_0 --set cache_type_v=q8_0 --set speculation=none",
+    "some-layers": "--set gpu_layers=40",
+    "no-kv-offload": "-- --no-kv-offload",
 }
+
+
+def planned(plan: Any, name: str, when: str = "loaded") -> tuple[int, int]:
+    """An item's bytes on the device and on the host."""
+    device, host = (sum(it[f"{when}_bytes"] for it in plan[side] if it["name"] == name) for side in ("device", "host"))
+    return device, host
+
+
+def reported(report: Any, name: str) -> tuple[int, int]:
+    items = [item for item in report["memory"] if item["name"] == name]
+    return sum(item["device_bytes"] for item in items), sum(item["host_bytes"] for item in items)
+
+
+def differences(plan: Any, report: Any) -> list[str]:
+    """Where a plan is wrong about the features, or about memory that follows from the headers."""
+    due, seen = ({it["name"]: it["state"] for it in side["features"]} for side in (plan, report))
+    found = [
+        f"{name}: planned {due.get(name)}, reported {seen.get(name)}"
+        for name in due | seen
+        if due.get(name) != seen.get(name)
+    ]
+    for name in EXACT:
+        ours, theirs = planned(plan, name), reported(report, name)
+        # The plan splits an item between card and host by the share of layers, whatever their kinds.
+        if sum(ours) != sum(theirs) or (0 in ours and ours != theirs):
+            found.append(f"{name}: planned {ours}, reported {theirs} bytes on device and host")
+    pool, most = sum(reported(report, "checkpoint pool")), sum(planned(plan, "checkpoint pool", "peak"))
+    if pool > most or (pool == 0) != (most == 0):
+        found.append(f"checkpoint pool: planned up to {most}, reported {pool} bytes")
+    return found
+
+
+def ask(url: str, deadline: float, body: object = None) -> Any:
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
+    with DIRECT.open(request, timeout=max(deadline - time.monotonic(), 0.1)) as reply:
+        return json.load(reply)
+
+
+@contextmanager
+def serving(cli: str, selection: list[str], deadline: float) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [cli, "launch", "--force", f"--port={port}", *selection]
+    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
+        try:
+            while "Ready at" not in (said := Path(log.name).read_text(errors="replace")):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise OSError(f"the server did not get ready in time:\n{said[-2000:]}")
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
 
 
 def used_mib() -> int:
@@ -29,57 +89,73 @@ def used_mib() -> int:
     return sum(map(int, subprocess.check_output(query, text=True).split()))
 
 
-def converse(url: str, turns: int, words: int) -> None:
+def converse(url: str, turns: int, words: int, deadline: float) -> None:
     """Grows one conversation, so that long attention runs and checkpoints accumulate."""
     messages = []
     for turn in range(turns):
         messages.append({"role": "user", "content": f"{turn}" + " the room is quiet" * (words // turns // 4)})
-        post(f"{url}/v1/chat/completions", {"messages": messages, "max_tokens": 8, "ignore_eos": True})
+        ask(f"{url}/v1/chat/completions", deadline, {"messages": messages, "max_tokens": 8, "ignore_eos": True})
 
 
-def measure(launch: list[str], log: Path, turns: int, words: int) -> tuple[int, int]:
-    """MiB in use once the server is ready, and after a long conversation."""
-    idle = used_mib()
-    with serving([*launch, "--force", "--set=verbosity=4"], None, log) as url:
-        loaded = used_mib() - idle
-        converse(url, turns, words)
-        return loaded, used_mib() - idle
+def show(plan: Any, report: Any) -> None:
+    print(f"  {'MiB':<20}{'device: plan':>14}{'report':>10}{'host: plan':>14}{'report':>10}")
+    for name in dict.fromkeys(item["name"] for item in plan["device"] + plan["host"] + report["memory"]):
+        sides = zip(planned(plan, name), reported(report, name), strict=True)
+        print(f"  {name:<20}" + "".join(f"{ours / MIB:14.1f}{theirs / MIB:10.1f}" for ours, theirs in sides))
+    print("  off:", ", ".join(it["name"] for it in report["features"] if it["state"] == "off") or "nothing")
 
 
-def report(plan: Any, log: str, loaded: int, worked: int) -> bool:
-    for item in plan["device"]:
-        print(f"  plan    {item['name']:<22}{item['loaded_bytes'] / MIB:9.1f}{item['peak_bytes'] / MIB:9.1f}")
-    buffers = re.findall(r"(CUDA\d+ +\w+) buffer size = +([\d.]+)", log)
-    for name, size in buffers:
-        print(f"  server  {' '.join(name.split()):<22}{float(size):9.1f}")
-    print(f"  outside the server's buffers after load: {loaded - sum(float(size) for _, size in buffers):.0f} MiB")
-    planned, peak = plan["device_total"]["loaded_bytes"] / MIB, plan["device_total"]["peak_bytes"] / MIB
-    print(f"  after load: planned {planned:.0f}, measured {loaded} MiB ({planned / loaded - 1:+.1%})")
-    print(f"  after work: peak    {peak:.0f}, measured {worked} MiB ({peak / worked - 1:+.1%})", flush=True)
+def total_differences(plan: Any, loaded: int, worked: int) -> list[str]:
+    due, peak = plan["device_total"]["loaded_bytes"] / MIB, plan["device_total"]["peak_bytes"] / MIB
+    print(f"  after load: planned {due:.0f}, the driver says {loaded} MiB")
+    print(f"  after work: peak    {peak:.0f}, the driver says {worked} MiB")
     # The peak is a bound: a conversation need not fill the checkpoint pool.
-    return bool(abs(planned / loaded - 1) <= TOLERANCE and worked <= peak * (1 + TOLERANCE))
+    holds = abs(due - loaded) <= TOTAL_TOLERANCE * loaded and worked <= peak * (1 + TOTAL_TOLERANCE)
+    return [] if holds else [f"the card's total is off by more than {TOTAL_TOLERANCE:.0%}"]
+
+
+def check(args: argparse.Namespace, selection: list[str]) -> list[str]:
+    deadline = time.monotonic() + args.seconds
+    answer = subprocess.run([args.cli, "plan", "--json", *selection], capture_output=True, text=True, check=False)
+    if not answer.stdout:
+        return [answer.stderr]
+    plan = json.loads(answer.stdout)
+    idle = used_mib() if plan["device"] else None
+    with serving(args.cli, selection, deadline) as url:
+        report = ask(f"{url}/ambient", deadline)
+        show(plan, report)
+        found = differences(plan, report)
+        if idle is not None:
+            loaded = used_mib() - idle
+            # A conversation takes minutes with work on the host, and then there is no pool to fill.
+            if report["device"]:
+                converse(url, args.turns, args.words, deadline)
+            found += total_differences(plan, loaded, used_mib() - idle)
+    return found
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cli", help="the ambient-engine binary")
-    parser.add_argument("server", help="a llama-server built with CUDA")
+    parser.add_argument("server", help="a llama-server with the engine")
     parser.add_argument("models", type=Path, help="a directory written by `synth`")
+    parser.add_argument("--only", nargs="+", choices=PROFILES, default=PROFILES, help="the profiles to launch")
+    parser.add_argument("--seconds", type=float, default=120, help="the time limit for each")
     parser.add_argument("--turns", type=int, default=12, help="requests in the conversation")
     parser.add_argument("--words", type=int, default=6000, help="its final length")
     args = parser.parse_args()
     files = [f"--server={args.server}", f"--model={args.models}/target.gguf", f"--drafter={args.models}/drafter.gguf"]
-    verdicts = []
-    for name, settings in PROFILES.items():
-        print(f"{name}: {' '.join(settings)}")
-        selection = [*files, *(f"--set={setting}" for setting in settings)]
-        planned = subprocess.run([args.cli, "plan", "--json", *selection], stdout=subprocess.PIPE, check=False)
-        with tempfile.TemporaryDirectory() as scratch:
-            log = Path(scratch) / "log"
-            loaded, worked = measure([args.cli, "launch", *selection], log, args.turns, args.words)
-            verdicts.append(report(json.loads(planned.stdout), log.read_text(errors="replace"), loaded, worked))
-    print(f"{sum(verdicts)} of {len(verdicts)} profiles are within {TOLERANCE:.0%}")
-    return 0 if all(verdicts) else 1
+    wrong = []
+    for name in args.only:
+        print(f"{name}: {PROFILES[name]}", flush=True)
+        try:
+            found = check(args, files + PROFILES[name].split())
+        except OSError as error:
+            found = [str(error)]
+        print("".join(f"  WRONG {difference}\n" for difference in found), end="", flush=True)
+        wrong += [name] if found else []
+    print(f"The plan is wrong for: {', '.join(wrong)}" if wrong else "The plan holds for each profile")
+    return 1 if wrong else 0
 
 
 if __name__ == "__main__":
