@@ -3,7 +3,7 @@
 import os
 import subprocess
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ def program(cpu_build, libraries, tmp_path_factory):
     @cache
     def compile_file(source, *options):
         binary = tmp_path_factory.mktemp("program") / Path(source).stem
-        includes = [f"-I{cpu_build['source']}/{folder}" for folder in ("include", "ggml/include", "src", "common")]
+        includes = [f"-I{cpu_build['source']}/{folder}" for folder in (".", "include", "ggml/include", "src", "common")]
         links = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama-common", "-lllama", "-lggml-base"]
         strict = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function"]
         subprocess.run(["g++", *strict, *options, *includes, HERE / source, *links, "-o", binary], check=True)
@@ -45,16 +45,23 @@ class Decoded:
 
 
 @pytest.fixture(scope="session")
-def decode(program, tmp_path_factory):
+def decoder(tmp_path_factory):
+    """Takes a compiled bench/decode.cpp."""
+
     @cache
-    def run(model, width=4, disable="", lora=None, tokens=36):
+    def run(binary, model, width=4, disable="", lora=None, tokens=36):
         file = tmp_path_factory.mktemp("logits") / "f32"
-        command = [program("../../bench/decode.cpp"), model, str(tokens), str(width), file, *([lora] if lora else [])]
+        command = [binary, model, str(tokens), str(width), file, *([lora] if lora else [])]
         result = subprocess.run(command, env=os.environ | {"AMBIENT_DISABLE": disable}, capture_output=True, text=True)
         assert result.returncode in (0, 1), result.stderr
         return Decoded(None if result.returncode else np.fromfile(file, "<f4"), result.stderr)
 
-    return run
+    return lambda binary: partial(run, binary)
+
+
+@pytest.fixture(scope="session")
+def decode(decoder, program):
+    return decoder(program("../../bench/decode.cpp"))
 
 
 @pytest.fixture(scope="session")

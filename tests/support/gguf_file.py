@@ -8,7 +8,7 @@ from pathlib import Path
 
 U32, I32, F32, BOOL, STRING, ARRAY = 4, 5, 6, 7, 8, 9
 SCALARS = dict(zip((0, 1, 2, 3, U32, I32, F32, BOOL, 10, 11, 12), "BbHhIif?Qqd", strict=True))
-PQ2_0, PTQ1_0 = 142, 143
+Q2_0, PQ2_0, PTQ1_0 = 42, 142, 143
 # Weights and bytes of a block.
 BLOCKS = {
     11: (256, 110),
@@ -18,7 +18,7 @@ BLOCKS = {
     1: (1, 2),
     8: (32, 34),
     30: (1, 2),
-    42: (64, 18),
+    Q2_0: (64, 18),
     PQ2_0: (128, 34),
     PTQ1_0: (128, 28),
 }
