@@ -59,12 +59,14 @@ class Comparison:
         return rates
 
     def against_stock(self, tests: str, kind: str = "ptq1_0", size: str = "27b") -> None:
-        stock = self.rates(self.stock, self.model("q2_0", size), tests)
+        stock = self.rates(self.stock, self.model("q2_0", size), tests, "all")
         for name, rate in self.rates(self.engine, self.model(kind, size), tests).items():
             print(f"{size} {kind} {name}: {rate:.1f} tok/s, stock {stock[name]:.1f}, {rate / stock[name]:.2f} times")
 
     def headline(self) -> None:
-        self.against_stock("-p 64,2048 -n 128 -r 5")
+        """Decoding gets a process of its own, since it is slower after a prompt test."""
+        self.against_stock("-p 0 -n 128 -r 5")
+        self.against_stock("-p 64,2048 -n 0 -r 5")
 
     def depth(self) -> None:
         self.against_stock("-p 0 -n 128 -d 8192,28672 -r 1")
@@ -127,7 +129,7 @@ def main() -> None:
     sections = ["headline", "steps", "divergence", "depth", "small", "features", "copying"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--engine", type=Path, required=True, help="the engine build's bin directory")
-    parser.add_argument("--stock", type=Path, required=True, help="the same of `build --upstream mainline --stock`")
+    parser.add_argument("--stock", type=Path, help="the same of a stock build; by default the engine, switched off")
     parser.add_argument("--source", type=Path, required=True, help="a llama.cpp tree, for its headers")
     parser.add_argument("--models", type=Path, required=True, help="where synthetic models are kept: 32 GB")
     parser.add_argument("--cli", type=Path, default=Path("ambient-engine"))
@@ -135,7 +137,9 @@ def main() -> None:
     args = parser.parse_args()
     print(output(["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]).stdout.strip() + ", synthetic weights")
     with tempfile.TemporaryDirectory() as scratch:
-        comparison = Comparison(args.cli, args.engine, args.stock, args.source, args.models, Path(scratch))
+        comparison = Comparison(
+            args.cli, args.engine, args.stock or args.engine, args.source, args.models, Path(scratch)
+        )
         for section in args.only:
             getattr(comparison, section)()
 

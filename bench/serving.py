@@ -29,6 +29,11 @@ def serving(launch: list[str], env: dict[str, str] | None, log: Path) -> Iterato
             server.terminate()
 
 
+def get(url: str) -> Any:
+    with DIRECT.open(url, timeout=30) as reply:
+        return json.load(reply)
+
+
 def post(url: str, body: object) -> Any:
     request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
     with DIRECT.open(request, timeout=300) as reply:

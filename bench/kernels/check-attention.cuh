@@ -1,8 +1,8 @@
 // Checks narrow-batch attention against its CPU functions, and that width and padding change no bit.
 #pragma once
 
-#include "ambient/attend.cuh"
-#include "ambient/rotate.cuh"
+#include "ambient/cuda/attend.cuh"
+#include "ambient/cuda/rotate.cuh"
 #include "ggml.h"
 #include "harness.cuh"
 

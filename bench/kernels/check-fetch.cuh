@@ -1,7 +1,7 @@
 // Checks rows read from the host's memory against the CPU function.
 #pragma once
 
-#include "ambient/fetch.cuh"
+#include "ambient/cuda/fetch.cuh"
 #include "harness.cuh"
 
 namespace bench {
@@ -13,7 +13,7 @@ inline void check_fetches() {
         require(cudaMallocHost(&table, table_rows * row_bytes));
         std::generate_n(table, table_rows * row_bytes, std::ref(random_bits));
         for (const int rows : {1, 4, 16}) {
-            buffer<float> drafts(draft_count, [](size_t) { return float(random_bits() % table_rows); });
+            buffer<int32_t> drafts(draft_count, [](size_t) { return int32_t(random_bits() % table_rows); });
             buffer<int32_t> tokens(rows, [](size_t row) {
                 return row % 2 ? fetch_op::code_of_draft(int32_t(row) - 1) : table_rows - 1 - int32_t(row);
             });

@@ -1,7 +1,7 @@
 // Checks the attention mask against its CPU function.
 #pragma once
 
-#include "ambient/mask.cuh"
+#include "ambient/cuda/mask.cuh"
 #include "harness.cuh"
 
 namespace bench {

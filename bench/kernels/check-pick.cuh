@@ -1,7 +1,7 @@
 // Checks the greedy choice against its CPU function.
 #pragma once
 
-#include "ambient/pick.cuh"
+#include "ambient/cuda/pick.cuh"
 #include "harness.cuh"
 
 namespace bench {
@@ -11,13 +11,14 @@ inline void check_picks() {
         // Few distinct values make ties, many make one winner.
         for (const unsigned levels : {50u, 1u << 24}) {
             buffer<float> logits(count, [&](size_t) { return -float(random_bits() % levels); });
-            buffer<int32_t> out(1);
+            buffer<int32_t> out(1), drafts(3, [](size_t) { return -1; });
             const auto bind = [&](side where) {
-                return pick_op{count, count / 2, 77, logits.on(where), out.on(where)};
+                return pick_op{count, count / 2, 77, 1, logits.on(where), drafts.on(where), out.on(where)};
             };
             run_reference(bind(side::host));
             cuda::run(bind(side::device), card());
-            expect(out.download() == out.host, text("pick among %d logits of %u levels", count, levels));
+            expect(out.download() == out.host && drafts.download() == drafts.host,
+                   text("pick among %d logits of %u levels", count, levels));
         }
     }
 }

@@ -1,7 +1,7 @@
 // Checks the gated delta net against its CPU function, and that cuts, rollbacks and restores change no bit.
 #pragma once
 
-#include "ambient/recur.cuh"
+#include "ambient/cuda/recur.cuh"
 #include "harness.cuh"
 
 namespace bench {

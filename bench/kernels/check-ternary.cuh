@@ -1,8 +1,8 @@
 // Checks the quantiser and the ternary products against their CPU functions.
 #pragma once
 
-#include "ambient/project.cuh"
-#include "ambient/quantise.cuh"
+#include "ambient/cuda/project.cuh"
+#include "ambient/cuda/quantise.cuh"
 #include "harness.cuh"
 
 #include <array>
@@ -41,7 +41,6 @@ inline void check_quantise(quantise_op shape) {
         op.signs = shape.columns == 3 ? nullptr : signs.on(where);
         op.side[0] = side_weights.on(where), op.side[1] = side_weights.on(where) + shape.side_rows * shape.width;
         op.side_out = side_out.on(where);
-        op.next_weights = gate.on(where), op.next_bytes = gate.bytes();
         return op;
     };
     run_reference(bind(side::host));
@@ -137,7 +136,7 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
         buffer<activation_record> in(size_t(blocks) * columns,
                                      [&](size_t i) { return all_columns.host[i / columns * widest + i % columns]; });
         buffer<float> residual(size_t(rows[0]) * columns, [&](size_t i) { return all_residuals.host[i]; });
-        buffer<float> out(size_t(shape.total_rows()) * columns), scratch(cuda::scratch_floats(shape, card()));
+        buffer<float> out(size_t(shape.total_rows()) * columns), scratch(cuda::scratch_floats(shape));
         const auto bind = [&](side where) {
             project_op op = shape;
             for (int m = 0; m < max_matrices; m++) {

@@ -1,8 +1,8 @@
 // Buffers that live on both sides, a tally of checks, and timing with a cold cache.
 #pragma once
 
-#include "ambient/launch.cuh"
-#include "ambient/ops.h"
+#include "ambient/cuda/launch.cuh"
+#include "ambient/ops/ops.h"
 
 #include <algorithm>
 #include <cmath>

@@ -71,7 +71,7 @@ class timings {
         if (size_t(op.total_rows()) * columns > results.host.size()) {
             return;
         }
-        buffer<float> scratch(cuda::scratch_floats(op, card()));
+        buffer<float> scratch(cuda::scratch_floats(op));
         const double time = microseconds([&] {
             for (int m = 0; m < max_matrices; m++) {
                 op.weights[m] = cold_memory::take(size_t(op.rows[m]) * op.row_bytes());

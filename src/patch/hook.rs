@@ -29,9 +29,10 @@ impl Line {
 
     fn matches(&self, tree_line: &str) -> bool {
         match self {
-            // Every line contains the empty text, and a bare `-` must not delete code.
-            Self::Remove(text) if text.is_empty() => tree_line.trim().is_empty(),
-            _ => self.anchor().is_some_and(|text| tree_line.contains(text)),
+            Self::Keep(text) => tree_line.contains(text),
+            // The whole line, however it is spaced: anything else on it would be lost unseen.
+            Self::Remove(text) => tree_line.split_whitespace().eq(text.split_whitespace()),
+            Self::Add(_) => false,
         }
     }
 }
@@ -116,6 +117,9 @@ impl Hunk {
         match starts[..] {
             [start] => Ok(start),
             [] => match anchors.iter().find(|anchor| !tree.iter().any(|line| anchor.matches(line))) {
+                Some(absent @ Line::Remove(text)) if !text.is_empty() => {
+                    bail!("no line is just {}; a `-` line must give the whole of the line that it removes", quote(absent))
+                }
                 Some(absent) => bail!("no line contains {}", quote(absent)),
                 None => bail!("the anchors from {} on are not on consecutive lines", quote(anchors[0])),
             },
@@ -137,7 +141,7 @@ mod tests {
 
     #[test]
     fn anchors_match_part_of_a_line_and_later_hunks_see_earlier_ones() {
-        let hook = "Why.\n\n--- a.c\n@@ first\n open(\n-  old\n+  new();\n+\n\n@@\n+// before\n new()\n";
+        let hook = "Why.\n\n--- a.c\n@@ first\n open(\n-  old();  // y\n+  new();\n+\n\n@@\n+// before\n new()\n";
         assert_eq!(apply(hook, "x\n  open(1);\n\told(); // y\nz").unwrap(), "x\n  open(1);\n// before\n  new();\n\nz");
     }
 
@@ -160,6 +164,7 @@ mod tests {
             ("--- a.c\n@@\n one\n four\n+b\n", "no line contains `four`"),
             ("--- a.c\n@@\n one\n three\n+b\n", "not on consecutive lines"),
             ("--- a.c\n@@\n one\n-\n", "no line contains ``"),
+            ("--- a.c\n@@\n-thr\n+b\n", "no line is just `thr`; a `-` line must give the whole"),
             ("--- a.c\n@@\n t\n+b\n", "`t` matches 2 times, first at lines 2 and 3"),
         ] {
             let error = format!("{:#}", apply(hook, "one\ntwo\nthree\n").unwrap_err());

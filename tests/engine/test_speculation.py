@@ -1,6 +1,7 @@
 """Speculation changes no text, and the engine's drafter drafts what upstream's does."""
 
 import re
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -8,6 +9,8 @@ import pytest
 
 from support.gguf_file import Gguf, Tensor
 from support.room import Room
+from support.sandbox import free_port, wait_until
+from support.server import Server
 
 CHAT = "/v1/chat/completions"
 # A chain sums in another order than single steps, so the processor's rounding settles a draft this close to even.
@@ -93,12 +96,27 @@ def test_a_slot_keeps_the_ids_of_drafts_that_were_handed_over(engine_server):
             assert rest["tokens"] == whole[count : count + 8] and rest["timings"]["prompt_n"] == 1
 
 
-def test_entering_a_prompt_early_changes_no_draft(engine_server, handed_over):
-    results = []
-    for disable in ("", "draft-overlap"):
-        with engine_server(disable, batch=96, ubatch=32) as server:
-            results.append(talk(server, speakers()[0]))
-    assert results[0] == results[1] and results[0][2] > handed_over[2] / 2
+def test_a_prompt_of_several_batches_is_drafted_from_as_well(engine_server, handed_over):
+    with engine_server(batch=96, ubatch=32) as server:
+        assert talk(server, speakers()[0])[2] > handed_over[2] / 2
+
+
+def test_a_server_whose_drafter_could_not_be_set_up_answers_without_drafts(cpu_build, target, plain_texts, tmp_path):
+    stranger = Gguf.read(target.with_name("drafter.gguf"))
+    stranger.keys["tokenizer.ggml.tokens"][1][1][-1] = "<|not the model's|>"
+    port, files = free_port(), ["-m", target, "--spec-draft-model", stranger.write(tmp_path / "stranger.gguf")]
+    options = f"--port {port} -c 1024 -t 1 -np 1 -fa on --reasoning off --spec-type draft-simple,draft-mtp".split()
+    with (
+        (tmp_path / "log").open("wb") as log,
+        subprocess.Popen([cpu_build["server"], *files, *options], stderr=log) as process,
+    ):
+        try:
+            server = Server(f"http://127.0.0.1:{port}", process, tmp_path / "log")
+            wait_until(lambda: "listening on" in server.log)
+            assert "failed to initialize speculative" in server.log
+            assert talk(server, speakers()[0]) == (plain_texts[0], 0, 0)
+        finally:
+            process.terminate()
 
 
 def test_text_and_acceptance_after_a_restore_are_those_of_a_cold_run(engine_server):

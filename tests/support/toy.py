@@ -32,7 +32,7 @@ Greets through the engine.
 --- src/greeting.c
 @@
  *greeting(void) {
--    return
+-    return "stock";
 +    const char *ambient(void);
 +    return ambient();
 """,

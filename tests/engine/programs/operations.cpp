@@ -1,5 +1,5 @@
 // The engine's CPU functions for ctypes.
-#include "ambient/ops.h"
+#include "ambient/ops/ops.h"
 
 #include <vector>
 

@@ -1,5 +1,5 @@
 // Compares shortlists of seeded logits, with ties and barred tokens, against a sort.
-#include "ambient-shortlist.h"
+#include "ambient/text/shortlist.h"
 
 #include <cstdio>
 #include <random>

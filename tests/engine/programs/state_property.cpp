@@ -1,6 +1,7 @@
 // Drives random decodes, rollbacks, snapshots, restores, copies and evictions over several sequences, and demands the
 // logits and the recurrent state of a straight replay, bit for bit.   Usage: state_property MODEL SEED STEPS POOL
-#include "ambient-api.h"
+#include "ambient/ops/process.h"
+#include "ambient/state/snapshots.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -79,9 +80,7 @@ class session {
 
 class property {
   public:
-    property(llama_model *model, unsigned seed, int pool) : tested(model, depth), straight(model, 0), random(seed) {
-        ambient::set_device_snapshots(tested.context, pool);
-    }
+    property(llama_model *model, unsigned seed) : tested(model, depth), straight(model, 0), random(seed) {}
 
     void step() {
         const llama_seq_id id = below(sequences), other = (id + 1 + below(sequences - 1)) % sequences;
@@ -205,7 +204,8 @@ int main(int argc, char **argv) {
     llama_backend_init();
     llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
     require(model, "loading the model");
-    property run(model, std::stoi(argv[2]), std::stoi(argv[4]));
+    ambient::options().device_checkpoints = std::stoi(argv[4]);
+    property run(model, std::stoi(argv[2]));
     for (int step = 0; step < std::stoi(argv[3]); step++) {
         run.step();
     }

@@ -1,5 +1,5 @@
 // Tokenises the NUL-separated prompts on stdin whole and by message, and prints how many agree and the cache's hits.
-#include "ambient-tokenise.h"
+#include "ambient/text/tokenise.h"
 
 #include <iostream>
 

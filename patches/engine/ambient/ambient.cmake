@@ -1,0 +1,27 @@
+# Adds the engine's sources to llama.cpp's targets. The tree's CMakeLists.txt includes this once they are defined.
+set(AMBIENT_DIR ${CMAKE_CURRENT_LIST_DIR})
+get_filename_component(AMBIENT_TREE ${AMBIENT_DIR} DIRECTORY)
+
+function(ambient_add target)
+    if (TARGET ${target})
+        list(TRANSFORM ARGN PREPEND ${AMBIENT_DIR}/)
+        file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+        target_sources(${target} PRIVATE ${sources})
+    endif()
+endfunction()
+
+target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
+ambient_add(llama ops/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp)
+ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp)
+ambient_add(server-context cache/*.cpp server/report.cpp)
+
+if (TARGET server-context)
+    target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)
+endif()
+
+if (TARGET ggml-cuda)
+    target_sources(ggml-cuda PRIVATE ${AMBIENT_DIR}/cuda/backend.cu)
+    # For these two files alone, so that upstream's kernels keep their command lines and a compiler cache serves them.
+    set_property(SOURCE ${AMBIENT_DIR}/cuda/backend.cu ${AMBIENT_TREE}/ggml/src/ggml-cuda/ggml-cuda.cu
+                 TARGET_DIRECTORY ggml-cuda APPEND PROPERTY INCLUDE_DIRECTORIES ${AMBIENT_TREE})
+endif()

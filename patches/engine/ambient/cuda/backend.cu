@@ -1,0 +1,79 @@
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+#error "the ambient engine needs compute capability 8.0 or later: set CMAKE_CUDA_ARCHITECTURES to 86 or 89, say"
+#endif
+
+#include "ambient/cuda/backend.cuh"
+
+#include "ambient/cuda/attend.cuh"
+#include "ambient/cuda/fetch.cuh"
+#include "ambient/cuda/mask.cuh"
+#include "ambient/cuda/pick.cuh"
+#include "ambient/cuda/project.cuh"
+#include "ambient/cuda/quantise.cuh"
+#include "ambient/cuda/recur.cuh"
+#include "ambient/cuda/rotate.cuh"
+#include "ambient/ops/node.h"
+
+namespace ambient::cuda {
+
+bool claims(const ggml_tensor *node, ggml_backend_dev_t device) {
+    return is_ours(node) && std::none_of(std::begin(node->src), std::end(node->src), [&](const ggml_tensor *source) {
+               return source && source->buffer && !ggml_backend_buffer_is_host(source->buffer) &&
+                      ggml_backend_buft_get_device(ggml_backend_buffer_get_type(source->buffer)) != device;
+           });
+}
+
+bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
+    if (!is_ours(node) || !(node->flags & GGML_TENSOR_FLAG_COMPUTE)) {
+        return false;
+    }
+    const launch_target target = {ctx.stream(), ctx.device, ggml_cuda_info().devices[ctx.device].nsm};
+    switch (params_of(node).id) {
+    case op_id::quantise:
+        run(decode<quantise_op>(node), target);
+        break;
+    case op_id::project: {
+        const project_op op = decode<project_op>(node);
+        ggml_cuda_pool_alloc<float> scratch(ctx.pool());
+        const size_t floats = scratch_floats(op);
+        run(op, floats ? scratch.alloc(floats) : nullptr, target);
+        break;
+    }
+    case op_id::recur:
+        run(decode<recur_op>(node), target);
+        break;
+    case op_id::rotate:
+        run(decode<rotate_op>(node), target);
+        break;
+    case op_id::attend:
+        run(decode<attend_op>(node), target);
+        break;
+    case op_id::pick:
+        run(decode<pick_op>(node), target);
+        break;
+    case op_id::mask:
+        run(decode<mask_op>(node), target);
+        break;
+    case op_id::fetch:
+        run(decode<fetch_op>(node), target);
+        break;
+    }
+    CUDA_CHECK(cudaGetLastError());
+    return true;
+}
+
+// ggml would update the earlier capture in place. From sm_90 on, cuBLAS launches clusters of thread blocks whose shape
+// depends on the batch, and an update keeps the old shape: the kernel then dies of an illegal instruction.
+void prepare_capture([[maybe_unused]] ggml_backend_cuda_context &ctx, [[maybe_unused]] const void *key) {
+#ifdef USE_CUDA_GRAPH
+    constexpr int first_with_clusters = 900;
+    cudaGraphExec_t &earlier = ctx.cuda_graph(key)->instance;
+    if (earlier && disabled_features() != all_features &&
+        ggml_cuda_info().devices[ctx.device].cc >= first_with_clusters) {
+        CUDA_CHECK(cudaGraphExecDestroy(earlier));
+        earlier = nullptr;
+    }
+#endif
+}
+
+} // namespace ambient::cuda

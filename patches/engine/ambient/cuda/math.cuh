@@ -1,0 +1,70 @@
+// Small arithmetic that several kernels share.
+#pragma once
+
+#include "ambient/cuda/ptx.cuh"
+
+namespace ambient::cuda {
+
+// Sums over each aligned group of `Lanes` lanes; every lane gets the same bits.
+template <int Lanes = 32> __device__ __forceinline__ float lane_sum(float value) {
+#pragma unroll
+    for (int distance = Lanes / 2; distance > 0; distance /= 2) {
+        value += __shfl_xor_sync(whole_warp, value, distance);
+    }
+    return value;
+}
+
+template <int Warps> __device__ __forceinline__ float block_sum(float value, float (&scratch)[Warps]) {
+    value = lane_sum(value);
+    if (threadIdx.x % 32 == 0) {
+        scratch[threadIdx.x / 32] = value;
+    }
+    __syncthreads();
+    float sum = 0.0f;
+#pragma unroll
+    for (int w = 0; w < Warps; w++) {
+        sum += scratch[w];
+    }
+    return sum;
+}
+
+__device__ __forceinline__ float4 load4(const float *from) { return *reinterpret_cast<const float4 *>(from); }
+__device__ __forceinline__ void store4(float *to, float4 value) { *reinterpret_cast<float4 *>(to) = value; }
+
+// Every product and sum is explicit: left to the compiler, two copies of one expression may be contracted differently,
+// and results would depend on where in a batch a token stands.
+__device__ __forceinline__ float4 times(float4 a, float4 b) {
+    return {__fmul_rn(a.x, b.x), __fmul_rn(a.y, b.y), __fmul_rn(a.z, b.z), __fmul_rn(a.w, b.w)};
+}
+
+__device__ __forceinline__ float4 times(float4 a, float b) { return times(a, {b, b, b, b}); }
+
+__device__ __forceinline__ float4 fma4(float4 a, float b, float4 c) {
+    return {fmaf(a.x, b, c.x), fmaf(a.y, b, c.y), fmaf(a.z, b, c.z), fmaf(a.w, b, c.w)};
+}
+
+__device__ __forceinline__ float dot(float4 a, float4 b, float sum = 0.0f) {
+    return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0f, __fadd_rn(1.0f, __expf(-x))); }
+__device__ __forceinline__ float4 sigmoid(float4 x) { return {sigmoid(x.x), sigmoid(x.y), sigmoid(x.z), sigmoid(x.w)}; }
+__device__ __forceinline__ float4 silu(float4 x) { return times(x, sigmoid(x)); }
+
+// The series keeps tiny results accurate, which decide how long a head remembers. Unlike log1pf it has no branch.
+__device__ __forceinline__ float softplus(float x) {
+    const float e = __expf(-fabsf(x));
+    const float series = __fmul_rn(e, fmaf(e, fmaf(e, fmaf(e, -0.25f, 1.0f / 3), -0.5f), 1.0f));
+    return __fadd_rn(fmaxf(x, 0.0f), e < 0.04f ? series : __logf(__fadd_rn(1.0f, e)));
+}
+
+__device__ __forceinline__ float inverse_rms(float squares, int count, float epsilon) {
+    return rsqrtf(fmaf(squares, 1.0f / float(count), epsilon));
+}
+
+__device__ __forceinline__ uint32_t pack_f16(float low, float high) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return *reinterpret_cast<const uint32_t *>(&pair);
+}
+
+} // namespace ambient::cuda

@@ -1,0 +1,198 @@
+// Prologue, sign flip, Walsh-Hadamard transform and int8 quantisation in one launch.
+//
+// A thread block takes one Hadamard block of one column, four values to a thread, so a warp holds exactly one
+// activation record (and one head of the gated norm). Further thread blocks compute the side rows.
+#pragma once
+
+#include "ambient/cuda/launch.cuh"
+#include "ambient/cuda/math.cuh"
+#include "ambient/ops/ops.h"
+
+namespace ambient::cuda {
+
+__device__ __forceinline__ float4 join_attention(const quantise_op &op, int column, int i) {
+    const int heads = op.width / attention_head, lane = threadIdx.x % 32;
+    const attention_part *parts =
+        reinterpret_cast<const attention_part *>(op.x) + (size_t(column) * heads + i / attention_head) * op.parts;
+    static_assert(max_attention_parts <= 32, "a lane weighs each part");
+    const float2 mine = lane < op.parts ? *reinterpret_cast<const float2 *>(&parts[lane].peak) : float2{-INFINITY, 0};
+    float peak = mine.x;
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) {
+        peak = fmaxf(peak, __shfl_xor_sync(whole_warp, peak, distance));
+    }
+    const float weight = mine.y > 0.0f ? __expf(mine.x - peak) : 0.0f;
+    const float total = lane_sum(__fmul_rn(weight, mine.y));
+    float4 sum = {};
+    for (int first = 0; first < op.parts; first += 8) {
+        float4 values[8];
+#pragma unroll
+        for (int p = 0; p < 8; p++) {
+            values[p] = load4(parts[min(first + p, op.parts - 1)].values + i % attention_head);
+        }
+#pragma unroll
+        for (int p = 0; p < 8; p++) {
+            sum = fma4(values[p], __shfl_sync(whole_warp, weight, first + p), sum);
+        }
+    }
+    return times(sum, total > 0.0f ? __fdividef(1.0f, total) : 0.0f);
+}
+
+// Elements i to i + 3 of the prologue's result.
+template <prologue Kind, int Warps>
+__device__ __forceinline__ float4 run_prologue(const quantise_op &op, int column, int i) {
+    const size_t start = size_t(column) * op.width;
+    if constexpr (Kind == prologue::attention_gate || Kind == prologue::attention_join) {
+        const float4 gate = load4(op.gate + 2 * start + i + (i / attention_head + 1) * attention_head);
+        const float4 x = Kind == prologue::attention_join ? join_attention(op, column, i) : load4(op.x + start + i);
+        return times(x, sigmoid(gate));
+    }
+    const float4 x = load4(op.x + start + i);
+    if constexpr (Kind == prologue::rms_norm) {
+        __shared__ float scratch[Warps];
+        const float4 weight = load4(op.weight + i);
+        float squares = 0.0f;
+#pragma unroll 5
+        for (int j = 4 * threadIdx.x; j < op.width; j += 128 * Warps) {
+            const float4 value = load4(op.x + start + j);
+            squares = dot(value, value, squares);
+        }
+        return times(times(x, inverse_rms(block_sum(squares, scratch), op.width, op.epsilon)), weight);
+    } else if constexpr (Kind == prologue::swiglu) {
+        return times(x, silu(load4(op.gate + start + i)));
+    } else if constexpr (Kind == prologue::gated_norm) {
+        const float4 gate = load4(op.gate + start + i), weight = load4(op.weight + i % delta_head);
+        return times(times(times(x, inverse_rms(lane_sum(dot(x, x)), delta_head, op.epsilon)), weight), silu(gate));
+    }
+    return x;
+}
+
+// The butterflies among `Radix` warps that lie `Stride` warps apart, as one signed sum.
+template <int Radix, int Stride> __device__ __forceinline__ float4 mix_warps(float4 value, float4 *exchange) {
+    const int digit = threadIdx.x / (32 * Stride) % Radix;
+    exchange[threadIdx.x] = value;
+    __syncthreads();
+    float4 sum = {};
+#pragma unroll
+    for (int other = 0; other < Radix; other++) {
+        const float sign = __popc(digit & other) % 2 ? -1.0f : 1.0f;
+        sum = fma4(exchange[threadIdx.x + (other - digit) * 32 * Stride], sign, sum);
+    }
+    return sum;
+}
+
+template <int Size> __device__ __forceinline__ float4 walsh_hadamard(float4 v) {
+    static_assert(Size == 1024 || Size == 4096);
+    __shared__ float4 exchange[Size / 4];
+    v = times(v, Size == 1024 ? 1.0f / 32 : 1.0f / 64);
+    v = {v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w};
+    v = {v.x + v.z, v.y + v.w, v.x - v.z, v.y - v.w};
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const float4 other = {__shfl_xor_sync(whole_warp, v.x, distance), __shfl_xor_sync(whole_warp, v.y, distance),
+                              __shfl_xor_sync(whole_warp, v.z, distance), __shfl_xor_sync(whole_warp, v.w, distance)};
+        v = fma4(v, threadIdx.x & distance ? -1.0f : 1.0f, other);
+    }
+    v = mix_warps<8, 1>(v, exchange);
+    if constexpr (Size == 4096) {
+        __syncthreads();
+        v = mix_warps<4, 8>(v, exchange);
+    }
+    return v;
+}
+
+__device__ __forceinline__ void store_record(activation_record &record, float4 v, weight_format format) {
+    const int lane = threadIdx.x % 32;
+    // The bits of non-negative floats are ordered like the floats.
+    const float largest = fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
+    const float peak = __uint_as_float(__reduce_max_sync(whole_warp, __float_as_uint(largest)));
+    v = times(v, peak > 0.0f ? __fdividef(127.0f, peak) : 0.0f);
+    const int q[4] = {__float2int_rn(v.x), __float2int_rn(v.y), __float2int_rn(v.z), __float2int_rn(v.w)};
+    if (format == weight_format::ptq1_0) { // its slots come in pairs
+#pragma unroll
+        for (int i = 0; i < 4; i += 2) {
+            *reinterpret_cast<uint16_t *>(record.quants + slot_of(weight_format::ptq1_0, 4 * lane + i)) =
+                __byte_perm(q[i], q[i + 1], 0x40);
+        }
+    } else {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            record.quants[slot_of(weight_format::pq2_0, 4 * lane + i)] = q[i];
+        }
+    }
+    const int sum = __reduce_add_sync(whole_warp, q[0] + q[1] + q[2] + q[3]);
+    if (lane == 0) {
+        seal(record, peak * (1.0f / 127), sum);
+    }
+}
+
+template <int Warps> __device__ __forceinline__ void side_row(const quantise_op &op, int column, int index) {
+    __shared__ float scratch[2][Warps];
+    const int matrix = index >= op.side_rows, row = index - matrix * op.side_rows;
+    const void *weights = matrix ? op.side[1] : op.side[0];
+    float squares = 0.0f, sum = 0.0f;
+    const auto sweep = [&](auto load_weights) {
+#pragma unroll 5
+        for (int j = 4 * threadIdx.x; j < op.width; j += 128 * Warps) {
+            const float4 x = load4(op.x + size_t(column) * op.width + j);
+            squares = dot(x, x, squares);
+            sum = dot(times(x, load4(op.weight + j)), load_weights(row * op.width + j), sum);
+        }
+    };
+    if (op.side_is_bf16) {
+        sweep([&](int at) {
+            const uint2 bits = static_cast<const uint2 *>(weights)[at / 4];
+            return float4{__uint_as_float(bits.x << 16), __uint_as_float(bits.x & 0xffff0000),
+                          __uint_as_float(bits.y << 16), __uint_as_float(bits.y & 0xffff0000)};
+        });
+    } else {
+        sweep([&](int at) { return load4(static_cast<const float *>(weights) + at); });
+    }
+    const float factor = inverse_rms(block_sum(squares, scratch[0]), op.width, op.epsilon);
+    sum = block_sum(sum, scratch[1]);
+    if (threadIdx.x == 0) {
+        op.side_out[(matrix * op.columns + column) * op.side_rows + row] = sum * factor;
+    }
+}
+
+template <prologue Kind, int Size> __global__ void __launch_bounds__(Size / 4) quantise_kernel(const quantise_op op) {
+    constexpr int warps = Size / 4 / 32;
+    const int column = blockIdx.x, transforms = op.width / Size, task = blockIdx.y;
+    if (task < transforms) {
+        const int i = task * Size + 4 * threadIdx.x;
+        const float4 signs = op.signs ? load4(op.signs + i) : float4{1, 1, 1, 1};
+        const float4 v = walsh_hadamard<Size>(times(run_prologue<Kind, warps>(op, column, op.source_of(i)), signs));
+        store_record(op.out[size_t(i / block_weights) * op.columns + column], v, op.format);
+    } else if constexpr (Kind == prologue::rms_norm) {
+        side_row<warps>(op, column, task - transforms);
+    }
+}
+
+template <prologue Kind> void launch_quantise(const quantise_op &op, const launch_target &target) {
+    const int threads = op.hadamard / 4;
+    const dim3 grid(op.columns, op.width / op.hadamard + 2 * op.side_rows);
+    if (op.hadamard == 1024) {
+        launch<quantise_kernel<Kind, 1024>>(target, grid, threads, 0, op);
+    } else {
+        launch<quantise_kernel<Kind, 4096>>(target, grid, threads, 0, op);
+    }
+}
+
+inline void run(const quantise_op &op, const launch_target &target) {
+    switch (op.kind) {
+    case prologue::none:
+        return launch_quantise<prologue::none>(op, target);
+    case prologue::rms_norm:
+        return launch_quantise<prologue::rms_norm>(op, target);
+    case prologue::swiglu:
+        return launch_quantise<prologue::swiglu>(op, target);
+    case prologue::gated_norm:
+        return launch_quantise<prologue::gated_norm>(op, target);
+    case prologue::attention_gate:
+        return launch_quantise<prologue::attention_gate>(op, target);
+    case prologue::attention_join:
+        return launch_quantise<prologue::attention_join>(op, target);
+    }
+}
+
+} // namespace ambient::cuda

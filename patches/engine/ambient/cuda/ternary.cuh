@@ -1,0 +1,162 @@
+// Ternary blocks times activation records on the int8 tensor cores: the part common to the mat-vec and the GEMM.
+// Lane 4 * g + c of a warp unpacks quarter c of weight rows g and g + 8, and holds quarter c of column g.
+#pragma once
+
+#include "ambient/cuda/ptx.cuh"
+#include "ambient/ops/ops.h"
+
+namespace ambient::cuda {
+
+struct weight_quarter {
+    uint32_t digits[8]; // level + 1, a byte each, in slot_of order
+    float scale;
+};
+
+// A lane's share of a PTQ1_0 block, each byte in a 16-bit lane of its own, where multiplying it cannot overflow.
+struct ptq1_0_quarter {
+    static constexpr uint32_t low_bytes = 0x00ff00ff;
+
+    uint32_t even, odd; // four of bytes 0 to 15
+    uint32_t pair;      // two of bytes 16 to 23
+    uint32_t tail;      // bytes 24 and 25, of which each lane takes one digit
+    float scale;
+
+    __device__ __forceinline__ ptq1_0_quarter(const uint8_t *block, int quarter) {
+        const uint32_t word = reinterpret_cast<const uint32_t *>(block)[quarter];
+        const uint32_t last = reinterpret_cast<const uint32_t *>(block)[6];
+        even = word & low_bytes;
+        odd = __byte_perm(word, 0, 0x4341);
+        pair = __byte_perm(reinterpret_cast<const uint16_t *>(block)[8 + quarter], 0, 0x4140);
+        tail = __byte_perm(last, 0, 0x4140);
+        scale = __high2float(*reinterpret_cast<const __half2 *>(&last));
+    }
+};
+
+__device__ __forceinline__ uint32_t interleave_high_bytes(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x7351); }
+__device__ __forceinline__ uint32_t join_high_bytes(uint32_t a, uint32_t b) { return __byte_perm(a, b, 0x7531); }
+
+template <weight_format Format> struct unpacker;
+
+template <> struct unpacker<weight_format::ptq1_0> {
+    int quarter;
+    uint32_t tail_power;
+
+    __device__ explicit unpacker(int quarter) : quarter(quarter), tail_power(0x1b090301u >> 8 * quarter & 0xff) {}
+
+    __device__ __forceinline__ weight_quarter operator()(const uint8_t *block) const {
+        const ptq1_0_quarter in(block, quarter);
+        weight_quarter out;
+
+        // The high byte of b * 3^n is the number that b's first n digits spell. Each digit is one such prefix minus
+        // three times the one before, which needs no masking between steps.
+        uint32_t even = in.even, odd = in.odd, shorter = 0, pairs[6];
+#pragma unroll
+        for (int n = 0; n < 5; n++) {
+            const uint32_t prefix = interleave_high_bytes(even *= 3, odd *= 3);
+            out.digits[n] = prefix - 3 * shorter;
+            shorter = prefix;
+            pairs[n] = (n == 0 ? in.pair : pairs[n - 1] & in.low_bytes) * 3;
+        }
+        pairs[5] = (in.tail * tail_power & in.low_bytes) * 3;
+#pragma unroll
+        for (int n = 0; n < 3; n++) {
+            out.digits[5 + n] = join_high_bytes(pairs[2 * n], pairs[2 * n + 1]);
+        }
+        out.scale = in.scale;
+        return out;
+    }
+};
+
+template <> struct unpacker<weight_format::pq2_0> {
+    int quarter;
+
+    __device__ explicit unpacker(int quarter) : quarter(quarter) {}
+
+    __device__ __forceinline__ weight_quarter operator()(const uint8_t *block) const {
+        const uint16_t *codes = reinterpret_cast<const uint16_t *>(block) + 1 + 4 * quarter;
+        weight_quarter out;
+#pragma unroll
+        for (int w = 0; w < 2; w++) {
+            const uint32_t word = __byte_perm(codes[2 * w], codes[2 * w + 1], 0x5410);
+#pragma unroll
+            for (int n = 0; n < 4; n++) {
+                out.digits[4 * w + n] = word >> 2 * n & 0x03030303;
+            }
+        }
+        out.scale = __half2float(*reinterpret_cast<const __half *>(block));
+        return out;
+    }
+};
+
+// The quants that a lane feeds to the mma.
+struct activation_quarter {
+    uint4 quants[2];
+
+    __device__ __forceinline__ static activation_quarter of(const activation_record &record, int quarter) {
+        const uint32_t address = shared_address(record.quants) + 32 * quarter;
+        return {{load_shared_now(address), load_shared_now(address + 16)}};
+    }
+};
+
+// The scales of the two columns whose sums a lane gets.
+struct activation_scales {
+    float2 lift[2];
+
+    __device__ __forceinline__ static activation_scales of(const activation_record &first,
+                                                           const activation_record &second) {
+        return {{*reinterpret_cast<const float2 *>(&first.lifted_scale),
+                 *reinterpret_cast<const float2 *>(&second.lifted_scale)}};
+    }
+};
+
+// One block of two sets of eight rows by eight columns. Value 2 * r + i is row g + 8 * r, column 2 * c + i.
+__device__ __forceinline__ void multiply(int (&dots)[4], const weight_quarter *rows, const activation_quarter &x) {
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        const uint32_t *upper = rows[0].digits + 4 * h, *lower = rows[1].digits + 4 * h;
+        mma_int8(dots, upper[0], lower[0], upper[1], lower[1], x.quants[h].x, x.quants[h].y);
+        mma_int8(dots, upper[2], lower[2], upper[3], lower[3], x.quants[h].z, x.quants[h].w);
+    }
+}
+
+// The same, scaled and added to `sums`, in units of dot_unit.
+__device__ __forceinline__ void accumulate(float (&sums)[4], const weight_quarter *rows, const activation_quarter &x,
+                                           const activation_scales &scales) {
+    int dots[4] = {dot_bias, dot_bias, dot_bias, dot_bias};
+    multiply(dots, rows, x);
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        sums[i] = fmaf(fma_subnormal(dots[i], scales.lift[i % 2].x, scales.lift[i % 2].y), rows[i / 2].scale, sums[i]);
+    }
+}
+
+// The rows that one thread block works on. Tiles never span two matrices.
+struct row_tile {
+    const uint8_t *weights; // of its first row
+    int rows;
+    int matrix_rows;
+    size_t first_result;
+
+    __device__ __forceinline__ row_tile(const project_op &op, int tile, int tile_rows) {
+        const auto tiles_of = [&](unsigned rows) { return int((rows + tile_rows - 1) / tile_rows); };
+        const int second = tiles_of(op.rows[0]), third = second + tiles_of(op.rows[1]);
+        const bool in_first = tile < second, in_third = tile >= third;
+        const int first_row = (in_first ? tile : in_third ? tile - third : tile - second) * tile_rows;
+        const int rows_before = in_first ? 0 : in_third ? op.rows[0] + op.rows[1] : op.rows[0];
+        matrix_rows = in_first ? op.rows[0] : in_third ? op.rows[2] : op.rows[1];
+        weights = (in_first ? op.weights[0] : in_third ? op.weights[2] : op.weights[1]);
+        weights += size_t(first_row) * op.row_bytes();
+        rows = min(tile_rows, matrix_rows - first_row);
+        first_result = size_t(rows_before) * op.columns + first_row;
+    }
+
+    __device__ __forceinline__ size_t result(int row, int column) const {
+        return first_result + size_t(column) * matrix_rows + row;
+    }
+
+    static int count(const project_op &op, int tile_rows) {
+        return ceil_div(op.rows[0], tile_rows) + ceil_div(op.rows[1], tile_rows) + ceil_div(op.rows[2], tile_rows);
+    }
+};
+
+} // namespace ambient::cuda

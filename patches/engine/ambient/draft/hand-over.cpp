@@ -1,0 +1,79 @@
+#include "ambient/draft/hand-over.h"
+
+#include "ambient/graph/context.h"
+#include "ambient/graph/placement.h"
+#include "ambient/ops/process.h"
+#include "llama-context.h"
+#include "llama-model.h"
+
+namespace ambient {
+
+hand_over::hand_over(llama_context *drafter, int32_t steps)
+    : drafter(drafter), backend(backend_of(drafter->get_sched(), state_of(drafter)->device)), steps(steps),
+      placeholder(llama_token(drafter->get_model().vocab.n_tokens()) - 1),
+      tensors(ggml_init({ggml_tensor_overhead(), nullptr, true})),
+      on_device(ggml_set_name(ggml_new_tensor_1d(tensors.get(), GGML_TYPE_I32, steps), "ambient_drafts")),
+      device_buffer(ggml_backend_alloc_ctx_tensors(tensors.get(), backend)),
+      drafted(ggml_backend_event_new(ggml_backend_get_device(backend))) {
+    // A copy to memory that is not locked would wait for the chain.
+    const ggml_backend_buffer_type_t locked = ggml_backend_dev_host_buffer_type(ggml_backend_get_device(backend));
+    host_buffer.reset(
+        ggml_backend_buft_alloc_buffer(locked ? locked : ggml_backend_cpu_buffer_type(), ggml_nbytes(on_device)));
+    if (!device_buffer || !host_buffer) {
+        throw std::runtime_error("out of memory for the drafts");
+    }
+}
+
+void hand_over::send() {
+    if (drafted) {
+        ggml_backend_event_record(drafted.get(), backend);
+    }
+    ggml_backend_tensor_get_async(backend, on_device, ggml_backend_buffer_get_base(host_buffer.get()), 0,
+                                  ggml_nbytes(on_device));
+}
+
+std::vector<llama_token> hand_over::receive() const {
+    drafter->synchronize();
+    const auto *first = static_cast<const llama_token *>(ggml_backend_buffer_get_base(host_buffer.get()));
+    return {first, first + steps};
+}
+
+std::vector<llama_token> hand_over::promise(llama_seq_id sequence, llama_pos first) {
+    is_pending = true;
+    promised_sequence = sequence;
+    promised_first = first;
+    return std::vector<llama_token>(steps, placeholder);
+}
+
+int32_t hand_over::draft_at(llama_token token, llama_seq_id sequence, llama_pos position) const {
+    const int32_t index = position - promised_first;
+    const bool is_promised = is_pending && sequence == promised_sequence && index >= 0 && index < steps;
+    return is_promised && token == placeholder ? index : -1;
+}
+
+void hand_over::await_on_device(ggml_backend_t reader) const {
+    if (is_pending && drafted) {
+        ggml_backend_event_wait(reader, drafted.get());
+    }
+    statistics().hand_overs += is_pending;
+}
+
+void hand_over::replace_placeholders(llama_token *tokens, llama_seq_id *const *sequences, const llama_pos *positions,
+                                     int64_t count) const {
+    if (!is_pending || !tokens) {
+        return;
+    }
+    const std::vector<llama_token> ids = receive();
+    for (int64_t row = 0; row < count; row++) {
+        if (const int32_t index = draft_at(tokens[row], sequences[row][0], positions[row]); index >= 0) {
+            tokens[row] = ids[index];
+        }
+    }
+}
+
+void hand_over::fulfil(const llama_batch &batch) {
+    replace_placeholders(batch.token, batch.seq_id, batch.pos, batch.n_tokens);
+    is_pending = false;
+}
+
+} // namespace ambient

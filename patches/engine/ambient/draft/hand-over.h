@@ -1,0 +1,57 @@
+// The way of a chain's drafts to the target. They can stay on the card, so that the host prepares and launches the
+// target's graph while the drafter's still runs. The target's batch then holds placeholders for them.
+#pragma once
+
+#include "ggml-cpp.h"
+#include "llama.h"
+
+#include <vector>
+
+namespace ambient {
+
+class hand_over {
+  public:
+    hand_over(llama_context *drafter, int32_t steps);
+
+    // Where the chain writes them.
+    ggml_tensor *ids() const { return on_device; }
+
+    // Follows the launch of a chain.
+    void send();
+
+    // Waits for that chain.
+    std::vector<llama_token> receive() const;
+
+    // Returns placeholders instead, for the positions from `first` on.
+    std::vector<llama_token> promise(llama_seq_id sequence, llama_pos first);
+
+    // The rest is described in draft_round.
+    int32_t draft_at(llama_token token, llama_seq_id sequence, llama_pos position) const;
+    void await_on_device(ggml_backend_t reader) const;
+    void replace_placeholders(llama_token *tokens, llama_seq_id *const *sequences, const llama_pos *positions,
+                              int64_t count) const;
+
+    // Ends the promise, once the target has decoded `batch`.
+    void fulfil(const llama_batch &batch);
+
+    // Whether that batch held placeholders of this sequence.
+    bool was_handed(llama_seq_id sequence) const { return sequence == promised_sequence && !is_pending; }
+
+    void forget() { promised_sequence = -1, is_pending = false; }
+
+  private:
+    llama_context *const drafter;
+    const ggml_backend_t backend;
+    const int32_t steps;
+    const llama_token placeholder;
+    ggml_context_ptr tensors;
+    ggml_tensor *on_device;
+    ggml_backend_buffer_ptr device_buffer, host_buffer;
+    ggml_backend_event_ptr drafted; // null on the CPU, where a decode has ended when it returns
+
+    bool is_pending = false;
+    llama_seq_id promised_sequence = -1;
+    llama_pos promised_first = 0;
+};
+
+} // namespace ambient

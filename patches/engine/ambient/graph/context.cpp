@@ -1,0 +1,41 @@
+#include "ambient/graph/context.h"
+
+#include "ambient/graph/placement.h"
+#include "ambient/state/memory.h"
+#include "ambient/text/grammar.h"
+#include "llama-context.h"
+
+namespace ambient {
+namespace {
+
+bool has_one_mtp_layer(const llama_model &model) {
+    return model.hparams.n_layer_nextn == 1 && model.layers[model.hparams.n_layer()].nextn.eh_proj;
+}
+
+} // namespace
+
+const context_handle &state_of(const llama_context *context) { return context->get_cparams().ambient; }
+
+llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,
+                              const llama_cparams &cparams) {
+    forget_vocabulary_index();
+    // A context without weights only measures, and on the fork its model does not look folded.
+    context_state &state = *(cparams.ambient = std::make_shared<context_state>(!model.hparams.no_alloc));
+    const bool drafts = params.ctx_type == LLAMA_CONTEXT_TYPE_MTP;
+    if (model.arch != LLM_ARCH_QWEN35) {
+        state.features.leave_unused(graph_features | draft_features, "the model is not qwen35");
+    } else if (const char *why = engine_obstacle(model, cparams)) {
+        state.features.turn_off(drafts ? draft_features : graph_features, drafts ? "draft-graph" : "the engine", why);
+    } else if (!drafts) {
+        state.device = engine_device(model);
+        if (state.features.allow(feature::state, state_obstacle(model))) {
+            return new recurrent_memory(model, params, cparams, state.device);
+        }
+    } else if (state.features.allow(feature::draft_graph,
+                                    has_one_mtp_layer(model) ? nullptr : "it needs one MTP layer")) {
+        state.device = engine_device(model);
+    }
+    return nullptr;
+}
+
+} // namespace ambient

@@ -1,0 +1,36 @@
+// The engine's part of a llama_context. A hook gives the context's parameters a field for it, so graphs find it too.
+#pragma once
+
+#include "ambient/graph/handle.h"
+#include "ambient/graph/pinned.h"
+#include "ambient/graph/round.h"
+#include "ambient/ops/findings.h"
+
+struct llama_cparams;
+struct llama_memory_params;
+
+namespace ambient {
+
+struct context_state {
+    explicit context_state(bool logs) : features(logs) {}
+
+    findings features;
+
+    // Where the engine's graph runs; null if the graph is upstream's.
+    ggml_backend_dev_t device = nullptr;
+
+    // In a drafter's context: the model that it drafts for, if it may multiply by that one's weights.
+    const llama_model *target = nullptr;
+
+    // Set by the drafter, while it lives, in its own context and in its target's.
+    draft_round *round = nullptr;
+    std::shared_ptr<const pinned_table> embedding; // may stay null
+};
+
+LLAMA_API const context_handle &state_of(const llama_context *context);
+
+// Decides what the engine does for a new context. Returns its memory, or null where that is left to upstream.
+llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,
+                              const llama_cparams &cparams);
+
+} // namespace ambient

@@ -1,0 +1,42 @@
+// The attention and feed-forward halves of a qwen35 layer. Each takes the residual stream and returns it updated.
+#pragma once
+
+#include "ambient/graph/builder.h"
+
+class llama_kv_cache;
+
+namespace ambient {
+
+class layer_builder : public builder {
+  protected:
+    using builder::builder;
+
+    // Upstream's inputs as the layers should read them, with `mask` in place of its own if that is not null.
+    llm_graph_input_attn_kv cache_inputs(llm_graph_input_attn_kv cache, ggml_tensor *mask);
+
+    // A mask like upstream's, which is then left without memory and unfilled.
+    bool can_mask() const;
+    ggml_tensor *own_mask(const ggml_tensor *upstreams, const llama_kv_cache &cache);
+
+    ggml_tensor *attention(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+    ggml_tensor *feed_forward(ggml_tensor *stream, int index);
+
+    // What `attention` leaves in the cache, and nothing more.
+    void store_keys_and_values(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+
+  private:
+    struct projections {
+        ggml_tensor *query_and_gate;
+        ggml_tensor *key;
+        ggml_tensor *value;
+    };
+
+    bool attends_itself(int index, const llm_graph_input_attn_kv *cache) const;
+    float score_scale() const;
+    ggml_tensor *heads(ggml_tensor *all, int64_t count);
+    ggml_tensor *rotated(ggml_tensor *x, ggml_tensor *norm, ggml_tensor *positions);
+    ggml_tensor *our_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+    ggml_tensor *upstream_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+};
+
+} // namespace ambient

@@ -1,0 +1,262 @@
+// The qwen35 MTP drafter's graphs: entering rows into its cache, one draft step, and a chain of greedy steps.
+#include "ambient/graph/graphs.h"
+#include "ambient/graph/layers.h"
+#include "ambient/ops/process.h"
+#include "llama-kv-cache.h"
+
+namespace ambient {
+namespace {
+
+constexpr int64_t position_planes = 4;
+
+// The head is cut at multiples of this, because backends may interleave its rows.
+constexpr int64_t head_cut = 256;
+
+// Each run has its own four planes of positions, so that it can take them as a view.
+class drafter_input : public llm_graph_input_i {
+  public:
+    drafter_input(ggml_context *ctx, ggml_backend_t backend, const draft_round *round, int64_t width, int64_t count)
+        : tokens(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, count)),
+          hidden(ggml_new_tensor_2d(ctx, GGML_TYPE_F32, width, count)),
+          positions(ggml_new_tensor_1d(ctx, GGML_TYPE_I32, position_planes * count)), backend(backend), round(round),
+          zeros(width) {
+        for (ggml_tensor *input : {tokens, hidden, positions}) {
+            ggml_set_input(input);
+        }
+    }
+
+    void set_input(const llama_ubatch *ubatch) override {
+        if (tokens->buffer) {
+            ggml_backend_tensor_set(tokens, ubatch->token, 0, ggml_nbytes(tokens));
+        }
+        upload_hidden(*ubatch);
+        std::vector<int32_t> planes(ggml_nelements(positions));
+        for (const rows run : runs) {
+            for (int64_t plane = 0; plane + 1 < position_planes; plane++) { // text leaves the last at zero
+                std::copy_n(ubatch->pos + run.first, run.count,
+                            &planes[position_planes * run.first + plane * run.count]);
+            }
+        }
+        ggml_backend_tensor_set(positions, planes.data(), 0, ggml_nbytes(positions));
+    }
+
+    bool can_reuse(const llm_graph_params &) override { return true; }
+
+    ggml_tensor *const tokens, *const hidden, *const positions;
+    std::vector<rows> runs;
+    int64_t unread_rows = 0; // the last of `hidden`
+
+  private:
+    ggml_backend_t const backend;
+    const draft_round *const round; // null where upstream's loop drafts
+    const std::vector<float> zeros;
+
+    const float *source(const llama_ubatch &ubatch, int64_t row) const {
+        if (ubatch.embd) {
+            return ubatch.embd + row * hidden->ne[0];
+        }
+        const float *given = round ? round->hidden_state(ubatch.pos[row]) : nullptr;
+        return given ? given : zeros.data();
+    }
+
+    // A prompt's rows go to the card from where they lie. On the backend's own stream, since the previous batch may
+    // still be using this memory.
+    void upload_hidden(const llama_ubatch &ubatch) const {
+        const int64_t count = hidden->ne[1] - unread_rows, width = hidden->ne[0];
+        if (ggml_backend_buffer_is_host(hidden->buffer)) {
+            for (int64_t row = 0; row < count; row++) {
+                ggml_backend_tensor_set(hidden, source(ubatch, row), row * hidden->nb[1], hidden->nb[1]);
+            }
+            return;
+        }
+        for (int64_t first = 0, end = 1; first < count; first = end++) {
+            while (end < count && source(ubatch, end) == source(ubatch, end - 1) + width) {
+                end++;
+            }
+            ggml_backend_tensor_set_async(backend, hidden, source(ubatch, first), first * hidden->nb[1],
+                                          (end - first) * hidden->nb[1]);
+        }
+        ggml_backend_synchronize(backend);
+    }
+};
+
+class mtp_graph : public layer_builder {
+  public:
+    mtp_graph(const llama_model &model, const llm_graph_params &params)
+        : layer_builder(model, params), index(int(n_layer)), layer(model.layers[index]),
+          steps(own.round && n_outputs == 0 ? own.round->chained_steps() : 0),
+          input(static_cast<drafter_input *>(
+              res->add_input(std::make_unique<drafter_input>(ctx0, backend, own.round, n_embd, n_tokens)))),
+          cache(cache_and_mask()), positions(uploaded(input->positions)),
+          hidden_states(n_tokens <= narrow_columns ? uploaded(input->hidden) : device_input(input->hidden)) {
+        const bool wants_every_row = cparams.embeddings_nextn && !cparams.embeddings_nextn_masked;
+        res->add_input(std::make_unique<round_input>(own.round));
+        if (steps > 0) {
+            chain();
+        } else if (n_outputs == 0 && !wants_every_row) {
+            enter({0, n_tokens});
+        } else {
+            single_step(wants_every_row);
+        }
+        finish_uploads();
+    }
+
+  private:
+    const int index;
+    const llama_layer &layer;
+    const int32_t steps; // of a chain; 0 for the other graphs
+    drafter_input *const input;
+    llm_graph_input_attn_kv cache;
+    ggml_tensor *const positions, *const hidden_states;
+
+    llm_graph_input_attn_kv cache_and_mask() {
+        const llm_graph_input_attn_kv &upstreams = *build_attn_inp_kv();
+        const bool masks = steps > 0 && can_mask();
+        return cache_inputs(upstreams, masks ? own_mask(upstreams.get_kq_mask(), own.round->drafter_cache()) : nullptr);
+    }
+
+    ggml_tensor *slice(ggml_tensor *all, rows run, int64_t each = 1) {
+        return ggml_view_1d(ctx0, all, each * run.count, each * run.first * all->nb[0]);
+    }
+
+    ggml_tensor *given_hidden(rows run) {
+        return ggml_view_2d(ctx0, hidden_states, n_embd, run.count, hidden_states->nb[1],
+                            run.first * hidden_states->nb[1]);
+    }
+
+    ggml_tensor *positions_of(rows run) {
+        input->runs.push_back(run);
+        return slice(positions, run, position_planes);
+    }
+
+    llm_graph_input_attn_kv cache_of(rows run) {
+        llm_graph_input_attn_kv part = cache;
+        if (run.count < n_tokens) {
+            ggml_tensor *mask = cache.get_kq_mask();
+            part.self_k_idxs = slice(cache.self_k_idxs, run);
+            part.self_v_idxs = slice(cache.self_v_idxs, run);
+            part.self_kq_mask_cnv =
+                ggml_view_2d(ctx0, mask, mask->ne[0], run.count, mask->nb[1], run.first * mask->nb[1]);
+        }
+        return part;
+    }
+
+    ggml_tensor *table() const { return drafter_embedding(model); }
+
+    ggml_tensor *embed(ggml_tensor *tokens) {
+        return in_ordinary_basis(ctx0, model, table(), ggml_get_rows(ctx0, table(), tokens));
+    }
+
+    // Looking it up on the host would cut the graph in two.
+    ggml_tensor *embed_draft(ggml_tensor *token) {
+        return can_fetch(feature::draft_fetch, table()) ? fetch_embeddings(table(), token) : embed(token);
+    }
+
+    ggml_tensor *given_embeddings(rows run) {
+        ggml_tensor *ours = embed_on_device(table(), run);
+        return ours ? ours : embed(slice(input->tokens, run));
+    }
+
+    ggml_tensor *mix(ggml_tensor *embedded, ggml_tensor *hidden) {
+        ggml_tensor *both = ggml_concat(ctx0, build_norm(embedded, layer.nextn.enorm, nullptr, LLM_NORM_RMS, index),
+                                        build_norm(hidden, layer.nextn.hnorm, nullptr, LLM_NORM_RMS, index), 0);
+        return build_lora_mm(layer.nextn.eh_proj, both, layer.nextn.eh_proj_s);
+    }
+
+    ggml_tensor *final_norm(ggml_tensor *stream) {
+        ggml_tensor *weight = layer.nextn.shared_head_norm ? layer.nextn.shared_head_norm : model.output_norm;
+        return build_norm(stream, weight, nullptr, LLM_NORM_RMS, index);
+    }
+
+    const char *head_obstacle(const llama_model &target) const {
+        return target.output && ggml_are_same_shape(target.output, model.output)
+                   ? product_obstacle({target.output, target.output_s}, n_outputs)
+                   : "the model's head has another shape than the drafter's";
+    }
+
+    // The target's ternary head is half the size of a drafter's own, and already on the device.
+    matrix head() const {
+        if (own.target && own.target != &model && allows(feature::draft_head, head_obstacle(*own.target))) {
+            return {own.target->output, nullptr};
+        }
+        return layer.nextn.shared_head_head ? matrix{layer.nextn.shared_head_head, layer.nextn.shared_head_head_s}
+                                            : matrix{model.output, model.output_s};
+    }
+
+    ggml_tensor *logits(ggml_tensor *hidden) {
+        pending_input plain = {prologue::none, hidden};
+        return project(plain, {head()})[0];
+    }
+
+    // The added tokens, which open and close calls and turns, come last in the vocabulary.
+    int64_t first_added_token() const {
+        llama_token first = llama_token(model.vocab.n_tokens());
+        while (first > 0 && !model.vocab.is_normal(first - 1)) {
+            first--;
+        }
+        return first;
+    }
+
+    bool may_trim_head() const {
+        const bool is_plain = !is_adapted(head()) && !is_rotated(model, head().weight);
+        return options().draft_vocabulary > 0 &&
+               allows(feature::draft_vocabulary, is_plain ? nullptr : product_obstacle(head(), 1));
+    }
+
+    ggml_tensor *likeliest_token(ggml_tensor *hidden, int32_t step) {
+        const int64_t kept = GGML_PAD(int64_t(options().draft_vocabulary), head_cut);
+        const int64_t resumed = (first_added_token() - 1) / head_cut * head_cut, tokens = head().weight->ne[1];
+        ggml_tensor *scores = kept < resumed && may_trim_head()
+                                  ? project_runs(hidden, head(), {0, kept}, {resumed, tokens - resumed})
+                                  : logits(hidden);
+        const pick_op op = {int32_t(scores->ne[0]),
+                            int32_t(std::min(kept, tokens)),
+                            int32_t(tokens - scores->ne[0]),
+                            step,
+                            nullptr,
+                            nullptr,
+                            nullptr};
+        return ggml_set_name(node(op, {scores, own.round->drafted_ids()}, {1, 1, 1}, GGML_TYPE_I32), "ambient_pick");
+    }
+
+    // With one layer, a row that is not drafted from only has to leave its key and value.
+    void enter(rows run) {
+        llm_graph_input_attn_kv part = cache_of(run);
+        store_keys_and_values(mix(given_embeddings(run), given_hidden(run)), index, &part, positions_of(run));
+    }
+
+    void single_step(bool wants_every_row) {
+        ggml_tensor *outputs = build_inp_out_ids();
+        ggml_tensor *stream = mix(given_embeddings({0, n_tokens}), hidden_states);
+        stream = attention(stream, index, &cache, positions_of({0, n_tokens}));
+        res->t_h_nextn =
+            final_norm(feed_forward(wants_every_row ? stream : ggml_get_rows(ctx0, stream, outputs), index));
+        res->t_logits = logits(wants_every_row ? ggml_get_rows(ctx0, res->t_h_nextn, outputs) : res->t_h_nextn);
+        ggml_build_forward_expand(gf, res->t_logits);
+    }
+
+    // The rows before the steps ride along with the first as far as the attention.
+    void chain() {
+        GGML_ASSERT(steps <= n_tokens && ubatch.n_seqs_unq == 1);
+        rows run = {0, n_tokens - steps + 1};
+        input->unread_rows = steps - 1;
+        ggml_tensor *token = nullptr, *hidden = given_hidden(run);
+        for (int32_t step = 0; step < steps; step++, run = {run.first + run.count, 1}) {
+            llm_graph_input_attn_kv part = cache_of(run);
+            ggml_tensor *stream = attention(mix(token ? embed_draft(token) : given_embeddings(run), hidden), index,
+                                            &part, positions_of(run));
+            hidden = final_norm(feed_forward(
+                ggml_view_2d(ctx0, stream, n_embd, 1, stream->nb[1], (run.count - 1) * stream->nb[1]), index));
+            token = likeliest_token(hidden, step);
+            ggml_build_forward_expand(gf, token);
+        }
+    }
+};
+
+} // namespace
+
+std::unique_ptr<llm_graph_context> build_mtp_graph(const llama_model &model, const llm_graph_params &params) {
+    return params.ubatch.token ? std::make_unique<mtp_graph>(model, params) : nullptr;
+}
+
+} // namespace ambient

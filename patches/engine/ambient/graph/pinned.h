@@ -1,0 +1,21 @@
+// Embedding tables in page-locked host memory, from which a kernel reads a row over the bus. A token that is chosen on
+// the card is then embedded without the host, and the tables take none of the card's memory.
+#pragma once
+
+#include "ggml-cpp.h"
+#include "llama.h"
+
+namespace ambient {
+
+struct pinned_table {
+    const uint8_t *bytes;
+    ggml_backend_buffer_ptr copy; // null if the table could be read where it was loaded
+};
+
+// For a table in host memory. Null if the host cannot lock as much.
+std::shared_ptr<const pinned_table> pin(const ggml_tensor *table, ggml_backend_dev_t device);
+
+// The table that a drafter's graph reads.
+ggml_tensor *drafter_embedding(const llama_model &model);
+
+} // namespace ambient

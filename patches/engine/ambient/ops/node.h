@@ -1,0 +1,152 @@
+// How an operation rides on a GGML_OP_CUSTOM node: its leading scalars in the op_params that ggml leaves free, and its
+// pointers as the node's sources, in the order that `bind` reads them.
+#pragma once
+
+#include "ambient/ops/ops.h"
+#include "ggml.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ambient {
+
+enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch, mask };
+
+struct node_params {
+    static constexpr uint32_t current_magic = 0x414d4201; // "AMB" and a version
+
+    char ggml_part[24]; // function, task count, user data
+    uint32_t magic;
+    op_id id;
+    char scalars[32];
+};
+static_assert(sizeof(node_params) == GGML_MAX_OP_PARAMS);
+
+inline node_params params_of(const ggml_tensor *node) {
+    node_params params;
+    std::memcpy(&params, node->op_params, sizeof params);
+    return params;
+}
+
+inline bool is_ours(const ggml_tensor *node) {
+    return node->op == GGML_OP_CUSTOM && params_of(node).magic == node_params::current_magic;
+}
+
+template <typename Op> struct op_traits;
+
+// Points each of `fields` at the next source's data.
+template <typename... Pointers> void bind_sources(const ggml_tensor *node, Pointers *&...fields) {
+    static_assert(sizeof...(fields) < GGML_MAX_SRC);
+    const ggml_tensor *const *source = node->src;
+    ((fields = *source ? static_cast<Pointers *>((*source)->data) : nullptr, source++), ...);
+}
+
+template <> struct op_traits<quantise_op> {
+    static constexpr op_id id = op_id::quantise;
+    static constexpr size_t scalar_bytes = offsetof(quantise_op, epsilon) + sizeof(float);
+
+    // The side rows' results follow the records.
+    static size_t record_bytes(const quantise_op &op) {
+        return sizeof(activation_record) * (op.width / block_weights) * op.columns;
+    }
+
+    static void bind(quantise_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.x, op.gate, op.weight, op.signs, op.side[0], op.side[1]);
+        const ggml_tensor *side = node->src[4];
+        op.out = static_cast<activation_record *>(node->data);
+        op.side_rows = side ? int32_t(side->ne[1]) : 0;
+        op.side_is_bf16 = side && side->type == GGML_TYPE_BF16;
+        op.side_out = static_cast<float *>(node->data) + record_bytes(op) / sizeof(float);
+    }
+};
+
+template <> struct op_traits<project_op> {
+    static constexpr op_id id = op_id::project;
+    static constexpr size_t scalar_bytes = offsetof(project_op, rows) + sizeof(project_op::rows);
+
+    static void bind(project_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.weights[0], op.weights[1], op.weights[2], op.in, op.residual);
+        op.out = static_cast<float *>(node->data);
+    }
+};
+
+template <> struct op_traits<recur_op> {
+    static constexpr op_id id = op_id::recur;
+    static constexpr size_t scalar_bytes = offsetof(recur_op, epsilon) + sizeof(float);
+
+    static void bind(recur_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.qkv, op.alpha, op.beta, op.conv, op.dt_bias, op.decay_rate, op.control, op.cache);
+        op.out = static_cast<float *>(node->data);
+    }
+};
+
+template <> struct op_traits<rotate_op> {
+    static constexpr op_id id = op_id::rotate;
+    static constexpr size_t scalar_bytes = offsetof(rotate_op, epsilon) + sizeof(float);
+
+    static void bind(rotate_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.q, op.k, op.v, op.q_weight, op.k_weight, op.positions, op.cells, op.k_cache, op.v_cache);
+        op.out = static_cast<float *>(node->data);
+    }
+};
+
+template <> struct op_traits<attend_op> {
+    static constexpr op_id id = op_id::attend;
+    static constexpr size_t scalar_bytes = offsetof(attend_op, scale) + sizeof(float);
+
+    static void bind(attend_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.q, op.k_cache, op.v_cache, op.mask);
+        op.stream_stride = node->src[1]->nb[3] / sizeof(uint16_t);
+        op.out = static_cast<attention_part *>(node->data);
+    }
+};
+
+template <> struct op_traits<pick_op> {
+    static constexpr op_id id = op_id::pick;
+    static constexpr size_t scalar_bytes = offsetof(pick_op, step) + sizeof(int32_t);
+
+    static void bind(pick_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.logits, op.drafts);
+        op.out = static_cast<int32_t *>(node->data);
+    }
+};
+
+template <> struct op_traits<fetch_op> {
+    static constexpr op_id id = op_id::fetch;
+    static constexpr size_t scalar_bytes = offsetof(fetch_op, rows) + sizeof(int32_t);
+
+    static void bind(fetch_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.tokens, op.drafts);
+        op.out = static_cast<uint8_t *>(node->data);
+    }
+};
+
+template <> struct op_traits<mask_op> {
+    static constexpr op_id id = op_id::mask;
+    static constexpr size_t scalar_bytes = offsetof(mask_op, streams) + sizeof(int32_t);
+
+    static void bind(mask_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.positions);
+        op.out = static_cast<uint16_t *>(node->data);
+    }
+};
+
+template <typename Op> void encode(ggml_tensor *node, const Op &op) {
+    static_assert(op_traits<Op>::scalar_bytes <= sizeof(node_params::scalars));
+    node_params params = params_of(node);
+    // ggml leaves the padding after the task count unset, and CUDA graphs are only kept for nodes with equal bytes.
+    std::memset(params.ggml_part + sizeof(ggml_custom_op_t) + sizeof(int), 0, sizeof(void *) - sizeof(int));
+    params.magic = node_params::current_magic;
+    params.id = op_traits<Op>::id;
+    std::memcpy(params.scalars, &op, op_traits<Op>::scalar_bytes);
+    std::memcpy(node->op_params, &params, sizeof params);
+}
+
+template <typename Op> Op decode(const ggml_tensor *node) {
+    Op op = {};
+    std::memcpy(&op, params_of(node).scalars, op_traits<Op>::scalar_bytes);
+    op_traits<Op>::bind(op, node);
+    return op;
+}
+
+} // namespace ambient

@@ -1,0 +1,194 @@
+// The engine's operations as plain arguments. Each has a CPU function, which is its definition, and a CUDA kernel.
+// All float matrices are contiguous, a column (token) after another.
+#pragma once
+
+#include "ambient/ops/layout.h"
+
+namespace ambient {
+
+// What is computed on the way into the quantiser.
+enum class prologue : int32_t {
+    none,
+    rms_norm,       // norm(x) * weight
+    swiglu,         // silu(gate) * x
+    gated_norm,     // norm(each head of x) * weight * silu(gate)
+    attention_gate, // x * sigmoid(gate), where gate is the second half of each head of the query projection
+    attention_join, // the same, with x joined from attention_part[column][head][parts]
+};
+
+// Prologue, head permutation, sign flip, Walsh-Hadamard transform, int8.
+struct quantise_op {
+    prologue kind;
+    weight_format format;
+    int32_t width;
+    int32_t columns;
+    int32_t hadamard;  // 1024 or 4096
+    int32_t key_heads; // to group heads of delta_head values by; 0 for no permutation
+    int32_t parts;
+    float epsilon;
+    const float *x;
+    const float *gate;
+    const float *weight;
+    const float *signs; // may be null
+    activation_record *out;
+
+    // rms_norm only: two thin matrices that read the normalised, unrotated input, and so share its launch.
+    int32_t side_rows; // of each; 0 for none
+    bool side_is_bf16; // or else F32
+    const void *side[2];
+    float *side_out; // [matrix][column][row]
+
+    // The element of the prologue's result that lands at `i`.
+    AMBIENT_SHARED int source_of(int i) const {
+        if (key_heads == 0) {
+            return i;
+        }
+        const int head = i / delta_head, repeat = width / delta_head / key_heads;
+        return (head / repeat + head % repeat * key_heads) * delta_head + i % delta_head;
+    }
+};
+
+constexpr int max_matrices = 3;
+
+// Ternary matrices times one quantised input. The results follow each other in `out`.
+struct project_op {
+    weight_format format;
+    int32_t width;
+    int32_t columns;
+    int32_t rows[max_matrices]; // 0 for an absent matrix
+    const uint8_t *weights[max_matrices];
+    const activation_record *in;
+    const float *residual; // shaped like `out`; may be null
+    float *out;
+
+    AMBIENT_SHARED int total_rows() const { return rows[0] + rows[1] + rows[2]; }
+    AMBIENT_SHARED int row_bytes() const { return int(unsigned(width) / block_weights) * block_bytes(format); }
+};
+
+// Convolution, gates, key and query norms and the gated delta rule, on the cache itself.
+struct recur_op {
+    recurrent_layout layout;
+    int32_t layer;  // among the recurrent ones
+    int32_t tokens; // of each sequence
+    int32_t sequences;
+    float epsilon;
+    const float *qkv;
+    const float *alpha;
+    const float *beta;
+    const float *conv; // [channel][tap]
+    const float *dt_bias;
+    const float *decay_rate;
+    const sequence_control *control;
+    float *cache;
+    float *out;
+
+    // The last tokens stay in the journal; the base state is stored just before them.
+    AMBIENT_SHARED int journalled() const { return tokens < layout.depth ? tokens : layout.depth; }
+};
+
+// Query and key norms and interleaved M-RoPE; keys and values go to an F16 cache, queries to `out`.
+struct rotate_op {
+    int32_t heads;
+    int32_t kv_heads;
+    int32_t tokens;
+    int32_t rotated; // leading dimensions of each head
+    uint8_t sections[4];
+    float frequency_step; // ratio of each pair's frequency to the one before
+    float epsilon;
+    const float *q; // each head followed by its gate
+    const float *k;
+    const float *v;
+    const float *q_weight;
+    const float *k_weight;
+    const int32_t *positions; // four planes
+    const int64_t *cells;
+    uint16_t *k_cache;
+    uint16_t *v_cache;
+    float *out;
+
+    AMBIENT_SHARED int plane_of(int pair) const {
+        const int sector = pair % (sections[0] + sections[1] + sections[2] + sections[3]);
+        const int plane = sector % 3;
+        const int length = plane == 0 ? sections[0] : plane == 1 ? sections[1] : sections[2];
+        return sector < 3 * length ? plane : 3;
+    }
+};
+
+// Attention over an F16 cache, in parts that the quantiser joins.
+struct attend_op {
+    int32_t heads;
+    int32_t kv_heads;
+    int32_t tokens; // of each stream
+    int32_t streams;
+    int32_t keys; // a multiple of attention_tile
+    int32_t parts;
+    float scale;
+    size_t stream_stride; // of the caches, in values
+    const float *q;
+    const uint16_t *k_cache;
+    const uint16_t *v_cache;
+    const uint16_t *mask; // F16 [stream][token][key]
+    attention_part *out;
+};
+
+// A causal mask: each token sees the cells of its stream up to its own position.
+struct mask_op {
+    static constexpr int32_t empty_cell = INT32_MAX;
+
+    int32_t keys;
+    int32_t tokens; // of each stream
+    int32_t streams;
+    const int32_t *positions; // [stream][token], then [stream][key]
+    uint16_t *out;            // F16 [stream][token][key]
+
+    AMBIENT_SHARED void write(int token, int key) const {
+        constexpr uint16_t minus_infinity = 0xfc00;
+        const int32_t cell = positions[streams * tokens + token / tokens * keys + key];
+        out[size_t(token) * keys + key] = cell <= positions[token] ? 0 : minus_infinity;
+    }
+};
+
+// The token with the highest logit; of equals, the first.
+struct pick_op {
+    int32_t count;
+    int32_t kept;    // logits before the gap that a trimmed head leaves
+    int32_t skipped; // tokens in that gap
+    int32_t step;
+    const float *logits;
+    int32_t *drafts; // gets the token too, at `step`; it outlives the graph
+    int32_t *out;
+
+    AMBIENT_SHARED void choose(int index) const { *out = drafts[step] = index < kept ? index : index + skipped; }
+};
+
+// Rows of an embedding table, still packed. The table is no source of the node, or ggml would copy it to the card.
+struct fetch_op {
+    const uint8_t *table;
+    int32_t row_bytes;
+    int32_t rows;
+    const int32_t *tokens; // or codes of drafts
+    const int32_t *drafts; // may be null if there is no such code
+    uint8_t *out;
+
+    // Its own inverse.
+    AMBIENT_SHARED static int32_t code_of_draft(int32_t index) { return -1 - index; }
+
+    AMBIENT_SHARED const uint8_t *source_of(int row) const {
+        const int32_t token = tokens[row] >= 0 ? tokens[row] : drafts[code_of_draft(tokens[row])];
+        return table + size_t(token) * row_bytes;
+    }
+};
+
+// The CPU functions. Thread `thread` of `threads` does its share; they never wait for each other.
+namespace cpu {
+void run(const quantise_op &op, int thread, int threads);
+void run(const project_op &op, int thread, int threads);
+void run(const recur_op &op, int thread, int threads);
+void run(const rotate_op &op, int thread, int threads);
+void run(const attend_op &op, int thread, int threads);
+void run(const mask_op &op, int thread, int threads);
+void run(const pick_op &op, int thread, int threads);
+void run(const fetch_op &op, int thread, int threads);
+} // namespace cpu
+
+} // namespace ambient

@@ -1,0 +1,26 @@
+// What the engine has once in a process.
+#pragma once
+
+#include "llama.h"
+
+#include <atomic>
+
+namespace ambient {
+
+// The engine's flags. Contexts are made from a struct that differs between the trees, so they read these as they are
+// made.
+struct engine_options {
+    int32_t device_checkpoints = 16;
+    int32_t draft_vocabulary = 0; // draft among this many first tokens and the added ones; 0 for all
+    int32_t copied_drafts = 0;    // further drafts that may be copied from the context
+};
+LLAMA_API engine_options &options();
+
+// For /metrics.
+struct engine_statistics {
+    std::atomic<uint64_t> device_capacity{0}, on_device{0}, spills{0}, hits{0}, misses{0}, reprocessed_tokens{0};
+    std::atomic<uint64_t> hand_overs{0};
+};
+LLAMA_API engine_statistics &statistics();
+
+} // namespace ambient

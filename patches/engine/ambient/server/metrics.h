@@ -1,0 +1,32 @@
+// The engine's part of /metrics.
+#pragma once
+
+#include "ambient/ops/process.h"
+
+#include <string>
+#include <tuple>
+
+namespace ambient {
+
+inline std::string prometheus_lines() {
+    const engine_statistics &now = statistics();
+    const std::tuple<std::string, const char *, uint64_t, const char *> metrics[] = {
+        {"checkpoints_device", "gauge", now.on_device, "Checkpoints in the device pool"},
+        {"checkpoints_device_capacity", "gauge", now.device_capacity, "Size of the device pool"},
+        {"checkpoint_hits_total", "counter", now.hits, "Prompts that restarted at a checkpoint"},
+        {"checkpoint_misses_total", "counter", now.misses,
+         "Prompts that shared over 32 tokens with the cache but no checkpoint"},
+        {"checkpoint_spills_total", "counter", now.spills, "Checkpoints moved from the device to the host"},
+        {"prompt_tokens_reprocessed_total", "counter", now.reprocessed_tokens,
+         "Cached prompt tokens that were decoded again"},
+        {"draft_hand_overs_total", "counter", now.hand_overs, "Rounds whose drafts reached the model on the device"},
+    };
+    std::string text;
+    for (const auto &[name, type, value, help] : metrics) {
+        const std::string full = "ambient:" + name + " ";
+        text += "# HELP " + full + help + "\n# TYPE " + full + type + "\n" + full + std::to_string(value) + "\n";
+    }
+    return text;
+}
+
+} // namespace ambient

@@ -1,0 +1,312 @@
+#include "ambient/state/memory.h"
+
+#include "ambient/ops/process.h"
+#include "ambient/ops/switches.h"
+#include "llama-context.h"
+#include "llama-impl.h"
+#include "llama-io.h"
+#include "llama-model.h"
+
+#include <stdexcept>
+
+namespace ambient {
+namespace {
+
+// Precedes each saved sequence.
+struct saved_header {
+    static constexpr uint32_t current_magic = 0x414d5301; // "AMS" and a version
+
+    uint32_t magic;
+    int32_t layers;
+    int32_t key_heads;
+    int32_t value_heads;
+    int32_t live;
+};
+
+size_t recurrent_layers(const llama_hparams &hparams) {
+    size_t count = 0;
+    for (uint32_t layer = 0; layer < hparams.n_layer(); layer++) {
+        count += hparams.is_recr(layer);
+    }
+    return count;
+}
+
+// Copied drafts deepen only our journal, where a token costs 7 MiB; upstream would keep 150 MiB for each. They stop at
+// the widest narrow step, and at what a micro-batch holds for every slot.
+uint32_t journal_depth(const llama_cparams &cparams) {
+    const int32_t asked = int32_t(cparams.n_rs_seq);
+    const int32_t most = std::min<int32_t>(narrow_columns - 1, int32_t(cparams.n_ubatch / cparams.n_seq_max) - 2);
+    const bool copies = asked > 0 && asked < most && enabled(feature::draft_copy);
+    return asked + (copies ? std::min(options().copied_drafts, most - asked) : 0);
+}
+
+// Empty if the batch cannot be cut.
+template <typename Next> std::vector<llama_ubatch> split(llama_batch_allocr &batch, Next next) {
+    std::vector<llama_ubatch> ubatches;
+    for (batch.split_reset(); batch.get_n_used() < batch.get_n_tokens();) {
+        ubatches.push_back(next());
+        if (ubatches.back().n_tokens == 0) {
+            return {};
+        }
+    }
+    return ubatches;
+}
+
+bool keeps_order(const std::vector<llama_ubatch> &ubatches, const llama_batch &batch) {
+    int32_t row = 0;
+    for (const llama_ubatch &ubatch : ubatches) {
+        for (uint32_t i = 0; i < ubatch.n_tokens; i++, row++) {
+            if (ubatch.seq_id[i][0] != batch.seq_id[row][0]) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+} // namespace
+
+recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_params &params,
+                                   const llama_cparams &cparams, ggml_backend_dev_t device)
+    : llama_memory_hybrid(
+          model, params.type_k, params.type_v, !cparams.flash_attn, cparams.n_ctx_seq, 1, model.hparams.n_swa,
+          model.hparams.swa_type, GGML_TYPE_F32, GGML_TYPE_F32, cparams.n_seq_max, cparams.n_seq_max,
+          journal_depth(cparams), cparams.offload_kqv, cparams.kv_unified,
+          [&](uint32_t layer) { return layer < model.hparams.n_layer() && !model.hparams.is_recr(layer); },
+          [](uint32_t) { return false; }),
+      layout{int32_t(model.hparams.ssm_n_group), int32_t(model.hparams.ssm_dt_rank), int32_t(journal_depth(cparams))},
+      pool(pool_memory::of(device), recurrent_layers(model.hparams) * layout.snapshot_floats(),
+           options().device_checkpoints),
+      sequences(cparams.n_seq_max),
+      tensors(ggml_init({model.hparams.n_layer() * ggml_tensor_overhead(), nullptr, true})) {
+    for (uint32_t layer = 0; layer < model.hparams.n_layer(); layer++) {
+        if (model.hparams.is_recr(layer)) {
+            ggml_tensor *cache =
+                ggml_new_tensor_2d(tensors.get(), GGML_TYPE_F32, layout.row_floats(), sequences.size());
+            caches.push_back(ggml_format_name(cache, "ambient_state_l%u", layer));
+        }
+    }
+    const ggml_backend_buffer_type_t type = ggml_backend_dev_buffer_type(device);
+    buffer.reset(model.hparams.no_alloc ? ggml_backend_buft_alloc_buffer(type, 0)
+                                        : ggml_backend_alloc_ctx_tensors_from_buft(tensors.get(), type));
+    if (!buffer) {
+        throw std::runtime_error("out of memory for the recurrent state; use fewer slots or shorter drafts");
+    }
+    for (ggml_tensor *cache : caches) {
+        cache->buffer = buffer.get();
+    }
+    LLAMA_LOG_INFO("ambient: %10s RS buffer size = %8.2f MiB (%zu sequences, journal of %d)\n",
+                   ggml_backend_buft_name(type), ggml_backend_buffer_get_size(buffer.get()) / 1048576.0,
+                   sequences.size(), layout.depth);
+}
+
+llama_memory_context_ptr recurrent_memory::init_batch(llama_batch_allocr &batch, uint32_t n_ubatch, bool embd_all) {
+    // Only the last micro-batch can be rolled back, so a token and its drafts must stay together.
+    const uint32_t together = layout.depth > 0 ? layout.depth + 1 : 0;
+    const bool separate_streams = get_mem_attn()->get_n_stream() > 1;
+    std::vector<llama_ubatch> ubatches;
+    if (!embd_all) {
+        ubatches = split(batch, [&] { return batch.split_equal(n_ubatch, separate_streams, together); });
+    }
+    // Upstream hands hidden states out in the order of the micro-batches, but drafters read them in the batch's.
+    if (embd_all || (owner && owner->get_cparams().embeddings_nextn && !keeps_order(ubatches, batch.get_batch()))) {
+        ubatches = split(batch, [&] { return batch.split_seq(n_ubatch); });
+    }
+    auto slots = get_mem_attn()->prepare(ubatches);
+    if (slots.empty() || !get_mem_recr()->prepare(ubatches)) {
+        return std::make_unique<llama_memory_hybrid_context>(LLAMA_MEMORY_STATUS_FAILED_PREPARE);
+    }
+    return std::make_unique<memory_context>(*this, std::move(slots), std::move(ubatches));
+}
+
+llama_memory_context_ptr recurrent_memory::init_full() { return std::make_unique<memory_context>(*this); }
+
+llama_memory_context_ptr recurrent_memory::init_update(llama_context *context, bool optimize) {
+    owner = context;
+    return llama_memory_hybrid::init_update(context, optimize);
+}
+
+bool memory_context::apply() {
+    controls = memory.advance(get_ubatch());
+    return llama_memory_hybrid_context::apply();
+}
+
+std::vector<sequence_control> recurrent_memory::advance(const llama_ubatch &ubatch) {
+    copy_followers();
+    std::vector<sequence_control> controls;
+    for (uint32_t first = 0; first < ubatch.n_tokens; first += ubatch.n_seq_tokens) {
+        const llama_seq_id id = ubatch.seq_id[first][0];
+        sequence &current = sequences[id];
+        controls.push_back({id, current.half, current.live, 0, {}, {}});
+        current.half = 1 - current.half;
+        current.live = std::min<int32_t>(ubatch.n_seq_tokens, layout.depth);
+        for (int32_t i = 1; i < ubatch.n_seq_id[first]; i++) {
+            sequences[ubatch.seq_id[first][i]].follows = id;
+        }
+    }
+    aim_snapshots(ubatch, controls);
+    return controls;
+}
+
+// Buffer copies run on another stream than the kernels.
+void recurrent_memory::await_kernels() const {
+    if (owner) {
+        ggml_backend_sched_synchronize(owner->get_sched());
+    }
+}
+
+// Gives the sequence a position of its own. Upstream's copies share one, which a rollback would move for both.
+void recurrent_memory::place(llama_seq_id id, llama_pos position) {
+    get_mem_recr()->seq_rm(id, -1, -1);
+    if (position >= 0) {
+        llama_batch_allocr scratch(1);
+        llama_ubatch token = scratch.ubatch_reserve(1, 1);
+        token.pos[0] = position;
+        token.n_seq_id[0] = 1;
+        token.seq_id[0] = &id;
+        GGML_ASSERT(get_mem_recr()->find_slot(token));
+    }
+}
+
+void recurrent_memory::copy(llama_seq_id from, llama_seq_id to) {
+    place(to, get_mem_recr()->seq_pos_max(from));
+    sequences[to] = sequences[from];
+    await_kernels();
+    const size_t floats = layout.row_floats();
+    for (size_t layer = 0; layer < caches.size(); layer++) {
+        ggml_tensor source = floats_at(buffer.get(), row(layer, from), floats);
+        ggml_tensor target = floats_at(buffer.get(), row(layer, to), floats);
+        ggml_backend_tensor_copy(&source, &target);
+    }
+}
+
+void recurrent_memory::copy_followers() {
+    for (llama_seq_id id = 0; is_valid(id); id++) {
+        if (sequences[id].follows >= 0) {
+            copy(sequences[id].follows, id);
+        }
+    }
+}
+
+void recurrent_memory::forget_removed() {
+    for (llama_seq_id id = 0; is_valid(id); id++) {
+        if (get_mem_recr()->seq_pos_max(id) < 0) {
+            sequences[id] = {};
+        }
+    }
+}
+
+void recurrent_memory::clear(bool data) {
+    llama_memory_hybrid::clear(data);
+    forget_removed();
+}
+
+bool recurrent_memory::seq_rm(llama_seq_id id, llama_pos p0, llama_pos p1) {
+    copy_followers();
+    const llama_pos last = is_valid(id) ? get_mem_recr()->seq_pos_max(id) : -1;
+    const int32_t rejected = p0 > 0 && p0 <= last && (p1 < 0 || p1 > last) ? last - p0 + 1 : 0;
+    if ((rejected > 0 && rejected > sequences[id].live) || !llama_memory_hybrid::seq_rm(id, p0, p1)) {
+        return false;
+    }
+    if (rejected > 0) {
+        sequences[id].live -= rejected;
+        get_mem_recr()->set_rs_idx(id, 0); // some trees refuse a second rollback while this is set
+    }
+    forget_removed();
+    return true;
+}
+
+void recurrent_memory::seq_cp(llama_seq_id from, llama_seq_id to, llama_pos p0, llama_pos p1) {
+    copy_followers();
+    get_mem_attn()->seq_cp(from, to, p0, p1);
+    if (from != to && is_valid(from) && is_valid(to)) {
+        copy(from, to);
+    }
+    // Upstream puts the KV copy off until the next decode, and a save or a load before that would miss it.
+    if (owner) {
+        owner->memory_update(false);
+    }
+}
+
+void recurrent_memory::seq_keep(llama_seq_id id) {
+    copy_followers();
+    llama_memory_hybrid::seq_keep(id);
+    forget_removed();
+}
+
+std::map<ggml_backend_buffer_type_t, size_t> recurrent_memory::memory_breakdown() const {
+    auto sizes = llama_memory_hybrid::memory_breakdown();
+    for (const ggml_tensor *cache : caches) {
+        sizes[ggml_backend_buffer_get_type(buffer.get())] += ggml_nbytes(cache);
+    }
+    return sizes;
+}
+
+template <typename Visit> void recurrent_memory::for_each_span(llama_seq_id id, Visit visit) const {
+    const sequence &current = sequences[id];
+    const std::pair<int, int> spans[] = {
+        {0, layout.state_floats()},
+        {layout.inputs(current.half), (conv_history + current.live) * layout.channels()},
+        {layout.journal(current.half), current.live * layout.entry_floats()},
+    };
+    for (ggml_tensor *cache : caches) {
+        for (const auto &[first, floats] : spans) {
+            if (current.live >= 0 && floats > 0) {
+                visit(cache, id * cache->nb[1] + first * sizeof(float), floats * sizeof(float));
+            }
+        }
+    }
+}
+
+// The journal is saved as it is: this function is const, and also runs just to measure.
+void recurrent_memory::state_write(llama_io_write_i &io, llama_seq_id only, llama_state_seq_flags flags) const {
+    llama_memory_hybrid::state_write(io, only, flags);
+    for (llama_seq_id id = 0; is_valid(id); id++) {
+        if ((only < 0 || id == only) && get_mem_recr()->seq_pos_max(id) >= 0) {
+            const llama_seq_id holder = sequences[id].follows < 0 ? id : sequences[id].follows;
+            const saved_header header = {saved_header::current_magic, int32_t(caches.size()), layout.key_heads,
+                                         layout.value_heads, sequences[holder].live};
+            io.write(&header, sizeof header);
+            for_each_span(holder,
+                          [&](ggml_tensor *cache, size_t at, size_t bytes) { io.write_tensor(cache, at, bytes); });
+        }
+    }
+}
+
+void recurrent_memory::state_read(llama_io_read_i &io, llama_seq_id only, llama_state_seq_flags flags) try {
+    copy_followers();
+    llama_memory_hybrid::state_read(io, only, flags);
+    for (llama_seq_id id = 0; is_valid(id); id++) {
+        const llama_pos position = get_mem_recr()->seq_pos_max(id);
+        if ((only < 0 || id == only) && position >= 0) {
+            saved_header header;
+            io.read(&header, sizeof header);
+            if (header.magic != saved_header::current_magic || size_t(header.layers) != caches.size() ||
+                header.key_heads != layout.key_heads || header.value_heads != layout.value_heads || header.live < 0) {
+                throw std::runtime_error("this state was saved by another model, or without the ambient engine");
+            }
+            if (header.live > layout.depth) {
+                throw std::runtime_error(format(
+                    "this state needs --spec-draft-n-max and --spec-draft-copy to add up to %d or more", header.live));
+            }
+            place(id, position);
+            sequences[id] = {0, header.live};
+            for_each_span(id, [&](ggml_tensor *cache, size_t at, size_t bytes) { io.read_tensor(cache, at, bytes); });
+        }
+    }
+    forget_removed();
+} catch (...) {
+    if (only < 0) {
+        clear(true);
+    } else {
+        seq_rm(only, -1, -1);
+    }
+    throw;
+}
+
+uint32_t rollback_depth(const llama_context *context) {
+    const auto *memory = dynamic_cast<const recurrent_memory *>(context->get_memory());
+    return memory ? memory->layout.depth : context->get_cparams().n_rs_seq;
+}
+
+} // namespace ambient
