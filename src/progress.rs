@@ -1,6 +1,24 @@
 //! Progress on stderr: a bar on a terminal, and a line every tenth of the way in a log.
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use std::sync::LazyLock;
+
+/// One line of the terminal for each bar, since a download and a compile can run at once.
+pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+/// As `eprintln!`, but above the bars and not through them.
+macro_rules! say {
+    ($($words:tt)*) => {
+        $crate::progress::BARS.suspend(|| eprintln!($($words)*))
+    };
+}
+pub(crate) use say;
+
+/// A warning that must be seen among an hour's output.
+pub(crate) fn alarm(text: &str) {
+    let rule = "=".repeat(80);
+    say!("{rule}\nwarning: {text}\n{rule}");
+}
 
 pub struct Progress {
     bar: ProgressBar,
@@ -18,7 +36,8 @@ impl Progress {
 
     fn new(label: &str, template: &str) -> Self {
         let style = ProgressStyle::with_template(template).expect("the templates above are valid");
-        Self { bar: ProgressBar::new(0).with_style(style).with_message(label.to_owned()), tenths_logged: 0 }
+        let bar = BARS.add(ProgressBar::hidden()).with_style(style).with_message(label.to_owned());
+        Self { bar, tenths_logged: 0 }
     }
 
     pub fn set(&mut self, done: u64, total: u64) {
@@ -27,7 +46,7 @@ impl Progress {
         let tenths = done * 10 / total.max(1);
         if self.bar.is_hidden() && tenths > self.tenths_logged && self.bar.elapsed().as_secs() >= 2 {
             self.tenths_logged = tenths;
-            eprintln!("{}: {}%", self.bar.message(), tenths * 10);
+            say!("{}: {}%", self.bar.message(), tenths * 10);
         }
     }
 }
@@ -35,5 +54,6 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
+        BARS.remove(&self.bar);
     }
 }

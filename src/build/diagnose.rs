@@ -9,7 +9,7 @@ use std::path::Path;
 /// Template errors and Ninja's command lines run to kilobytes.
 const LONGEST_QUOTE: usize = 600;
 
-const ERROR_MARKS: [&str; 9] = [
+pub(super) const ERROR_MARKS: [&str; 9] = [
     ": error",
     ": fatal error",
     "#error",
@@ -20,16 +20,23 @@ const ERROR_MARKS: [&str; 9] = [
     "multiple definition",
     "ld: cannot find",
 ];
-const KILLED_MARKS: [&str; 4] = ["Killed", "signal 9", "code=137", "virtual memory exhausted"];
+const KILLED_MARKS: [&str; 7] = [
+    "Killed",
+    "signal 9",
+    "code=137",
+    "virtual memory exhausted",
+    "out of memory",
+    "Cannot allocate memory",
+    "Memory allocation failure",
+];
 
 /// The error for the build that wrote `log_path`. `ways_on` is the remedy if the engine's code may be at fault.
 pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> anyhow::Error {
     let log = fs::read_to_string(log_path).unwrap_or_default();
     let failed = |cause: &str| anyhow!("the build failed: {cause}\nThe whole log is {}", log_path.display());
-    if log.contains("No space left on device") || log.contains("Disk quota exceeded") || files::is_nearly_full(log_path)
-    {
+    if lacked_disk(&log, log_path) {
         hinted(failed("the disk is full"), files::DISK_FULL_HINT)
-    } else if KILLED_MARKS.iter().any(|mark| log.contains(mark)) {
+    } else if lacked_memory(&log) {
         let hint = format!("run it again with --jobs {}; what was compiled is kept", (jobs / 2).max(1));
         hinted(failed("a compiler was killed (exit 137), most likely for lack of memory"), hint)
     } else if log.contains("is not a member of 'vk'") {
@@ -42,6 +49,14 @@ pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> an
     } else {
         failed(&first_error(&log))
     }
+}
+
+pub(super) fn lacked_disk(log: &str, place: &Path) -> bool {
+    log.contains("No space left on device") || log.contains("Disk quota exceeded") || files::is_nearly_full(place)
+}
+
+pub(super) fn lacked_memory(log: &str) -> bool {
+    KILLED_MARKS.iter().any(|mark| log.contains(mark))
 }
 
 /// The first error in a compiler's or CMake's output, else what the failed step printed first, else the last line.

@@ -1,5 +1,6 @@
 //! The files of a published build, and proof that they start.
 
+use super::blame::names_our_symbol;
 use super::diagnose::first_error;
 use super::recipe::Recipe;
 use super::workspace::Workspace;
@@ -7,6 +8,7 @@ use crate::files;
 use crate::hint::hinted;
 use crate::toolchain::{Toolchain, Toolkit};
 use anyhow::{Context, Result, anyhow};
+use std::fmt;
 use std::fs::{self, File};
 use std::os::unix::{fs::symlink, process::ExitStatusExt};
 use std::path::Path;
@@ -14,6 +16,18 @@ use std::process::{Command, Stdio};
 
 const OUR_TEXTS: [(&str, &str); 2] =
     [("LICENSE", include_str!("../../LICENSE")), ("NOTICE", include_str!("../../NOTICE"))];
+
+/// The new server lacks a symbol of the engine's. A CUDA build's linker lets that pass, so it shows only at the start.
+#[derive(Debug)]
+pub struct Unlinked;
+
+impl fmt::Display for Unlinked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a part of the engine was not linked")
+    }
+}
+
+impl std::error::Error for Unlinked {}
 
 pub fn assemble(dir: &Path, workspace: &Workspace, recipe: &Recipe, toolchain: &Toolchain) -> Result<()> {
     for product in files::entries(&workspace.objects().join("bin"))? {
@@ -63,6 +77,8 @@ fn start_once(server: &Path, toolkit: Option<&Toolkit>) -> Result<()> {
         hinted(error, "this processor lacks AVX2, which --portable assumes; build without it")
     } else if complaint.contains("cannot open shared object") {
         hinted(error, "install that library, or add its directory to /etc/ld.so.conf.d and run ldconfig")
+    } else if complaint.lines().any(names_our_symbol) {
+        error.context(Unlinked)
     } else {
         error
     })

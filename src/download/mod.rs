@@ -9,7 +9,7 @@ pub use retry::Refused;
 
 use crate::files;
 use crate::hint::{Hint, hinted};
-use crate::progress::Progress;
+use crate::progress::{Progress, say};
 use anyhow::{Context, Result, anyhow};
 use partial::Partial;
 use reqwest::blocking::{Client, Response};
@@ -50,7 +50,7 @@ impl Download<'_> {
         let inherited_bytes = partial.len() > 0;
         self.complete(&client, &mut partial)?;
         if inherited_bytes && partial.digest() != sha256 {
-            eprintln!("The part of {name} kept from an earlier run was damaged; starting again");
+            say!("The part of {name} kept from an earlier run was damaged; starting again");
             partial.clear()?;
             self.complete(&client, &mut partial)?;
         }

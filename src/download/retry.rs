@@ -2,6 +2,7 @@
 
 use crate::hint::hinted;
 use crate::host;
+use crate::progress::say;
 use anyhow::{Result, anyhow};
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{StatusCode, Url, header};
@@ -60,7 +61,7 @@ impl Backoff {
         if pause > LONGEST_PAUSE {
             return Err(failure.error.context(format!("asked to come back in {} s", pause.as_secs())));
         }
-        eprintln!("{:#}; trying again in {:.1} s", failure.error, pause.as_secs_f32());
+        say!("{:#}; trying again in {:.1} s", failure.error, pause.as_secs_f32());
         std::thread::sleep(pause);
         self.failures += 1;
         Ok(())

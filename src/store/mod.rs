@@ -7,7 +7,7 @@ mod provenance;
 pub mod prune;
 mod verdict;
 
-pub(crate) use age::is_released;
+pub(crate) use age::{Age, is_released};
 pub use manifest::{Backend, Manifest};
 pub(crate) use provenance::Provenance;
 pub use verdict::Verdict;
@@ -103,7 +103,7 @@ impl Build {
         touched.with_context(|| format!("updating {}", self.dir.display()))
     }
 
-    /// Whether `update` made it. Such a build runs only once it is promoted.
+    /// Whether it has yet to earn its place: `update` made it, or `up` did and has not seen it answer.
     pub fn is_on_trial(&self) -> bool {
         self.dir.join(ON_TRIAL).exists()
     }
@@ -140,12 +140,16 @@ impl Store {
                 .hint(format!("remove {} to run the newest build", self.promoted.display()))?;
             return Ok(Some(Active { build, reason: Reason::Promoted }));
         }
+        let reason = |build: &Build| if build.has_failed() { Reason::Failed } else { Reason::Newest };
+        Ok(self.newest()?.map(|build| Active { reason: reason(&build), build }))
+    }
+
+    /// The build that runs when none is promoted.
+    fn newest(&self) -> Result<Option<Build>> {
         let kind = |build: &Build| {
             (build.manifest.backend == Backend::Cpu, build.manifest.engine.is_none(), build.has_failed())
         };
-        let newest = self.list()?.into_iter().filter(|build| !build.is_on_trial()).min_by_key(kind);
-        Ok(newest
-            .map(|build| Active { reason: if build.has_failed() { Reason::Failed } else { Reason::Newest }, build }))
+        Ok(self.list()?.into_iter().filter(|build| !build.is_on_trial()).min_by_key(kind))
     }
 
     /// The build with this id, or the only one whose id starts so.

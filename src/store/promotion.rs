@@ -1,4 +1,4 @@
-//! Moving the `promoted` link. The link alone says what runs; the history only says what came before it.
+//! Moving the `promoted` link. The link, or else the newest build, says what runs; the history says what came before.
 
 use super::{Build, Store};
 use crate::files::{self, Lock};
@@ -32,6 +32,23 @@ impl Store {
         self.point_at(id)
     }
 
+    /// Makes `new` run in place of `old`, which [`Self::roll_back`] then returns to.
+    pub(crate) fn replace(&self, old: &Build, new: &Build) -> Result<()> {
+        let _lock = self.lock_promotion()?;
+        let mut history = self.history()?;
+        history.ids.extend([old, new].map(|build| build.manifest.id.clone()));
+        history.ids.dedup();
+        files::write_record(&self.history_file(), FORMAT, &history)?;
+        new.touch()?;
+        // It has passed no gate, so it is promoted only if nothing else would make it run.
+        if self.newest()?.is_some_and(|newest| newest.dir == new.dir) {
+            files::remove_file(&self.promoted)?;
+        } else {
+            self.point_at(&new.manifest.id)?;
+        }
+        old.hold()
+    }
+
     /// The build that [`Self::roll_back`] would return to.
     pub fn previous(&self) -> Result<Option<Build>> {
         Ok(self.step_back(&mut self.history()?))
@@ -40,7 +57,8 @@ impl Store {
     pub fn roll_back(&self) -> Result<Build> {
         let _lock = self.lock_promotion()?;
         let mut history = self.history()?;
-        let current = self.promoted_id().context("no build has been promoted").hint("run `ambient-engine gate`")?;
+        let current =
+            history.ids.last().cloned().context("no build has been promoted").hint("run `ambient-engine gate`")?;
         let build = (self.step_back(&mut history))
             .with_context(|| format!("the store has no build that was promoted before {current}"))
             .hint("`ambient-engine gate BUILD` proves and promotes a build of your choice")?;
@@ -62,15 +80,19 @@ impl Store {
         }
     }
 
-    /// It ends with the promoted build.
+    /// It ends with the build that runs. It is empty if that one was neither promoted nor put in another's place.
     fn history(&self) -> Result<History> {
-        let Some(current) = self.promoted_id() else { return Ok(History::default()) };
+        let promoted = self.promoted_id();
+        let Some(current) = promoted.clone().or(self.newest()?.map(|build| build.manifest.id)) else {
+            return Ok(History::default());
+        };
         let file = self.history_file();
         let stored = file.exists().then(|| files::read_record::<History>(&file, FORMAT)).transpose();
         let mut history = stored.hint("remove it; the promoted build stays")?.unwrap_or_default();
         match history.ids.iter().rposition(|id| *id == current) {
             Some(at) => history.ids.truncate(at + 1),
-            None => history.ids.push(current),
+            None if promoted.is_some() => history.ids.push(current),
+            None => history.ids.clear(),
         }
         Ok(history)
     }
@@ -100,7 +122,7 @@ mod tests {
     use crate::home::Home;
     use crate::store::{Backend, Manifest};
 
-    fn publish(store: &Store, id: usize) -> Build {
+    fn publish(store: &Store, id: usize, on_trial: bool) -> Build {
         let manifest = Manifest {
             id: format!("build-{id}"),
             created: 0,
@@ -114,7 +136,30 @@ mod tests {
             cuda: None,
             defines: Default::default(),
         };
-        store.publish(manifest, false, |dir| files::write_atomically(&dir.join("bin/llama-server"), b"")).unwrap()
+        store.publish(manifest, on_trial, |dir| files::write_atomically(&dir.join("bin/llama-server"), b"")).unwrap()
+    }
+
+    #[test]
+    fn replacements_stack_with_promotions() {
+        for seed in 0..8 {
+            let (root, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
+            let store = Store::new(&Home::at(root.path()).unwrap());
+            let mut stack = vec![publish(&store, 0, false)];
+            store.promote(&stack[0]).unwrap();
+            for id in 1..20 {
+                let (build, step) = (publish(&store, id, true), random.u8(..3));
+                match step {
+                    0 => {
+                        assert_eq!(store.roll_back().is_ok(), stack.len() > 1, "seed {seed}");
+                        stack.truncate(stack.len().saturating_sub(1).max(1));
+                    }
+                    1 => store.promote(&build).unwrap(),
+                    _ => store.replace(stack.last().unwrap(), &build).unwrap(),
+                }
+                stack.extend((step > 0).then_some(build));
+                assert_eq!(store.active().unwrap().unwrap().build.dir, stack.last().unwrap().dir, "seed {seed}");
+            }
+        }
     }
 
     #[test]
@@ -122,7 +167,7 @@ mod tests {
         for seed in 0..8 {
             let (root, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(seed));
             let store = Store::new(&Home::at(root.path()).unwrap());
-            let builds: Vec<_> = (0..4).map(|id| publish(&store, id)).collect();
+            let builds: Vec<_> = (0..4).map(|id| publish(&store, id, false)).collect();
             let mut stack: Vec<String> = Vec::new();
             for _ in 0..40 {
                 let build = &builds[random.usize(..builds.len())];

@@ -13,6 +13,7 @@ pub use managed::{Consent, Managed};
 pub use search::{BuildTools, Search};
 
 use crate::hint::{self, hinted};
+use crate::progress::say;
 use anyhow::{Context, Result, anyhow, ensure};
 use managed::Component;
 use std::path::Path;
@@ -78,7 +79,7 @@ pub fn provide(
     let Survey { chosen, rejected } = survey(search, needs, is_proven);
     for error in &rejected {
         let remedies: String = hint::hints(error).iter().map(|hint| format!("\n  {hint}")).collect();
-        eprintln!("note: {error:#}{remedies}");
+        say!("note: {error:#}{remedies}");
     }
     if let Some(toolchain) = chosen {
         return Ok(toolchain);

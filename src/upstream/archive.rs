@@ -15,7 +15,7 @@ use std::path::{Component, Path, PathBuf};
 pub struct Archive {
     package: String,
     pub file: String,
-    size: u64,
+    pub size: u64,
     pub sha256: String,
     /// Where the tree lies inside the archive.
     directory: PathBuf,

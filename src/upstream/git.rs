@@ -2,14 +2,27 @@
 
 use crate::files;
 use crate::hint::Hint;
-use crate::progress::Progress;
+use crate::progress::{Progress, say};
 use anyhow::{Context, Result, anyhow};
 use git2::build::CheckoutBuilder;
 use git2::{AutotagOption, Direction, FetchOptions, Oid, ProxyOptions, Remote, RemoteCallbacks, Repository};
 use std::path::Path;
+use std::{fmt, io};
 
 const CONNECT_TIMEOUT_MS: i32 = 5_000;
 const STALL_TIMEOUT_MS: i32 = 60_000;
+
+/// The host could not be reached, or did not send the commit.
+#[derive(Debug)]
+pub struct HostFailure(String);
+
+impl fmt::Display for HostFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for HostFailure {}
 
 fn set_timeouts() -> Result<()> {
     // SAFETY: these set libgit2 globals, and no other thread uses libgit2.
@@ -43,15 +56,17 @@ pub fn check_out(url: &str, commit: &str, dir: &Path) -> Result<()> {
     let repository = Repository::init(dir).map_err(plain)?;
     let mut remote = repository.remote_anonymous(url).map_err(plain)?;
     let connection = remote.connect_auth(Direction::Fetch, None, Some(proxy()));
-    drop(connection.map_err(plain).with_context(|| format!("connecting to {url}"))?);
+    drop(connection.map_err(remote_error).with_context(|| format!("connecting to {url}"))?);
 
     if let Err(error) = fetch(&mut remote, &[&format!("+{commit}:refs/pin")], 1) {
-        eprintln!("The host would not send that commit alone ({error}); fetching its history");
+        say!("The host would not send that commit alone ({error}); fetching its history");
         let everything = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"];
         fetch(&mut repository.remote_anonymous(url)?, &everything, 0)?;
     }
     // libgit2 hashes what it receives, so finding the id proves the content.
-    let found = repository.find_commit(commit.parse::<Oid>()?).map_err(|_| anyhow!("{url} has no commit {commit}"))?;
+    let found = repository
+        .find_commit(commit.parse::<Oid>()?)
+        .map_err(|_| HostFailure(format!("{url} has no commit {commit}")))?;
     let mut checkout = CheckoutBuilder::new();
     repository.checkout_tree(found.as_object(), Some(checkout.force().disable_filters(true))).map_err(plain)?;
     files::remove_tree(&dir.join(".git"))
@@ -67,13 +82,24 @@ fn fetch(remote: &mut Remote, refspecs: &[&str], depth: i32) -> Result<()> {
     });
     let mut options = FetchOptions::new();
     options.depth(depth).download_tags(AutotagOption::None).proxy_options(proxy()).remote_callbacks(callbacks);
-    remote.fetch(refspecs, Some(&mut options), None).map_err(plain)
+    remote.fetch(refspecs, Some(&mut options), None).map_err(remote_error)
 }
 
 fn proxy() -> ProxyOptions<'static> {
     let mut options = ProxyOptions::new();
     options.auto();
     options
+}
+
+/// A transfer also writes, and libgit2 passes a full disk on only as the system's words for it.
+fn remote_error(error: git2::Error) -> anyhow::Error {
+    let mut disk_errors = [libc::ENOSPC, libc::EDQUOT].map(io::Error::from_raw_os_error).into_iter();
+    match disk_errors
+        .find(|cause| cause.to_string().split(" (").next().is_some_and(|words| error.message().contains(words)))
+    {
+        Some(cause) => cause.into(),
+        None => HostFailure(error.message().to_owned()).into(),
+    }
 }
 
 /// The message without libgit2's class and code numbers.

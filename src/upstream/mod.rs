@@ -6,11 +6,12 @@ mod git;
 use crate::files::{self, Lock};
 use crate::hint::{Hint, hinted};
 use crate::home::Home;
+use crate::progress::say;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 const BUILT_IN: &str = include_str!("../../UPSTREAM");
 
@@ -66,6 +67,10 @@ impl Pin {
         })
     }
 
+    pub(crate) fn is_fetched(&self, home: &Home) -> bool {
+        home.sources().join(&self.commit).is_dir()
+    }
+
     /// The unmodified tree, fetched if this is the first time.
     pub fn pristine(&self, home: &Home) -> Result<PathBuf> {
         let tree = home.sources().join(&self.commit);
@@ -74,25 +79,43 @@ impl Pin {
         }
         let _lock = Lock::acquire(&files::lock_path(&tree), &format!("the {} source", self.name))?;
         if !tree.is_dir() {
-            self.fetch(&tree).with_context(|| format!("fetching the {} source", self.name))?;
+            self.fetch(&tree)?;
         }
         Ok(tree)
     }
 
     fn fetch(&self, tree: &Path) -> Result<()> {
-        eprintln!("Fetching {} at {}", self.repository, &self.commit[..9]);
-        let Err(error) = files::publish_dir(tree, |dir| git::check_out(&self.repository, &self.commit, dir)) else {
-            return Ok(());
+        say!("Fetching {} at {}", self.repository, &self.commit[..9]);
+        let step = format!("fetching the {} source", self.name);
+        let error = match files::publish_dir(tree, |dir| git::check_out(&self.repository, &self.commit, dir)) {
+            Err(error) if error.is::<git::HostFailure>() => error,
+            outcome => return outcome.context(step),
         };
         let Some(archive) = &self.archive else {
             let hint = "check the network, pass a checkout of your own with --src, \
                 or use --upstream mainline, which needs no git host";
-            return Err(hinted(error, hint));
+            return Err(hinted(error, hint).context(Unobtainable(step)));
         };
-        eprintln!("Git failed ({error:#}); taking the same commit from {} on the Python package index", archive.file);
-        archive.unpack_as(tree)
+        say!("Git failed ({error:#}); taking the same commit from {} on the Python package index", archive.file);
+        files::require_space(tree, archive.size, &archive.file)?;
+        match archive.unpack_as(tree) {
+            Err(error) if !files::is_disk_full(&error) => Err(error.context(Unobtainable(step))),
+            outcome => outcome.context(step),
+        }
     }
 }
+
+/// The step that failed, when the fault lies with the hosts or the way to them and not with this machine's disk.
+#[derive(Debug)]
+pub(crate) struct Unobtainable(String);
+
+impl fmt::Display for Unobtainable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unobtainable {}
 
 fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))

@@ -10,6 +10,7 @@ use crate::download;
 use crate::files::{self, Lock};
 use crate::hint::Hint;
 use crate::home::Home;
+use crate::progress::say;
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 use std::fs;
@@ -47,7 +48,7 @@ pub fn fetch(home: &Home, sources: &[&Source], dir: Option<&Path>) -> Result<()>
         .hint("--dir puts the weights on another disk")?;
 
     for (source, destination) in missing {
-        eprintln!("Downloading {} ({}) from {}", source.name(), HumanBytes(source.size), source.repo);
+        say!("Downloading {} ({}) from {}", source.name(), HumanBytes(source.size), source.repo);
         hub::download(source, &destination)?;
         verified::record(home, source, &destination)?;
     }
@@ -67,10 +68,10 @@ fn adopt(home: &Home, source: &Source, destination: &Path) -> Result<bool> {
     let elsewhere = verified::last_seen(home, source).into_iter().chain([by_hand]).chain(hub::cached(source));
     for found in elsewhere.filter_map(|path| path.canonicalize().ok()) {
         if let Err(error) = download::verify(&found, source.expected(&digest)) {
-            eprintln!("Ignoring {}: {error:#}", found.display());
+            say!("Ignoring {}: {error:#}", found.display());
             continue;
         }
-        eprintln!("Reusing {}", found.display());
+        say!("Reusing {}", found.display());
         // A link costs no space and survives the cleaning of a cache. Across disks, the file is used where it is.
         files::create_parent(destination)?;
         let path = if fs::hard_link(&found, destination).is_ok() { destination } else { &found };

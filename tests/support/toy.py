@@ -1,4 +1,7 @@
-"""A tree with llama.cpp's targets that compiles in a second, and an engine for it."""
+"""A tree with llama.cpp's targets that compiles in a second, and an engine for it.
+
+Its programs print a greeting, or hand their arguments to the program that TOY_SERVER names.
+"""
 
 import subprocess
 from pathlib import Path
@@ -20,7 +23,21 @@ foreach(tool server bench perplexity quantize)
     target_link_libraries(llama-${tool} llama)
 endforeach()
 """,
-    "main.c": "#include <stdio.h>\nconst char *greeting(void);\nint main(void) { puts(greeting()); }\n",
+    "main.c": """\
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+const char *greeting(void);
+int main(int count, char **words) {
+    const char *server = getenv("TOY_SERVER");
+    if (server && count > 1 && strcmp(words[1], "--version")) {
+        setenv("TOY_PATH", words[0], 1);
+        return execv(server, words);
+    }
+    puts(greeting());
+}
+""",
     "src/greeting.c": 'const char *greeting(void) {\n    return "stock";\n}\n',
 }
 PATCHES = {

@@ -1,4 +1,5 @@
 use super::patch::Patches;
+use crate::build::fallback::{Order, SECOND_TREE};
 use crate::build::{self, Outcome, Request, architecture};
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
@@ -20,7 +21,7 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Options {
     /// Compute capabilities, such as 86 (RTX 3090) or 86,89. [default: the cards found, else 86,89]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = architecture::parse)]
@@ -98,6 +99,24 @@ impl Options {
         self
     }
 
+    /// The options that made `old`.
+    pub fn repeating(self, old: &Build) -> Self {
+        let made = old.provenance().unwrap_or_default();
+        let nvcc = made.nvcc.filter(|nvcc| nvcc.is_file());
+        Self { portable: made.portable, target: made.extra_targets, nvcc, managed: made.managed, ..self }
+            .like(&old.manifest)
+    }
+
+    /// What `up` is to build, given the build that is active.
+    pub fn order(self, home: &Home, active: Option<Build>) -> Result<Order> {
+        let names_no_tree = self.patches.tree.upstream.is_none() && self.src.is_none() && !self.stock;
+        let mut second = self.clone();
+        second.patches.tree.upstream = Some(SECOND_TREE.to_owned());
+        // A file of the user's own pins need not have the second tree.
+        let second = names_no_tree.then(|| second.request(home).ok()).flatten();
+        Ok(Order::new(self.request(home)?, second, active))
+    }
+
     /// Whether any option says what to build, as opposed to how.
     pub fn names_a_build(&self) -> bool {
         *self != Self { jobs: self.jobs, yes: self.yes, ..Self::default() }
@@ -125,7 +144,7 @@ impl Options {
 
     pub fn build(self, home: &Home) -> Result<Outcome> {
         let outcome = build::run(home, &self.request(home)?)?;
-        eprintln!("{} {}", if outcome.reused { "Already built:" } else { "Built" }, outcome.build.manifest.id);
+        eprintln!("{outcome}");
         Ok(outcome)
     }
 }

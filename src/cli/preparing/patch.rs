@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 /// Which tree is meant.
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Upstream {
     /// The pinned tree: prism (PrismML's fork), mainline (which also gets the ternary formats) or later. [default: prism]
     #[arg(long, value_name = "NAME")]
@@ -30,7 +30,7 @@ impl Upstream {
 }
 
 /// Which tree is meant, and which patches.
-#[derive(clap::Args, Default, PartialEq)]
+#[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Patches {
     #[command(flatten)]
     pub tree: Upstream,

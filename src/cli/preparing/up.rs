@@ -1,14 +1,18 @@
 use super::build;
+use crate::build::{Job, fallback::Order};
 use crate::cli::output::emit;
 use crate::cli::selection::{Conduct, Selection};
-use crate::hint::Hint;
+use crate::hint::{self, Hint};
 use crate::home::Home;
 use crate::launch::{self, Ready, port};
-use crate::store::{Backend, Store};
+use crate::progress::{alarm, say};
+use crate::store::{Age, Backend, Build, Store};
 use crate::{gpu, weights};
 use anyhow::{Context, Result};
 use serde_json::json;
+use std::cell::Cell;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 #[derive(clap::Args)]
@@ -37,16 +41,96 @@ impl Args {
         let profile = request.settle()?;
         port::require_free(&profile.host, profile.port)?;
 
-        let has_gpu_build =
-            Store::new(&home).active()?.is_some_and(|active| active.build.manifest.backend != Backend::Cpu);
-        if profile.server.is_none() && (build.names_a_build() || !has_gpu_build) {
+        let store = Store::new(&home);
+        let active = if profile.server.is_none() { store.active()?.map(|active| active.build) } else { None };
+        let has_gpu_build = active.as_ref().is_some_and(|build| build.manifest.backend != Backend::Cpu);
+        let options = if profile.server.is_none() && (build.names_a_build() || !has_gpu_build) {
             if build.backend() == Backend::Cuda && profile.gpu_layers > 0 {
                 gpu::require().hint("`ambient-engine up --demo` and `ambient-engine build` need no GPU")?;
             }
-            request = request.with("server", build.build(&home)?.build.server().display());
+            Some(build)
+        } else {
+            active.as_ref().filter(|active| active.age() == Age::Replaceable).map(|old| build.repeating(old))
+        };
+        let order = options.map(|options| options.order(&home, active.clone())).transpose()?;
+        let order = order.filter(|order| order.old.as_ref().is_none_or(|old| old.age() != Age::Held));
+
+        let fetch = || weights::fetch(&home, &profile.sources(), None);
+        let serve = |build: Option<&Build>, on_ready: &dyn Fn()| {
+            let request =
+                build.into_iter().fold(request.clone(), |it, build| it.with("server", build.server().display()));
+            launch::run(&home, &request, conduct.options(), |ready| {
+                on_ready();
+                if demo { chat(ready) } else { Ok(()) }
+            })
+        };
+        let Some(order) = order else {
+            if let Some((fact, remedy)) = active.and_then(|build| build.outdated()) {
+                eprintln!("note: {fact}\nhint: {remedy}");
+            }
+            fetch()?;
+            return serve(None, &|| ());
+        };
+        let built = build_and_fetch(&home, &order, fetch)?;
+        let Some(old) = &order.old else { return serve(Some(&built?), &|| ()) };
+
+        let has_answered = Cell::new(false);
+        let served = built.and_then(|new| {
+            serve(Some(&new), &|| {
+                has_answered.set(true);
+                replace(&store, old, &new);
+            })
+        });
+        match served {
+            Err(error) if !has_answered.get() => {
+                let (id, error) = (&old.manifest.id, hint::render(&error));
+                alarm(&format!("this release's engine cannot be served, so `up` goes on with the older {id}\n{error}"));
+                serve(Some(old), &|| ())
+            }
+            ending => ending,
         }
-        weights::fetch(&home, &profile.sources(), None)?;
-        launch::run(&home, &request, conduct.options(), |ready| if demo { chat(ready) } else { Ok(()) })
+    }
+}
+
+/// Compiles while `fetch` runs, and lets each end even if the other fails.
+/// The inner error is the build's, which an older build can make up for.
+fn build_and_fetch(home: &Home, order: &Order, fetch: impl FnOnce() -> Result<()> + Send) -> Result<Result<Build>> {
+    if let Some(old) = &order.old {
+        eprintln!("Build {} has an older release's engine; building this release's", old.manifest.id);
+    }
+    let job = match Job::prepare(home, &order.first) {
+        Ok(job) => job,
+        Err(error) if order.old.is_some() => return fetch().map(|()| Err(error)),
+        Err(error) => return Err(error),
+    };
+    let one_has_ended = AtomicBool::new(false);
+    let end = |error: Option<&anyhow::Error>, other: &str| {
+        if let (false, Some(error)) = (one_has_ended.swap(true, Ordering::Relaxed), error) {
+            say!("{}\nThe {other} goes on, and is kept for the next run", hint::render(error));
+        }
+    };
+    // The compilers end with the thread that started them, so they get the main one.
+    let (built, fetched) = std::thread::scope(|scope| {
+        let fetching = scope.spawn(|| {
+            let fetched = fetch();
+            end(fetched.as_ref().err(), "build");
+            fetched
+        });
+        let built = order.fill(&job);
+        end(built.as_ref().err(), "download");
+        (built, fetching.join().expect("fetching does not panic"))
+    });
+    if let (Err(error), Err(_)) = (&built, &fetched) {
+        eprintln!("{}", hint::render(error));
+    }
+    fetched.map(|()| built)
+}
+
+fn replace(store: &Store, old: &Build, new: &Build) {
+    let (old_id, new_id) = (&old.manifest.id, &new.manifest.id);
+    match store.replace(old, new) {
+        Ok(()) => eprintln!("{new_id} has replaced {old_id}; `ambient-engine rollback` returns to that one"),
+        Err(error) => eprintln!("warning: `launch` may still run {old_id}: {error:#}"),
     }
 }
 

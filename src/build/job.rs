@@ -1,0 +1,162 @@
+//! One build, from the choice of its tools to its place in the store.
+
+use super::blame::Scene;
+use super::failure::{Failure, Misfit};
+use super::recipe::{self, Origin, Recipe};
+use super::workspace::{self, Workspace};
+use super::{Outcome, Request, architecture, compile, diagnose, package};
+use crate::files;
+use crate::hint::{Hint, hinted};
+use crate::home::Home;
+use crate::patch::Changes;
+use crate::progress::say;
+use crate::store::{Backend, Build, Store};
+use crate::toolchain::{self, CudaNeeds, Toolchain};
+use crate::upstream::Unobtainable;
+use crate::{gpu, host};
+use anyhow::{Result, anyhow};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+pub(crate) struct Job<'a> {
+    pub(super) home: &'a Home,
+    pub(super) request: &'a Request,
+    origin: Origin,
+    toolchain: Toolchain,
+    recipe: Recipe,
+}
+
+impl<'a> Job<'a> {
+    /// Finds or installs the tools. Every question to the user is asked here, before the long steps.
+    pub fn prepare(home: &'a Home, request: &'a Request) -> Result<Self> {
+        let needs = (request.backend == Backend::Cuda).then(|| cuda_needs(&request.architectures)).transpose()?;
+        let origin = Origin::of(request, home)?;
+        let cpu_features = if request.portable { host::portable_features() } else { host::cpu_features()? };
+        let architectures = needs.as_ref().map_or(&[][..], |needs| &needs.architectures);
+        let recipe_with =
+            |toolchain: &Toolchain| Recipe::new(request, &origin, toolchain, architectures, &cpu_features);
+
+        let store = Store::new(home);
+        let is_built = |toolchain: &Toolchain| store.get(&recipe_with(toolchain).manifest.id).is_some();
+        let toolchain = toolchain::provide(&request.search, needs.as_ref(), request.consent, &is_built)?;
+        if !is_built(&toolchain) {
+            announce(&toolchain, needs.as_ref());
+            if request.backend == Backend::Vulkan && !request.search.has_program("glslc") {
+                let hint = "install the packages glslc and libvulkan-dev";
+                return Err(hinted(anyhow!("the Vulkan backend needs glslc"), hint));
+            }
+            toolchain::provide_build_tools(&request.search, request.consent)?;
+        }
+        let recipe = recipe_with(&toolchain);
+        Ok(Self { home, request, origin, toolchain, recipe })
+    }
+
+    pub(super) fn id(&self) -> &str {
+        &self.recipe.manifest.id
+    }
+
+    pub(super) fn run(&self) -> Result<Outcome, Failure> {
+        let Self { home, request, toolchain, recipe, .. } = self;
+        let (store, id) = (Store::new(home), self.id());
+        let workspace = Workspace::new(home.work().join(recipe.manifest.workspace()));
+        if let Some(build) = store.get(id) {
+            if !request.on_trial {
+                build.touch()?;
+            }
+            if workspace.source().is_dir() && !workspace.holds(id) {
+                let (tree, _lock) = (self.pristine()?, workspace.lock()?);
+                workspace.mirror(&tree, &changes(request, &tree)?, id)?;
+            }
+            return Ok(outcome(build, &workspace, true));
+        }
+
+        let tools = toolchain::provide_build_tools(&request.search, request.consent)?;
+        let tree = self.pristine()?;
+        let changes = changes(request, &tree)?;
+
+        let lock = workspace.lock()?;
+        if let Some(build) = store.get(id) {
+            return Ok(outcome(build, &workspace, true));
+        }
+        if !workspace.source().is_dir() {
+            files::require_space(&home.work(), space_needed(&tree, request.backend)?, "this build")?;
+        }
+        workspace.mirror(&tree, &changes, id)?;
+        let jobs = match request.jobs {
+            Some(jobs) => jobs,
+            None => {
+                compile::jobs(request.backend, host::available_memory()?, std::thread::available_parallelism()?.get())
+            }
+        };
+        say!("Compiling {id} with {jobs} jobs; the log is {}", workspace.log().display());
+        if !compile::run(&workspace, &lock, recipe, &tools, jobs)? {
+            let log = fs::read_to_string(workspace.log()).unwrap_or_default();
+            let is_ours = Scene { workspace: &workspace, pristine: &tree, changes: &changes }.blames_engine(&log);
+            let error = diagnose::explain(&workspace.log(), jobs, ways_on(request));
+            return Err(Failure { error, misfit: is_ours.then_some(Misfit::Compile) });
+        }
+        let assemble = |dir: &Path| package::assemble(dir, &workspace, recipe, toolchain);
+        let provenance = Some(recipe::provenance(request));
+        let build = store.publish_with(recipe.manifest.clone(), provenance, request.on_trial, assemble);
+        let build = build.map_err(misfit_if::<package::Unlinked>(Misfit::Compile))?;
+        Ok(outcome(build, &workspace, false))
+    }
+
+    fn pristine(&self) -> Result<PathBuf, Failure> {
+        self.origin.tree(self.home, &self.request.pin).map_err(misfit_if::<Unobtainable>(Misfit::Fetch))
+    }
+}
+
+fn misfit_if<Cause: std::error::Error + Send + Sync + 'static>(misfit: Misfit) -> impl Fn(anyhow::Error) -> Failure {
+    move |error| Failure { misfit: error.is::<Cause>().then_some(misfit), error }
+}
+
+fn outcome(build: Build, workspace: &Workspace, reused: bool) -> Outcome {
+    let existing = |dir: PathBuf| dir.is_dir().then_some(dir);
+    Outcome { build, source: existing(workspace.source()), objects: existing(workspace.objects()), reused }
+}
+
+fn cuda_needs(requested: &[u32]) -> Result<CudaNeeds> {
+    let gpus = gpu::query().unwrap_or_else(|error| {
+        say!("warning: {error:#}; compiling does not need it");
+        None
+    });
+    let cards = gpus.as_ref().map_or(&[][..], |gpus| &gpus.cards);
+    Ok(CudaNeeds { architectures: architecture::choose(requested, cards)?, driver: gpus.map(|gpus| gpus.driver) })
+}
+
+fn announce(toolchain: &Toolchain, needs: Option<&CudaNeeds>) {
+    say!("Using {} ({})", toolchain.compiler.cxx.display(), toolchain.compiler.version);
+    let Some((toolkit, needs)) = toolchain.cuda.as_ref().zip(needs) else { return };
+    let targets: Vec<_> = needs.architectures.iter().map(|number| format!("sm_{number}")).collect();
+    say!("Using {toolkit} for {}", targets.join(", "));
+    for warning in toolkit.warnings(needs.driver.as_deref()) {
+        say!("warning: {warning}");
+    }
+    for number in needs.architectures.iter().filter(|number| !architecture::TESTED.contains(number)) {
+        say!("note: the engine has not been tested for sm_{number}");
+    }
+}
+
+fn changes(request: &Request, tree: &Path) -> Result<Changes, Failure> {
+    match (&request.engine, ways_on(request)) {
+        (Some(series), Some(ways_on)) => {
+            series.changes(tree).hint(ways_on).map_err(|error| Failure { error, misfit: Some(Misfit::Hooks) })
+        }
+        _ => Ok(Changes::new(tree)),
+    }
+}
+
+/// What is left to try when the engine does not fit a tree.
+fn ways_on(request: &Request) -> Option<&'static str> {
+    request.engine.as_ref().map(|_| match request.pin.name.as_str() {
+        "mainline" if request.source.is_none() => "--stock builds this tree without the engine",
+        _ => "--upstream mainline builds the engine on the tree it is tested on; --stock builds this tree without it",
+    })
+}
+
+/// The tree's copy, its objects and the published build, as a multiple of the tree's size.
+fn space_needed(tree: &Path, backend: Backend) -> Result<u64> {
+    let sizes = workspace::source_files(tree)?.into_iter().map(|path| Ok(tree.join(path).symlink_metadata()?.len()));
+    Ok(sizes.sum::<Result<u64>>()? * if backend == Backend::Cpu { 3 } else { 10 })
+}
