@@ -10,7 +10,7 @@ use serde::Serialize;
 use std::path::{Path, PathBuf};
 
 /// A replay at full size takes a processor hours.
-const CPU_SIZE: u64 = 2048;
+pub(crate) const CPU_SIZE: u64 = 2048;
 
 pub enum Contender {
     Local { prepared: Box<Prepared>, running: Option<Box<Private>> },
@@ -131,6 +131,14 @@ impl Identity {
             disabled_features: profile.variable("AMBIENT_DISABLE").filter(|list| !list.is_empty()),
             slots: Some(profile.slots),
             speculation: prepared.setup.models.speculation.clone(),
+        }
+    }
+
+    /// Says with the device that the engine pads its launches, since that changes every figure.
+    pub(crate) fn note_occupancy(&mut self, endpoint: &Endpoint) {
+        if let Some(report) = endpoint.report().ok().flatten().filter(|report| report.rtx_occupancy) {
+            let device = self.device.take().or(report.device).unwrap_or("its device".to_owned());
+            self.device = Some(format!("{device} at an RTX card's occupancy"));
         }
     }
 

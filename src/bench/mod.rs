@@ -9,6 +9,7 @@ mod memory;
 pub mod pace;
 mod statistics;
 
+pub(crate) use contender::CPU_SIZE;
 pub use contender::{Contender, Identity, find_server};
 pub use lineup::{Lineup, take_machine};
 pub use statistics::{Decoding, Spread};
@@ -73,10 +74,14 @@ pub fn run(contenders: Vec<Contender>, options: &Options) -> Result<Report> {
     let session = if contenders.iter().all(|contender| contender.prepared().is_some()) { 0 } else { new_session() };
 
     let (mut lineup, mut results, mut scales) = (Lineup::new(contenders), Vec::new(), Vec::new());
-    for (index, identity) in identities.into_iter().enumerate() {
+    for (index, mut identity) in identities.into_iter().enumerate() {
         eprintln!("Measuring {}: {}", identity.name, identity.conditions());
         let (contender, name) = (lineup.turn_of(index), identity.name.clone());
-        let scale = contender.serve(|endpoint| Ok(Scale::measure(endpoint, size))).context(name.clone())?;
+        let scale = contender.serve(|endpoint| {
+            identity.note_occupancy(endpoint);
+            Ok(Scale::measure(endpoint, size))
+        });
+        let scale = scale.context(name.clone())?;
         results.push(converse(contender, identity, scale, session, rooms, options).context(name)?);
         scales.push(scale);
     }

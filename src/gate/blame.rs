@@ -30,6 +30,7 @@ impl fmt::Display for Blame {
 }
 
 /// Halves the suspects, since each try loads the model. `passes_without` takes a value for `AMBIENT_DISABLE`.
+/// A feature is listed after those that it needs, and goes off with them, so of several cures the last is named.
 pub fn find(features: impl FnOnce() -> Vec<String>, mut passes_without: impl FnMut(&str) -> bool) -> Blame {
     if !passes_without("all") {
         return Blame::NotTheEngine;
@@ -38,8 +39,8 @@ pub fn find(features: impl FnOnce() -> Vec<String>, mut passes_without: impl FnM
     let (mut suspects, mut is_proven) = (&features[..], false);
     while suspects.len() > 1 {
         let (first, second) = suspects.split_at(suspects.len() / 2);
-        is_proven = passes_without(&first.join(","));
-        suspects = if is_proven { first } else { second };
+        is_proven = passes_without(&second.join(","));
+        suspects = if is_proven { second } else { first };
     }
     match suspects {
         [feature] if is_proven || passes_without(feature) => Blame::Feature(feature.clone()),
@@ -67,5 +68,14 @@ mod tests {
             assert!(tries <= 7);
         }
         assert_eq!(find(Vec::new, |_| false), Blame::NotTheEngine);
+    }
+
+    #[test]
+    fn a_feature_is_named_rather_than_one_that_it_needs() {
+        let features = || crate::engine::table().map(|(name, _)| name.to_owned()).collect();
+        for cures in [["matvec", "fuse-gate", "attention"], ["draft-graph", "draft-chain", "draft-copy"]] {
+            let passes_without = |list: &str| list == "all" || list.split(',').any(|name| cures.contains(&name));
+            assert_eq!(find(features, passes_without), Blame::Feature(cures[2].to_owned()));
+        }
     }
 }

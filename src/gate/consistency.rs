@@ -1,20 +1,34 @@
 //! Whether drafting and checkpoints leave the answer alone.
 
 use super::check::Check;
+use super::shapes::NARROW;
 use crate::bench::{Contender, Decoding};
+use crate::engine::{Report, State};
 use crate::home::Home;
 use crate::judge::{Endpoint, Reply, Room, Scale, Token, merged};
-use crate::launch::Request;
+use crate::launch::{Request, Setup};
 use crate::report::percent;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 
 /// A sound drafter has about half its tokens accepted, and one that misses the rotation about 2%.
 const ACCEPTANCE_FLOOR: f64 = 0.10;
 /// In nats: two tokens this close may change places through rounding alone.
 const NEAR_TIE: f64 = 0.5;
+/// Rounding tips a few tokens in a hundred, so texts that part sooner than this on average have shown nothing.
+const AGREEING_TOKENS_A_REPLY: usize = 4;
+/// The tokens of an unfinished character are withheld.
+const WITHHELD: usize = 3;
+/// With these on, a token has the same bits in any narrow step, and a prompt is cut only by the batch sizes.
+const INVARIANT_WITH: [&str; 8] =
+    ["matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state", "attention", "checkpoints"];
+pub const EVERY_TOKEN: &str = "speculation, every token";
 
-/// Replies to the same three turns: a new line, a trimmed history and a dropped one.
+/// What happens in the room before each turn.
+const EVENTS: [fn(&mut Room); 6] =
+    [Room::speak, |room| room.trim(1), Room::fall_silent, Room::speak, Room::edit_notes, Room::speak];
+
+/// Replies to the same turns.
 struct Turns {
     cold: Vec<Reply>,
     restored: Vec<Reply>,
@@ -39,8 +53,8 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
         restoring = Check::skipped(&restoring.name, "no prompt was restored from the cache");
     }
     if !drafts {
-        let skipped =
-            ["speculation on against off", "acceptance"].map(|name| Check::skipped(name, "nothing is drafted"));
+        let skipped = ["speculation on against off", EVERY_TOKEN, "acceptance"]
+            .map(|name| Check::skipped(name, "nothing is drafted"));
         return Ok([&skipped[..], &[restoring]].concat());
     }
     let [when_cold, when_restored] =
@@ -49,18 +63,56 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
     let detail =
         format!("{shown_cold} of drafted tokens accepted, and {shown_restored} after a restore; the floor is {floor}");
     let acceptance = Check::that("acceptance", when_cold.min(when_restored) >= ACCEPTANCE_FLOOR, detail);
-    Ok(vec![compare("speculation on against off", expected, &cold, margin), acceptance, restoring])
+    let report = server.serve(|endpoint| Ok(endpoint.report().ok().flatten()))?;
+    let setup = &server.prepared().context("the server is not ours")?.setup;
+    let exactly = match why_inexact(report.as_ref(), setup) {
+        Some(why) => Check::skipped(EVERY_TOKEN, why),
+        None => compare_exactly(expected, &cold, setup.profile.batch, setup.profile.ubatch),
+    };
+    Ok(vec![compare("speculation on against off", expected, &cold, margin), exactly, acceptance, restoring])
+}
+
+/// Why drafting may change the rounding here.
+fn why_inexact(report: Option<&Report>, setup: &Setup) -> Option<String> {
+    let Some(report) = report else { return Some("the build does not report its features".to_owned()) };
+    let is_on = |name: &str| report.features.iter().any(|it| it.name == name && it.state == State::On);
+    if let Some(name) = INVARIANT_WITH.iter().find(|name| !is_on(name)) {
+        return Some(format!("without the feature {name}, a step's width changes the rounding"));
+    }
+    // The n-gram drafters have lengths of their own.
+    let has_own_length = setup.models.speculation.as_ref().is_some_and(|types| types.contains("ngram"));
+    (has_own_length || setup.profile.draft_max >= NARROW).then(|| format!("a step may have over {NARROW} tokens"))
+}
+
+fn compare_exactly(expected: &[Reply], found: &[Reply], batch: u64, ubatch: u64) -> Check {
+    // A server that drafts keeps a prompt's last tokens in one step, and so cuts it elsewhere if few are left over.
+    let is_cut_alike = |reply: &Reply| {
+        reply
+            .prompt_tokens
+            .is_none_or(|tokens| tokens % batch < ubatch || !(1..NARROW).contains(&(tokens % batch % ubatch)))
+    };
+    let ids = |reply: &Reply| reply.tokens.iter().map(|token| token.id).collect::<Vec<_>>();
+    let mut total = 0;
+    for (expected, found) in expected.iter().zip(found).filter(|(expected, _)| is_cut_alike(expected)) {
+        let (expected, found) = (ids(expected), ids(found));
+        if expected != found {
+            let place = expected.iter().zip(&found).take_while(|(expected, found)| expected == found).count() + 1;
+            let detail = format!("the greedy texts part at token {place}, though the engine's features rule that out");
+            return Check::that(EVERY_TOKEN, false, detail);
+        }
+        total += expected.len();
+    }
+    match total {
+        0 => Check::skipped(EVERY_TOKEN, "drafting changes where each of the prompts is cut into steps"),
+        _ => Check::that(EVERY_TOKEN, true, format!("all {total} greedy tokens agree, as they must")),
+    }
 }
 
 fn converse(endpoint: &Endpoint, size: u64, restores: bool) -> Result<Turns> {
     let mut rooms = vec![Scale::measure(endpoint, size).room_at(0, size / 16)];
-    for step in 0..3 {
+    for (step, event) in EVENTS.iter().enumerate() {
         let mut room = rooms[step].clone();
-        match step {
-            0 => room.speak(),
-            1 => room.trim(1),
-            _ => room.fall_silent(),
-        }
+        event(&mut room);
         rooms.push(room);
     }
     let ask = |rooms: &[_], cache_prompt: bool| -> Result<Vec<Reply>> {
@@ -76,8 +128,12 @@ fn compare(name: &str, expected: &[Reply], found: &[Reply], margin: f64) -> Chec
     let agreements =
         expected.iter().zip(found).map(|(expected, found)| agreement(&expected.tokens, &found.tokens, margin));
     let total: usize = expected.iter().map(|reply| reply.tokens.len()).sum();
+    let needed = AGREEING_TOKENS_A_REPLY * expected.len();
     match agreements.sum::<Result<usize, String>>() {
         _ if total == 0 => Check::that(name, false, "the server gave no tokens with their probabilities"),
+        Ok(agreed) if agreed < needed => {
+            Check::that(name, false, format!("only {agreed} of {total} greedy tokens agree, and {needed} must"))
+        }
         Ok(agreed) if agreed == total => Check::that(name, true, format!("all {total} greedy tokens agree")),
         Ok(agreed) => {
             Check::that(name, true, format!("{agreed} of {total} greedy tokens agree; the rest follow a near tie"))
@@ -103,17 +159,46 @@ fn agreement(expected: &[Token], found: &[Token], margin: f64) -> Result<usize, 
             return Err(format!("the log-probability of token {} moved by {shift:.2}", place + 1));
         }
     }
-    // The last tokens may be withheld as half a character, but a reply may not simply vanish.
-    if found.is_empty() && !expected.is_empty() {
-        Err("one reply is empty".to_owned())
-    } else {
-        Ok(expected.len().min(found.len()))
+    let agreed = expected.len().min(found.len());
+    if expected.len().abs_diff(found.len()) > WITHHELD {
+        return Err(format!("one reply ends after {agreed} tokens, and the other goes on"));
     }
+    Ok(agreed)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::gate::check::Outcome;
+
+    /// Six replies of 20 tokens that are all near ties, and that take the second choice from `parting` on.
+    fn replies(parting: usize, prompt_tokens: u64) -> Vec<Reply> {
+        let token = |place| Token { id: if place < parting { 1 } else { 2 }, rivals: vec![(1, -0.6), (2, -0.7)] };
+        vec![Reply { tokens: (0..20).map(token).collect(), prompt_tokens: Some(prompt_tokens), ..Reply::default() }; 6]
+    }
+
+    #[test]
+    fn near_ties_excuse_no_texts_that_hardly_agree_or_that_break_off() {
+        let outcome = |found: &[Reply]| compare("", &replies(20, 100), found, 0.5).outcome;
+        let partings = [0, 3, 4, 20].map(|parting| outcome(&replies(parting, 100)));
+        assert_eq!(partings, [Outcome::Fail, Outcome::Fail, Outcome::Pass, Outcome::Pass]);
+        for (length, expected) in [(0, Outcome::Fail), (16, Outcome::Fail), (17, Outcome::Pass)] {
+            let mut found = replies(20, 100);
+            found[2].tokens.truncate(length);
+            assert_eq!(outcome(&found), expected, "{length} tokens");
+        }
+    }
+
+    #[test]
+    fn no_tie_excuses_a_token_where_the_bits_are_the_same() {
+        let outcome =
+            |parting, prompt| compare_exactly(&replies(20, prompt), &replies(parting, prompt), 2048, 512).outcome;
+        assert_eq!(
+            [outcome(20, 100), outcome(20, 515), outcome(19, 527)],
+            [Outcome::Pass, Outcome::Skip, Outcome::Skip]
+        );
+        assert_eq!([5, 512, 528, 2050].map(|prompt| outcome(19, prompt)), [Outcome::Fail; 4]);
+    }
 
     #[test]
     fn texts_may_part_only_at_a_near_tie() {

@@ -1,7 +1,7 @@
 //! The tables and charts of `gate`.
 
 use super::check::Outcome;
-use super::{Examined, Report};
+use super::{Examined, Report, coverage, fast_paths};
 use crate::bench::Spread;
 use crate::bench::pace::REPLY_TOKENS;
 use crate::judge::Scale;
@@ -31,6 +31,10 @@ impl Report {
                 Some(failure) => format!("Refused {name}: {failure}."),
                 None => format!("Passed {name}; warnings: {warned}, checks skipped: {skipped}."),
             });
+            let limits =
+                examined.checks.iter().filter(|check| [coverage::NAME, fast_paths::NAME].contains(&&*check.name));
+            let limits = limits.filter(|check| check.outcome == Outcome::Warn);
+            lines.extend(limits.map(|check| format!("Note that {}.", check.detail)));
             lines.extend(examined.blame.iter().map(|blame| format!("{blame}.")));
         }
         lines.extend(match (&self.winner, &self.promoted) {

@@ -2,13 +2,18 @@
 
 use super::blame::{self, Blame};
 use super::check::{Check, Outcome, first_failure};
+use super::consistency;
+use super::coverage::Coverage;
 use super::fitness::{self, Workload};
 use super::numbers::Reference;
 use super::perplexity::Perplexity;
-use super::{Examined, answers, consistency};
-use crate::bench::Contender;
+use super::shapes::{Reach, Shapes};
+use super::{Examined, answers, fast_paths};
+use crate::bench::{CPU_SIZE, Contender};
+use crate::engine::State;
 use crate::home::Home;
-use crate::judge::Scale;
+use crate::inspect;
+use crate::judge::{Endpoint, Scale};
 use crate::launch::{Prepared, Request};
 use crate::store::Backend;
 use anyhow::Result;
@@ -20,32 +25,42 @@ pub struct Examination<'a> {
     pub stock: Option<Prepared>,
     pub twin: Option<Prepared>,
     pub workload: Workload,
+    /// The size that the user asked for.
+    pub asked_size: Option<u64>,
 }
 
 impl Examination<'_> {
-    /// The error is the machine's. A fault of the build is a failed check.
-    pub fn run(&self, examined: &mut Examined) -> Result<()> {
-        let perplexity = Perplexity::new(&self.home.root().join("gate-scratch"), self.workload.size)?;
+    /// Returns what a pass covers. The error is the machine's; a fault of the build is a failed check.
+    pub fn run(&self, examined: &mut Examined) -> Result<Coverage> {
+        let setup = &self.candidate.setup;
+        let limit = self.asked_size.or(self.candidate.is_on_cpu().then_some(CPU_SIZE));
+        let shapes = Shapes::new(Reach::of(&setup.profile), self.workload.size, limit);
+        let (coverage, extent) = Coverage::of(setup)?.cut_to(shapes.reach);
+        let vocabulary = inspect::vocabulary_size(setup.models.target.header()?).unwrap_or(0);
+        let perplexity = Perplexity::new(&self.home.root().join("gate-scratch"), &shapes, vocabulary)?;
         eprintln!("  Comparing logits with the reference");
-        match Reference::record(&perplexity, self.candidate, self.stock.as_ref()) {
-            Ok(reference) => self.against(&reference, examined),
-            Err(error) => {
-                examined.checks.push(Check::broken(&error));
-                Ok(())
+        match Reference::record(&perplexity, &shapes, self.candidate, self.stock.as_ref()) {
+            Ok(reference) => {
+                examined.checks.extend([reference.provenance.clone(), extent]);
+                self.against(&reference, &shapes, examined)?;
             }
+            Err(error) => examined.checks.push(Check::broken(&error)),
         }
+        Ok(coverage)
     }
 
-    fn against(&self, reference: &Reference, examined: &mut Examined) -> Result<()> {
+    fn against(&self, reference: &Reference, shapes: &Shapes, examined: &mut Examined) -> Result<()> {
         let mut divergence = 0.0;
-        let numbers = reference.compare(self.candidate, None).map(|numbers| {
-            divergence = numbers.divergence;
-            numbers.checks
-        });
-        if let Some(failed) = examined.add(numbers) {
-            examined.blame =
-                self.blame(reference, &failed, |list| Ok(reference.compare(self.candidate, Some(list))?.checks));
-            return Ok(());
+        for probe in &shapes.probes {
+            let numbers = reference.compare(probe, self.candidate, None).map(|numbers| {
+                divergence = numbers.divergence.max(divergence);
+                numbers.checks
+            });
+            if let Some(failed) = examined.add(numbers) {
+                let retry = |list: &str| Ok(reference.compare(probe, self.candidate, Some(list))?.checks);
+                examined.blame = self.blame(reference, &failed, retry);
+                return Ok(());
+            }
         }
         if examined.add(reference.compare_switched_off(self.candidate, self.twin.as_ref()).map(|it| vec![it])).is_some()
         {
@@ -61,10 +76,20 @@ impl Examination<'_> {
         let mut server = Contender::local(self.home, self.request)?;
         if let Some(failed) = examined.add(serving(self.request, &mut server)) {
             server.stop();
-            examined.blame = self.blame(reference, &failed, |list| {
-                let request = self.request.clone().disabling(list);
-                serving(&request, &mut Contender::local(self.home, &request)?)
-            });
+            // Switching a feature off withdraws the promise of equal bits, which would pass for a cure.
+            if failed != consistency::EVERY_TOKEN {
+                examined.blame = self.blame(reference, &failed, |list| {
+                    let request = self.without(list);
+                    serving(&request, &mut Contender::local(self.home, &request)?)
+                });
+            }
+            return Ok(());
+        }
+        let paths = server.serve(|endpoint| {
+            examined.identity.note_occupancy(endpoint);
+            Ok(vec![fast_paths::check(endpoint, Some(self.candidate))])
+        });
+        if examined.add(paths).is_some() {
             return Ok(());
         }
 
@@ -80,10 +105,26 @@ impl Examination<'_> {
                 Contender::local(self.home, request)?.serve(|endpoint| Ok(fitness::check(endpoint, short)?.checks))
             };
             if !is_cured(&failed, replay(self.request)) {
-                examined.blame = self.blame(reference, &failed, |list| replay(&self.request.clone().disabling(list)));
+                examined.blame = self.blame(reference, &failed, |list| replay(&self.without(list)));
             }
         }
         Ok(())
+    }
+
+    /// The request with these features off. Only our draft graph can use an MTP block inside a folded file.
+    fn without(&self, features: &str) -> Request {
+        let (request, models) = (self.request.clone().disabling(features), &self.candidate.setup.models);
+        let is_folded = models.target.inspection().is_some_and(|model| model.rotation.is_some());
+        let needs_our_graph = is_folded && models.drafts_with_mtp() && models.drafter.is_none();
+        let lacks_it = features.split([',', ' ']).any(|name| matches!(name, "all" | "draft-graph"));
+        if needs_our_graph && lacks_it { request.forcing("speculation", "none") } else { request }
+    }
+
+    /// Those that have something to do. One that is off for some weights may still run for others.
+    fn reported_features(&self) -> Option<Vec<String>> {
+        let report = Contender::local(self.home, self.request).ok()?.serve(Endpoint::report).ok()??;
+        let suspects = report.features.into_iter().filter(|it| it.state != State::Unused && !it.asked);
+        Some(suspects.map(|feature| feature.name).collect())
     }
 
     fn blame(&self, reference: &Reference, failed: &str, retry: impl Fn(&str) -> Result<Vec<Check>>) -> Option<Blame> {
@@ -91,7 +132,7 @@ impl Examination<'_> {
         let already_off = self.candidate.setup.profile.variable("AMBIENT_DISABLE").unwrap_or_default();
         (manifest.engine.is_some() && manifest.backend != Backend::Vulkan).then(|| {
             blame::find(
-                || reference.features(self.candidate),
+                || self.reported_features().unwrap_or_else(|| reference.features(self.candidate)),
                 |list| {
                     eprintln!("  Trying \"{failed}\" again with AMBIENT_DISABLE={list}");
                     is_cured(failed, retry(format!("{list},{already_off}").trim_end_matches(',')))

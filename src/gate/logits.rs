@@ -44,36 +44,51 @@ impl Logits {
     pub fn perplexity(mut self) -> Result<f64> {
         let mut surprise = 0.0;
         for token in self.next_tokens.clone() {
-            surprise -= f64::from(self.next_row()?[token]);
+            surprise -= f64::from(self.next_row()?.log_probability(token));
         }
         Ok((surprise / self.next_tokens.len() as f64).exp())
     }
 
-    /// The mean Kullback-Leibler divergence, in nats a token. NaN on either side gives NaN.
-    pub fn divergence_from(mut self, mut reference: Self) -> Result<f64> {
+    /// Each token's Kullback-Leibler divergence, in nats. NaN on either side gives NaN.
+    pub fn divergences_from(mut self, mut reference: Self) -> Result<Vec<f64>> {
         let is_same_text = (self.vocabulary, &self.next_tokens) == (reference.vocabulary, &reference.next_tokens);
         ensure!(is_same_text, "it splits the text into other tokens than the reference does");
-        let mut sum = 0.0;
-        for _ in 0..self.next_tokens.len() {
-            let pairs = reference.next_row()?.into_iter().zip(self.next_row()?);
-            let weighty = pairs.filter(|(expected, _)| *expected > FLOOR || expected.is_nan());
-            sum += weighty.map(|(expected, found)| f64::from(expected.exp() * (expected - found))).sum::<f64>();
-        }
-        // Rounding may leave the same logits a hair under zero.
-        Ok(if sum < 0.0 { 0.0 } else { sum / self.next_tokens.len() as f64 })
+        let rows = self.next_tokens.len();
+        let divergence = |_| {
+            let (expected, found) = (reference.next_row()?, self.next_row()?);
+            let all = (0..reference.vocabulary).map(|token| (token, expected.log_probability(token)));
+            let weighty = all.filter(|(_, expected)| *expected > FLOOR || expected.is_nan());
+            let terms = weighty.map(|(token, expected)| expected.exp() * (expected - found.log_probability(token)));
+            let sum: f64 = terms.map(f64::from).sum();
+            // Rounding may leave the same logits a hair under zero.
+            Ok(if sum < 0.0 { 0.0 } else { sum })
+        };
+        (0..rows).map(divergence).collect()
     }
 
-    fn next_row(&mut self) -> Result<Vec<f32>> {
-        let mut row = vec![0; row_bytes(self.vocabulary)];
-        self.file.read_exact(&mut row)?;
-        let [step, lowest] = [0, 1].map(|index| f32::from_le_bytes(row.as_chunks().0[index]));
-        let levels = &row[8..].as_chunks().0[..self.vocabulary];
-        Ok(levels.iter().map(|&level| lowest + step * f32::from(u16::from_le_bytes(level))).collect())
+    fn next_row(&mut self) -> Result<Row> {
+        let mut bytes = vec![0; row_bytes(self.vocabulary)];
+        self.file.read_exact(&mut bytes)?;
+        let [step, lowest] = [0, 1].map(|index| f32::from_le_bytes(bytes.as_chunks().0[index]));
+        Ok(Row { step, lowest, bytes })
+    }
+}
+
+struct Row {
+    step: f32,
+    lowest: f32,
+    bytes: Vec<u8>,
+}
+
+impl Row {
+    fn log_probability(&self, token: usize) -> f32 {
+        let level = [self.bytes[8 + 2 * token], self.bytes[9 + 2 * token]];
+        self.lowest + self.step * f32::from(u16::from_le_bytes(level))
     }
 }
 
 /// Two floats, then 16 bits for each token of a vocabulary that is padded to an even size.
-fn row_bytes(vocabulary: usize) -> usize {
+pub fn row_bytes(vocabulary: usize) -> usize {
     8 + 2 * vocabulary.next_multiple_of(2)
 }
 
@@ -103,7 +118,8 @@ mod tests {
     }
 
     fn divergence(reference: &[Vec<f32>], other: &[Vec<f32>]) -> Result<f64> {
-        open(&file_of(other))?.divergence_from(open(&file_of(reference))?)
+        let tokens = open(&file_of(other))?.divergences_from(open(&file_of(reference))?)?;
+        Ok(tokens.iter().sum::<f64>() / tokens.len() as f64)
     }
 
     #[test]

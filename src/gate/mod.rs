@@ -1,18 +1,25 @@
 //! Proving builds on this machine and this model, and promoting the fastest that passes.
 
 mod answers;
+mod arguments;
 mod blame;
 pub mod candidates;
 mod check;
 mod conformance;
 mod consistency;
+mod coverage;
+mod divergence;
 mod document;
 mod examination;
+mod fast_paths;
 mod fitness;
 mod logits;
 mod numbers;
 mod perplexity;
 mod race;
+mod shapes;
+
+pub(crate) use coverage::ungated;
 
 use crate::bench::pace::Pace;
 use crate::bench::{self, Contender, Identity};
@@ -24,6 +31,7 @@ use crate::store::{Build, Store, Verdict};
 use anyhow::{Context, Result};
 use blame::Blame;
 use check::{Check, first_failure};
+use coverage::Coverage;
 use examination::Examination;
 use fitness::{Replayed, Workload};
 use serde::Serialize;
@@ -72,6 +80,10 @@ impl Examined {
         first_failure(&self.checks).map(|check| check.name.clone())
     }
 
+    fn conditions(&self, size: u64) -> String {
+        format!("{}, size {size}", self.identity.conditions())
+    }
+
     fn failure(&self) -> Option<String> {
         first_failure(&self.checks).map(|check| format!("{}: {}", check.name, check.detail))
     }
@@ -85,7 +97,7 @@ pub fn run(home: &Home, request: &Request, builds: &[Build], options: &Options) 
     let workload = Workload { size, turns: options.turns, session: 0, synthetic: identity.synthetic };
     let plainly = |server| Prepared::new(home, &serving(server).forcing("speculation", "none"));
 
-    let mut candidates = Vec::new();
+    let (mut candidates, mut coverages) = (Vec::new(), Vec::new());
     for build in builds {
         eprintln!("Gating {}", build.manifest.id);
         let mut examined = Examined::new(Identity { name: build.manifest.id.clone(), ..identity.clone() });
@@ -95,10 +107,16 @@ pub fn run(home: &Home, request: &Request, builds: &[Build], options: &Options) 
             None => candidates::stock_prism(&store, build.manifest.backend)?.and_then(|it| plainly(it.server()).ok()),
         };
         let twin = candidates::twin(&store, &build.manifest)?.and_then(|twin| plainly(twin.server()).ok());
-        match &Prepared::new(home, request) {
-            Ok(candidate) => Examination { home, request, candidate, stock, twin, workload }.run(&mut examined)?,
-            Err(error) => examined.checks.push(Check::broken(error)),
-        }
+        coverages.push(match &Prepared::new(home, request) {
+            Ok(candidate) => {
+                let asked_size = options.size;
+                Some(Examination { home, request, candidate, stock, twin, workload, asked_size }.run(&mut examined)?)
+            }
+            Err(error) => {
+                examined.checks.push(Check::broken(error));
+                None
+            }
+        });
         examined.passed = examined.failure().is_none();
         candidates.push(examined);
     }
@@ -110,13 +128,13 @@ pub fn run(home: &Home, request: &Request, builds: &[Build], options: &Options) 
         size,
         options.runs,
     )?;
-    let conditions = format!("{}, size {size}", identity.conditions());
     for (build, examined) in builds.iter().zip(&mut candidates) {
+        let conditions = examined.conditions(size);
         race::compare_with_last_gate(examined, build.verdict().filter(|last| last.conditions == conditions));
     }
     let winner = race::winner(&candidates).map(|index| &builds[index]);
     if options.promote {
-        settle(&store, builds, &candidates, &conditions, winner)?;
+        settle(&store, builds, &candidates, coverages, size, winner)?;
     }
     let winner = winner.map(|build| build.manifest.id.clone());
     Ok(Report { passed: winner.is_some(), winner, promoted: store.promoted_id(), size, candidates })
@@ -135,17 +153,21 @@ fn settle(
     store: &Store,
     builds: &[Build],
     candidates: &[Examined],
-    conditions: &str,
+    coverages: Vec<Option<Coverage>>,
+    size: u64,
     winner: Option<&Build>,
 ) -> Result<()> {
     let ungated = store.promoted_id().is_none().then(|| store.active()).transpose()?.flatten();
-    for (build, examined) in builds.iter().zip(candidates) {
-        build.record(&Verdict {
+    for ((build, examined), coverage) in builds.iter().zip(candidates).zip(coverages) {
+        let verdict = Verdict {
             passed: examined.passed,
             summary: examined.failure().unwrap_or_default(),
-            conditions: conditions.to_owned(),
+            conditions: examined.conditions(size),
             turn_ms: examined.pace.as_ref().map(|pace| pace.turn_ms.median),
-        })?;
+        };
+        // A failure puts what passed before in doubt too.
+        let covered = coverage.filter(|_| examined.passed).map(|coverage| coverage.added_to(build));
+        build.record_covering(&verdict, covered.unwrap_or_default())?;
         // What served until now has proved itself too, so `rollback` may return to it.
         if examined.passed && ungated.as_ref().is_some_and(|active| active.build.dir == build.dir) {
             store.promote(build)?;
@@ -154,14 +176,16 @@ fn settle(
     winner.map_or(Ok(()), |build| store.promote(build))
 }
 
-/// Only the part about ambient, on an endpoint that is already running.
+/// Only the part about ambient and the engine's report, on an endpoint that is already running.
 pub fn run_on(endpoint: &Endpoint, options: &Options) -> Result<Report> {
     let contender = Contender::Remote(endpoint.clone());
     let (mut examined, size) = (Examined::new(contender.identity()), contender.size(options.size)?);
     eprintln!("Gating {}", examined.identity.name);
+    examined.identity.note_occupancy(endpoint);
     let (session, synthetic) = (bench::new_session(), examined.identity.synthetic);
     let fitness = fitness::check(endpoint, Workload { size, turns: options.turns, session, synthetic })?;
     examined.add(Ok(fitness.checks));
+    examined.add(Ok(vec![fast_paths::check(endpoint, None)]));
     examined.replays = fitness.replays;
     Ok(Report { passed: examined.passed, winner: None, promoted: None, size, candidates: vec![examined] })
 }

@@ -1,41 +1,55 @@
 //! Whether a build computes the model: its logits against a reference's.
 
 use super::check::{Check, Outcome};
-use super::perplexity::{Distance, Perplexity, Runner};
+use super::divergence::Divergence;
+use super::perplexity::{Perplexity, Runner};
+use super::shapes::{Passage, Probe, Shapes};
 use crate::bench::Identity;
 use crate::launch::Prepared;
 use crate::store::Backend;
 use anyhow::Result;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Rounding activations to 8 bits stays well below this; a wrong layout gives whole nats.
-const DIVERGENCE: f64 = 0.02;
+pub const DIVERGENCE: f64 = 0.02;
 /// A model that amplifies rounding may diverge this many times as far as the reference does from itself.
 const TIMES_OWN_NOISE: f64 = 3.0;
 const NEVER_NOISE: f64 = 0.25;
 const PERPLEXITY_SHARE: f64 = 0.05;
-/// Steps this narrow take the decoding kernels, and a whole chunk the prompt's.
-const DECODING_WIDTH: u64 = 4;
 
 /// Logits to hold a candidate against.
 pub struct Reference<'a> {
     perplexity: &'a Perplexity,
     runner: Runner<'a>,
-    /// Its perplexity.
-    recorded: f64,
-    provenance: Check,
+    short: Passage,
+    /// Its perplexities.
+    recorded: BTreeMap<Passage, f64>,
+    /// How far it is from itself in other steps. That is slow to find, and so found only when needed.
+    own_noise: RefCell<BTreeMap<Passage, Divergence>>,
+    pub provenance: Check,
 }
 
 pub struct Numbers {
     pub checks: Vec<Check>,
-    /// The largest seen, which tells how far rounding moves this model.
+    /// The mean, which tells how far rounding moves this model.
     pub divergence: f64,
 }
 
 impl<'a> Reference<'a> {
     /// The stock build if there is one and it runs, and otherwise the candidate's own plainest path.
-    pub fn record(perplexity: &'a Perplexity, candidate: &'a Prepared, stock: Option<&'a Prepared>) -> Result<Self> {
-        let record =
-            |runner, provenance| Ok(Self { perplexity, runner, recorded: perplexity.record(runner)?, provenance });
+    pub fn record(
+        perplexity: &'a Perplexity,
+        shapes: &Shapes,
+        candidate: &'a Prepared,
+        stock: Option<&'a Prepared>,
+    ) -> Result<Self> {
+        let passages: BTreeSet<_> = shapes.probes.iter().map(|probe| probe.passage).collect();
+        let record = |runner, provenance| {
+            let recorded = passages.iter().map(|&passage| Ok((passage, perplexity.record(runner, passage)?)));
+            let recorded = recorded.collect::<Result<_>>()?;
+            Ok(Self { perplexity, runner, short: shapes.short, recorded, own_noise: RefCell::default(), provenance })
+        };
         let mut why = "there is no stock prism build".to_owned();
         if let Some(stock) = stock.filter(|stock| stock.server() != candidate.server()) {
             let runner = Runner { build: stock, disable: Some("all"), on_cpu: false };
@@ -55,30 +69,39 @@ impl<'a> Reference<'a> {
         )
     }
 
-    pub fn compare(&self, candidate: &Prepared, disable: Option<&str>) -> Result<Numbers> {
-        let runner = Runner { build: candidate, disable, on_cpu: false };
-        let wide = self.perplexity.distance(runner, None)?;
-        let narrow = self.perplexity.distance(runner, Some(DECODING_WIDTH))?;
-        let divergence = wide.divergence.max(narrow.divergence);
-        let mut limit = DIVERGENCE;
-        if (DIVERGENCE..NEVER_NOISE).contains(&divergence) {
-            let own_noise = self.perplexity.distance(self.runner, Some(DECODING_WIDTH))?.divergence;
-            limit = (TIMES_OWN_NOISE * own_noise).clamp(DIVERGENCE, NEVER_NOISE);
+    pub fn compare(&self, probe: &Probe, candidate: &Prepared, disable: Option<&str>) -> Result<Numbers> {
+        let found = self.perplexity.divergence(Runner { build: candidate, disable, on_cpu: false }, probe)?;
+        let perplexity = probe.is_prompt().then(|| self.perplexity.latest()).transpose()?;
+        let Divergence { mean, worst, worst_part } = found;
+        let [mut limit, mut part_limit] = [DIVERGENCE; 2];
+        if mean < NEVER_NOISE && worst < NEVER_NOISE && mean.max(worst) > DIVERGENCE {
+            let own = self.own_noise(probe)?;
+            [limit, part_limit] =
+                [own.mean, own.worst].map(|own| (TIMES_OWN_NOISE * own).clamp(DIVERGENCE, NEVER_NOISE));
         }
-        let check = |name, Distance { divergence, .. }| {
-            let detail = format!("mean KL divergence {divergence:.5} from the reference; the limit is {limit:.3}");
-            Check::that(name, divergence <= limit, detail)
-        };
-        let change = wide.perplexity / self.recorded - 1.0;
-        let detail =
-            format!("{:.4} against the reference's {:.4}: {:+.2}%", wide.perplexity, self.recorded, 100.0 * change);
-        let checks = vec![
-            self.provenance.clone(),
-            check("divergence, prompt", wide),
-            check("divergence, decoding", narrow),
-            Check::that("perplexity", change.abs() <= PERPLEXITY_SHARE * limit / DIVERGENCE, detail),
-        ];
-        Ok(Numbers { checks, divergence })
+        let detail = format!(
+            "mean KL divergence {mean:.5}, and at worst {worst:.5} {worst_part}; \
+            the limits are {limit:.3} and {part_limit:.3}"
+        );
+        let holds = mean <= limit && worst <= part_limit;
+        let mut checks = vec![Check::that(&format!("divergence, {}", probe.name), holds, detail)];
+        checks.extend(perplexity.map(|perplexity| {
+            let recorded = self.recorded[&probe.passage];
+            let change = perplexity / recorded - 1.0;
+            let detail = format!("{perplexity:.4} against the reference's {recorded:.4}: {:+.2}%", 100.0 * change);
+            Check::that("perplexity", change.abs() <= PERPLEXITY_SHARE * limit / DIVERGENCE, detail)
+        }));
+        Ok(Numbers { checks, divergence: mean })
+    }
+
+    fn own_noise(&self, probe: &Probe) -> Result<Divergence> {
+        let (mut known, passage) = (self.own_noise.borrow_mut(), probe.passage);
+        if let Some(&noise) = known.get(&passage) {
+            return Ok(noise);
+        }
+        eprintln!("  Measuring how far the reference is from itself");
+        let noise = self.perplexity.divergence(self.runner, &Probe { steps: passage.narrow_steps(), ..*probe })?;
+        Ok(*known.entry(passage).or_insert(noise))
     }
 
     /// With the engine off, nothing of ours may change a number. `twin` is the stock build of the same tree.
@@ -88,8 +111,8 @@ impl<'a> Reference<'a> {
             return Ok(Check::skipped(NAME, "the store has no stock build of the same tree that reads this model"));
         };
         let measure = |build: &Prepared| match build.server() == self.runner.build.server() && !self.runner.on_cpu {
-            true => Ok(self.recorded),
-            false => self.perplexity.of(Runner { build, disable: Some("all"), on_cpu: false }),
+            true => Ok(self.recorded[&self.short]),
+            false => self.perplexity.of(Runner { build, disable: Some("all"), on_cpu: false }, self.short),
         };
         let [ours, theirs] = [measure(candidate)?, measure(twin)?].map(|perplexity| format!("{perplexity:.4}"));
         Ok(Check::that(
@@ -101,7 +124,8 @@ impl<'a> Reference<'a> {
 
     /// The names that `AMBIENT_DISABLE` takes. A build lists its own when it is given an unknown one.
     pub fn features(&self, candidate: &Prepared) -> Vec<String> {
-        let refusal = self.perplexity.of(Runner { build: candidate, disable: Some("?"), on_cpu: false }).err();
+        let refusal =
+            self.perplexity.of(Runner { build: candidate, disable: Some("?"), on_cpu: false }, self.short).err();
         let refusal = refusal.map(|error| error.to_string()).unwrap_or_default();
         let list = refusal.split_once("or some of").map_or("", |(_, list)| list);
         let is_name = |word: &&str| word.chars().all(|letter| letter.is_ascii_lowercase() || letter == '-');

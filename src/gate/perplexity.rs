@@ -3,23 +3,23 @@
 //! The figures come from the logits that it saves. What it prints will not do: a stock build may end, with status 0,
 //! before its logging thread has written them.
 
-use super::logits::Logits;
+use super::arguments;
+use super::divergence::Divergence;
+use super::logits::{self, Logits};
+use super::shapes::{Passage, Probe, Shapes, Steps};
 use crate::files;
 use crate::judge::text;
 use crate::launch::Prepared;
 use anyhow::{Result, anyhow};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-const SHORTEST_CHUNK: u64 = 128;
-const LONGEST_CHUNK: u64 = 512;
-/// The names of the two files of logits.
-const KEPT: &str = "kept";
+/// The name of the file of logits that each run replaces.
 const LATEST: &str = "latest";
 
 pub struct Perplexity {
     dir: PathBuf,
-    chunk_tokens: u64,
 }
 
 /// A program and a way to run it.
@@ -31,48 +31,50 @@ pub struct Runner<'a> {
     pub on_cpu: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Distance {
-    /// The mean Kullback-Leibler divergence, in nats a token.
-    pub divergence: f64,
-    pub perplexity: f64,
-}
-
 impl Perplexity {
-    /// Takes over `dir`, which gets hundreds of megabytes of logits, until dropped.
-    pub fn new(dir: &Path, size: u64) -> Result<Self> {
+    /// Takes over `dir`, which gets up to two gigabytes of logits, until dropped.
+    pub fn new(dir: &Path, shapes: &Shapes, vocabulary: u64) -> Result<Self> {
         files::remove_tree(dir)?;
+        let scratch = Self { dir: dir.to_owned() };
         files::write_atomically(&dir.join("text"), text::sample().as_bytes())?;
-        Ok(Self { dir: dir.to_owned(), chunk_tokens: (size / 16).clamp(SHORTEST_CHUNK, LONGEST_CHUNK) })
+        // A full disk would otherwise be held against the build.
+        let passages: BTreeSet<_> = shapes.probes.iter().map(|probe| probe.passage).collect();
+        let rows = passages.iter().map(|passage| passage.scored_tokens());
+        let rows = rows.clone().sum::<u64>() + rows.max().unwrap_or(0);
+        files::require_space(dir, rows * logits::row_bytes(vocabulary as usize) as u64, "comparing logits")?;
+        Ok(scratch)
     }
 
-    pub fn of(&self, runner: Runner) -> Result<f64> {
-        self.run(runner, self.chunk_tokens, LATEST)?.perplexity()
+    pub fn of(&self, runner: Runner, passage: Passage) -> Result<f64> {
+        self.run(runner, passage, passage.wide_steps(), LATEST)?.perplexity()
     }
 
-    /// As [`Self::of`], and keeps the logits for [`Self::distance`].
-    pub fn record(&self, runner: Runner) -> Result<f64> {
-        self.run(runner, self.chunk_tokens, KEPT)?.perplexity()
+    /// As [`Self::of`], and keeps the logits for [`Self::divergence`].
+    pub fn record(&self, runner: Runner, passage: Passage) -> Result<f64> {
+        self.run(runner, passage, passage.wide_steps(), &kept(passage))?.perplexity()
     }
 
-    /// With `width` tokens a step; `None` takes a chunk at once.
-    pub fn distance(&self, runner: Runner, width: Option<u64>) -> Result<Distance> {
-        let perplexity = self.run(runner, width.unwrap_or(self.chunk_tokens), LATEST)?.perplexity()?;
-        Ok(Distance { divergence: self.open(LATEST)?.divergence_from(self.open(KEPT)?)?, perplexity })
+    pub fn divergence(&self, runner: Runner, probe: &Probe) -> Result<Divergence> {
+        let found = self.run(runner, probe.passage, probe.steps, LATEST)?;
+        Ok(Divergence::of(&found.divergences_from(self.open(&kept(probe.passage))?)?, probe))
+    }
+
+    /// The perplexity of the last run that was not recorded.
+    pub fn latest(&self) -> Result<f64> {
+        self.open(LATEST)?.perplexity()
     }
 
     fn open(&self, name: &str) -> Result<Logits> {
         Logits::open(&self.dir.join(name))
     }
 
-    fn run(&self, runner: Runner, width: u64, name: &str) -> Result<Logits> {
-        let (setup, tokens, logits) = (&runner.build.setup, self.chunk_tokens, self.dir.join(name));
-        // The second chunk reaches the Chinese.
-        let chunks = if tokens == LONGEST_CHUNK { 2 } else { 1 };
-        let placing = if runner.on_cpu { "0 --device none".to_owned() } else { setup.profile.gpu_layers.to_string() };
-        let attention = &setup.profile.flash_attention;
-        let options = format!("-c {tokens} -b {tokens} -ub {width} --chunks {chunks} -fa {attention} -ngl {placing}");
-        let mut arguments: Vec<OsString> = options.split(' ').map(Into::into).collect();
+    fn run(&self, runner: Runner, passage: Passage, steps: Steps, name: &str) -> Result<Logits> {
+        let (setup, logits) = (&runner.build.setup, self.dir.join(name));
+        let (Passage { chunk, chunks }, Steps { batch, width }) = (passage, steps);
+        let placing = if runner.on_cpu { "--n-gpu-layers 0 --device none" } else { "" };
+        let options = format!("-c {chunk} -b {batch} -ub {width} --chunks {chunks} {placing}");
+        let mut arguments: Vec<OsString> = arguments::for_perplexity(setup)?.into_iter().map(Into::into).collect();
+        arguments.extend(options.split_whitespace().map(Into::into));
         let paths =
             [("-m", &setup.models.target.path), ("-f", &self.dir.join("text")), ("--kl-divergence-base", &logits)];
         arguments.extend(paths.into_iter().flat_map(|(flag, path)| [flag.into(), path.into()]));
@@ -82,6 +84,10 @@ impl Perplexity {
         let last_words = runner.build.run_tool("llama-perplexity", &arguments, runner.disable)?;
         self.open(name).map_err(|error| anyhow!("llama-perplexity gave no result: {error}. It said: {last_words}"))
     }
+}
+
+fn kept(passage: Passage) -> String {
+    format!("reference-{}", passage.chunk)
 }
 
 impl Drop for Perplexity {

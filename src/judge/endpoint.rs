@@ -3,6 +3,7 @@
 use super::Reply;
 use super::reply::milliseconds_since;
 use super::wire::merged;
+use crate::engine::Report;
 use crate::hint::Hint;
 use crate::launch::Ready;
 use crate::launch::client::{Answer, Client};
@@ -18,6 +19,8 @@ const CHAT: &str = "/v1/chat/completions";
 const REPLY_WITHIN: Duration = Duration::from_secs(300);
 const LOOK_UP_WITHIN: Duration = Duration::from_secs(10);
 const HANG_UP_AFTER: Duration = Duration::from_millis(200);
+/// How the template starts in the files of every release.
+const SYNTHETIC_TEMPLATE: &str = "{#- ChatML with XML tool calls and a think block";
 
 /// A URL as the user gave it: a server's address, its `/v1`, or the whole route.
 #[derive(Clone, Debug, PartialEq)]
@@ -115,6 +118,11 @@ impl Endpoint {
         self.client.get(route, LOOK_UP_WITHIN).and_then(|answer| answer.json()).unwrap_or_default()
     }
 
+    /// What the engine says of itself; `None` from any other server.
+    pub(crate) fn report(&self) -> Result<Option<Report>> {
+        self.client.report(LOOK_UP_WITHIN)
+    }
+
     pub fn count_tokens(&self, text: &str) -> Option<usize> {
         let answer = self.client.post("/tokenize", &json!({"content": text}), LOOK_UP_WITHIN).ok()?;
         Some(answer.json().ok()?["tokens"].as_array()?.len()).filter(|&count| count > 0)
@@ -127,8 +135,9 @@ impl Endpoint {
 
     /// Whether it serves a model written by `synth`, which has a chat template of its own.
     pub fn is_synthetic(&self) -> bool {
-        let mark = include_str!("../synth/chat_template.jinja").lines().next().unwrap_or_default();
-        self.look_up("/props")["chat_template"].as_str().is_some_and(|template| template.starts_with(mark))
+        self.look_up("/props")["chat_template"]
+            .as_str()
+            .is_some_and(|template| template.starts_with(SYNTHETIC_TEMPLATE))
     }
 
     fn addressed(&self, request: &Value) -> Value {
@@ -139,6 +148,11 @@ impl Endpoint {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_synthetic_template_keeps_its_mark() {
+        assert!(include_str!("../synth/chat_template.jinja").starts_with(SYNTHETIC_TEMPLATE));
+    }
 
     #[test]
     fn every_way_to_paste_an_address_gives_the_route() {

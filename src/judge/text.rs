@@ -60,7 +60,9 @@ pub fn story(random: &mut Rng) -> String {
     format!("Forget the tool. Tell a long story in English about {thing}, set in the {place}.")
 }
 
-/// Both languages, and over 1,024 tokens in any vocabulary.
+/// Both languages, and over 8,192 tokens in any vocabulary. Speech recurs, so that distant tokens matter.
 pub fn sample() -> String {
-    format!("{INSTRUCTIONS}\n{SPEECH}\n{}", &instructions(10_000)[INSTRUCTIONS.len()..])
+    let (mut random, further) = (Rng::with_seed(0), instructions(48_000));
+    let lines = further[INSTRUCTIONS.len()..].lines().map(|line| format!("{line}\n{}\n", utterance(&mut random)));
+    format!("{INSTRUCTIONS}\n{SPEECH}\n{}", lines.collect::<String>())
 }

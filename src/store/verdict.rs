@@ -3,6 +3,7 @@
 use super::Build;
 use crate::files;
 use anyhow::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "gate.json";
@@ -18,6 +19,14 @@ pub struct Verdict {
     pub turn_ms: Option<f64>,
 }
 
+/// An earlier release wrote no `covered`, and ignores it.
+#[derive(Serialize, Deserialize)]
+struct Covering<T> {
+    #[serde(flatten)]
+    verdict: Verdict,
+    covered: Vec<T>,
+}
+
 impl Build {
     pub fn verdict(&self) -> Option<Verdict> {
         files::read_record(&self.dir.join(FILE), FORMAT).ok()
@@ -29,5 +38,14 @@ impl Build {
 
     pub fn record(&self, verdict: &Verdict) -> Result<()> {
         files::write_record(&self.dir.join(FILE), FORMAT, verdict)
+    }
+
+    /// What the gates that the build has passed have covered, in the gate's own terms.
+    pub(crate) fn covered<T: DeserializeOwned>(&self) -> Vec<T> {
+        files::read_record(&self.dir.join(FILE), FORMAT).map(|it: Covering<T>| it.covered).unwrap_or_default()
+    }
+
+    pub(crate) fn record_covering<T: Serialize>(&self, verdict: &Verdict, covered: Vec<T>) -> Result<()> {
+        files::write_record(&self.dir.join(FILE), FORMAT, &Covering { verdict: verdict.clone(), covered })
     }
 }

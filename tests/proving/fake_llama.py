@@ -12,11 +12,11 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-FEATURES = ["matvec", "gemm", "share", "state", "checkpoints", "draft-chain"]
+FEATURES = "matvec gemm share fuse-norm fuse-swiglu fuse-gate state attention checkpoints draft-graph draft-chain"
 FLAGS = """--model --alias --host --port --parallel --ctx-size --batch-size --ubatch-size --n-gpu-layers --flash-attn
 --cache-type-k --cache-type-v --ctx-checkpoints --ctx-checkpoints-device --cache-ram --spec-type --spec-draft-model
 --spec-draft-n-max --spec-draft-vocab --spec-draft-copy --reasoning --reasoning-budget --n-predict --metrics --jinja
---cache-prompt --no-context-shift --device --threads"""
+--cache-prompt --no-context-shift --device --threads --lora-scaled --kv-unified"""
 ANSWERS = {"France": "Paris.", "12 times": "144", "Monday": "Tuesday", "首都": "北京"}
 DISABLED = set(os.environ.get("AMBIENT_DISABLE", "").split(","))
 FAULTS = {
@@ -31,10 +31,17 @@ def option(flag, default=None):
 
 
 def perplexity():
-    if "?" in DISABLED:
-        sys.exit("error: AMBIENT_DISABLE names no feature '?'; use all, or some of " + " ".join(FEATURES))
-    is_narrow = option("-ub") != option("-c")
-    is_wrong = "wrong" in FAULTS or ("wrong-decoding" in FAULTS and is_narrow)
+    if "?" in DISABLED and "older" in FAULTS:
+        sys.exit(f"error: AMBIENT_DISABLE names no feature '?'; use all, or some of {FEATURES}")
+    if path := os.environ.get("FAKE_COMMANDS"):
+        with open(path, "a") as log:
+            print(json.dumps(sys.argv), file=log)
+    chunk, batch, width = (int(option(flag)) for flag in ("-c", "-b", "-ub"))
+    is_narrow = width <= 16
+    shapes = {"wrong": True, "wrong-decoding": is_narrow, "wrong-8": 4 < width <= 8, "wrong-slots": batch > chunk}
+    shapes |= {"wrong-split": 16 < width < 128, "wrong-deep": is_narrow and chunk > 3072}
+    shapes["wrong-q8"] = option("--cache-type-k") == "q8_0"
+    is_wrong = any(shapes.get(fault) for fault in FAULTS)
     if "no-logits" in FAULTS:
         return print("E failed to decode")
     # Three words, of which the first comes next. Only the file tells: a real build may lose what it prints.
@@ -44,6 +51,17 @@ def perplexity():
     levels = [round((math.log(share) + 16) / step) for share in (first, second, 1 - first - second)]
     header = b"_logits_" + struct.pack("<7I", 4, 3, 1, 0, 0, 0, 0)
     Path(option("--kl-divergence-base")).write_bytes(header + struct.pack("<2f4H", step, lowest, *levels, 0))
+
+
+def report():
+    def feature(name):
+        is_asked = bool(DISABLED & {"all", name})
+        lacks_cache = name == "attention" and (option("--cache-type-k") == "q8_0" or "no-attention" in FAULTS)
+        off = {"why": "AMBIENT_DISABLE" if is_asked else "it needs F16", "asked": is_asked, "cost": "it is slower"}
+        return {"name": name, "state": "on"} | ({"state": "off"} | off if is_asked or lacks_cache else {})
+
+    features = list(map(feature, FEATURES.split()))
+    return {"format": 1, "device": "CUDA0", "rtx_occupancy": "padded" in FAULTS, "features": features}
 
 
 def timings(prompt_tokens, tokens):
@@ -75,6 +93,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         routes = {"/health": {}, "/v1/models": {"data": [{"id": option("--alias")}]}}
         routes["/slots"] = [{"is_processing": Handler.busy}]
+        if not FAULTS & {"older", "foreign"}:
+            routes["/ambient"] = report()
         self.send(routes.get(self.path, {}), 200 if self.path in routes else 404)
 
     def do_POST(self):
@@ -111,8 +131,12 @@ class Handler(BaseHTTPRequestHandler):
         if request.get("stream"):
             return self.stream(message, ending)
         is_astray = ("stale-restore" in FAULTS and cached) or ("bad-drafts" in FAULTS and option("--spec-type"))
-        tokens = [{"id": 2 if is_astray else 1, "top_logprobs": [{"id": 1, "logprob": 0}, {"id": 2, "logprob": -5}]}]
-        choice = {"message": message, "finish_reason": "stop", "logprobs": {"content": tokens * 16}}
+        tie = 0 if "early-tie" in FAULTS else 12
+        is_tipped = FAULTS & {"early-tie", "late-tie"} and option("--spec-type")
+        rivals = [[{"id": 1, "logprob": 0}, {"id": 2, "logprob": -0.1 if at >= tie else -5}] for at in range(16)]
+        ids = [2 if is_astray or (is_tipped and at >= tie) else 1 for at in range(16)]
+        tokens = [{"id": token, "top_logprobs": top} for token, top in zip(ids, rivals, strict=True)]
+        choice = {"message": message, "finish_reason": "stop", "logprobs": {"content": tokens}}
         self.send({"choices": [choice], "model": option("--alias")} | ending)
 
     def stream(self, message, ending):

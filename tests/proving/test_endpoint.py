@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from yard import failures, outcomes
+from yard import details, failures, outcomes
 
 from support.sandbox import free_port, write
 
@@ -13,7 +13,7 @@ def test_a_sound_endpoint_passes_every_check_at_ambients_size(yard):
         report = yard.report("gate", "--url", f"{url}/v1/chat/completions")
     [endpoint] = report["candidates"]
     assert report["passed"] and report["promoted"] is None
-    assert set(outcomes(endpoint).values()) == {"pass"} and len(endpoint["checks"]) == 17
+    assert set(outcomes(endpoint).values()) == {"pass"} and len(endpoint["checks"]) == 18
 
     assert [replay["wire"] for replay in endpoint["replays"]] == ["plain", "streaming"]
     events = {event["event"]: event for event in endpoint["replays"][1]["events"]}
@@ -54,6 +54,15 @@ def test_each_fault_is_refused_for_its_own_reason(yard, fault, check, wires, rea
         failed = failures(yard.gate("--url", url, status=1)["candidates"][0])
     assert list(failed) == [f"{check}, {wire}" for wire in wires.split()]
     assert all(reason in detail for detail in failed.values()), failed
+
+
+def test_a_fast_path_that_is_off_is_said_with_its_cause_and_cost(yard):
+    with yard.endpoint("no-attention") as url:
+        said = yard.run("gate", "--url", url, "--turns", 2)
+    assert said.returncode == 0
+    assert "Note that the fast path attention is off (it needs F16), so it is slower." in said.stdout
+    with yard.endpoint("older") as url:
+        assert "no engine that reports" in details(yard.gate("--url", url)["candidates"][0])["fast paths"]
 
 
 def test_what_an_endpoint_says_stays_text_in_the_report(yard):

@@ -6,15 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from yard import failures, outcomes
+from yard import details, failures, outcomes
 
 from support.sandbox import wait_until
-from support.server import serving
-
-
-def launched(yard):
-    with serving(yard.cli, "launch", list(map(str, yard.files)), yard.env, yard.root / "log") as server:
-        return server.log
 
 
 def has_processes(home):
@@ -27,10 +21,10 @@ def has_processes(home):
 
 def test_the_fastest_that_passes_is_promoted_and_rollback_returns(yard):
     yard.fake("old", "slow")
-    assert "build old is ungated" in launched(yard)
+    assert "build old is ungated" in yard.launched()
     assert "no build has been promoted" in yard.fails("rollback")
     assert yard.gate()["promoted"] == "old"
-    assert "ungated" not in launched(yard)
+    assert "ungated" not in yard.launched()
 
     yard.fake("superseded")
     yard.fake("fast")
@@ -53,7 +47,7 @@ def test_the_fastest_that_passes_is_promoted_and_rollback_returns(yard):
 def test_a_failed_build_gives_way_to_an_ungated_one_and_is_never_promoted(yard):
     yard.fake("bad", "wrong:gemm")
     assert yard.gate(status=1)["promoted"] is None
-    assert yard.active == ("bad", "failed") and "build bad failed the gate: divergence" in launched(yard)
+    assert yard.active == ("bad", "failed") and "build bad failed the gate: divergence" in yard.launched()
     yard.fake("other")
     (yard.home / "builds/bad/manifest.json").touch()
     assert yard.active == ("other", "newest")
@@ -63,6 +57,7 @@ def test_a_failed_build_gives_way_to_an_ungated_one_and_is_never_promoted(yard):
     ("fault", "check", "feature"),
     [
         ("wrong-decoding:matvec", "divergence, decoding", "matvec"),
+        ("wrong-decoding:matvec older", "divergence, decoding", "matvec"),
         ("nan:gemm", "divergence, prompt", "gemm"),
         ("bad-drafts:draft-chain", "speculation on against off", "draft-chain"),
         ("stale-restore:state", "restored against cold", "state"),
@@ -97,6 +92,36 @@ def test_divergence_is_excused_only_where_the_reference_is_as_noisy(yard):
     assert [build["passed"] for build in yard.gate("noisy-model", "noisy-engine")["candidates"]] == [True, False]
 
 
+def test_drafts_may_tip_a_near_tie_only_without_the_invariant_kernels_and_never_at_once(yard):
+    builds = yard.fake("late", "late-tie"), yard.fake("early", "early-tie"), yard.fake("older", "late-tie older")
+    late, early, older = yard.gate(*builds)["candidates"]
+    assert list(failures(late)) == ["speculation, every token"] and late["blame"] is None
+    assert "only 0 of 96" in failures(early)["speculation on against off"]
+    assert older["passed"] and outcomes(older)["speculation, every token"] == "skip"
+
+    quantised = ["--set", "cache_type_k=q8_0", "--set", "cache_type_v=q8_0"]
+    late, early = yard.gate("late", "early", *quantised)["candidates"]
+    assert late["passed"] and "without the feature attention" in details(late)["speculation, every token"]
+    assert "only 0 of 96" in failures(early)["speculation on against off"]
+
+
+def test_a_fast_path_that_is_off_fails_unless_the_profile_explains_it(yard):
+    sound, lame = yard.gate(yard.fake("sound"), yard.fake("lame", "no-attention"))["candidates"]
+    assert outcomes(sound)["fast paths"] == "pass"
+    loss = "the fast path attention is off (it needs F16), so it is slower"
+    assert failures(lame) == {"fast paths": f"{loss}. Nothing in the profile explains that"}
+    [explained] = yard.gate("sound", "--set", "cache_type_k=q8_0", "--set", "cache_type_v=q8_0")["candidates"]
+    assert outcomes(explained)["fast paths"] == "warn" and details(explained)["fast paths"] == loss
+
+
+def test_blame_does_not_draft_with_a_folded_files_own_block_while_the_engine_is_off(yard):
+    yard.ok("synth", "--size", "tiny", "--type", "ptq1_0", "--mtp-inside", "--out", "inside")
+    yard.files = ["--model", yard.root / "inside/target.gguf"]
+    builds = yard.fake("stale", "stale-restore:state"), yard.fake("astray", "bad-drafts:draft-chain")
+    blamed = [build["blame"].get("feature") for build in yard.gate(*builds, status=1)["candidates"]]
+    assert blamed == ["state", "draft-chain"]
+
+
 def test_published_weights_must_know_the_answers(yard):
     model = yard.root / "Ternary-Bonsai-2-27B-PTQ1_0.gguf"
     model.write_bytes(yard.files[1].read_bytes().replace(b"synthetic", b"published", 1))
@@ -129,5 +154,5 @@ def test_killed_at_any_point_it_leaves_a_proven_build_and_no_server(yard):
         gate.communicate()
         wait_until(lambda: not has_processes(yard.home), seconds=10)
         assert yard.active in [("old", "promoted"), ("new", "promoted")]
-    assert "Ready at" in launched(yard)
+    assert "Ready at" in yard.launched()
     assert yard.gate("new")["promoted"] == "new" and yard.json("rollback")["id"] == "old"

@@ -86,3 +86,10 @@ def test_tune_stores_the_best_and_the_users_flags_still_win(yard):
 def test_tune_refuses_a_bad_name_or_value(yard, flag, value, said):
     result = yard.run("tune", flag, value)
     assert result.returncode == 2 and said in result.stderr
+
+
+def test_figures_are_labelled_when_launches_are_padded_to_an_rtx_cards_occupancy(yard):
+    yard.fake("padded", "padded")
+    yard.fake("plain")
+    results = yard.report("bench", "padded", "--against", "plain", "--runs", 1, "--turns", 0)["results"]
+    assert [result["device"] for result in results] == ["the CPU at an RTX card's occupancy", "the CPU"]

@@ -7,7 +7,11 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+
+from support.gguf_file import F32, STRING, Gguf, Tensor
 from support.sandbox import Sandbox, free_port, is_listening, wait_until, write
+from support.server import serving
 
 FAKE = [sys.executable, "-S", str(Path(__file__).with_name("fake_llama.py"))]
 
@@ -16,8 +20,22 @@ def outcomes(candidate):
     return {check["name"]: check["outcome"] for check in candidate["checks"]}
 
 
+def details(candidate):
+    return {check["name"]: check["detail"] for check in candidate["checks"]}
+
+
 def failures(candidate):
     return {check["name"]: check["detail"] for check in candidate["checks"] if check["outcome"] == "fail"}
+
+
+def adapter(model, path):
+    """Writes a LoRA for one matrix."""
+    name, random = "blk.0.ffn_up.weight", np.random.default_rng(1)
+    width, rows = Gguf.read(model).tensors[name].shape
+    halves = {"a": (4, width), "b": (rows, 4)}
+    tensors = {f"{name}.lora_{half}": Tensor.of(random.normal(0, 0.1, shape)) for half, shape in halves.items()}
+    keys = {"general.architecture": (STRING, "qwen35"), "general.type": (STRING, "adapter")}
+    return Gguf(keys | {"adapter.type": (STRING, "lora"), "adapter.lora.alpha": (F32, 4.0)}, tensors).write(path)
 
 
 class Yard(Sandbox):
@@ -47,6 +65,12 @@ class Yard(Sandbox):
 
     def gate(self, *args, status=0):
         return self.report("gate", "--turns", 2, "--runs", 1, *args, status=status)
+
+    def launched(self, *args, **variables):
+        """What `launch` has said by the time that it serves."""
+        arguments = list(map(str, [*self.files, *args]))
+        with serving(self.cli, "launch", arguments, self.env | variables, self.root / "log") as server:
+            return server.log
 
     @property
     def active(self):

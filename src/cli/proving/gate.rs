@@ -19,7 +19,7 @@ pub struct Args {
     /// Builds to try, by id or the start of one [default: each tree's newest engine build, and the promoted one]
     #[arg(value_name = "BUILD", conflicts_with = "url")]
     builds: Vec<String>,
-    /// Only check that an endpoint that is already running suits ambient, as in http://127.0.0.1:8080
+    /// Only check that an endpoint that is already running suits ambient, and which of its fast paths are off, as in http://127.0.0.1:8080
     #[arg(long, conflicts_with_all = ["reference", "yes"])]
     url: Option<Address>,
     /// Build the stock prism reference without asking, if the store lacks it

@@ -55,7 +55,7 @@ impl Command {
 /// What every measuring command takes.
 #[derive(clap::Args)]
 struct Measuring {
-    /// Scale ambient's prompts to a context of this many tokens [default: 32768 if a slot holds it; 2048 on the CPU]
+    /// Scale ambient's prompts to a context of this many tokens; `gate` compares none longer [default: 32768 if a slot holds it; 2048 on the CPU]
     #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(Scale::SMALLEST..=Scale::FULL))]
     size: Option<u64>,
     /// Where to write the JSON and HTML reports [default: reports/ in the home]

@@ -1,0 +1,51 @@
+//! What of a server's command decides the numbers, in flags that llama-perplexity takes too.
+
+use crate::launch::{Invocation, Setup};
+use crate::profile::{Profile, settings};
+use anyhow::Result;
+
+/// Flags that are no profile key, by how many values they take.
+const FLAGS: [(usize, &str); 3] = [
+    (0, "--kv-unified -kvu --no-kv-offload -nkvo --no-op-offload"),
+    (
+        1,
+        "--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --override-tensor -ot \
+        --device -dev --split-mode -sm --tensor-split -ts --main-gpu -mg --rope-scaling --rope-scale --rope-freq-base \
+        --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
+    ),
+    (2, "--control-vector-layer-range"),
+];
+
+/// Profile keys with their values.
+pub fn keyed(profile: &Profile) -> [(&'static str, String); 4] {
+    [
+        ("gpu_layers", profile.gpu_layers.to_string()),
+        ("flash_attention", profile.flash_attention.clone()),
+        ("cache_type_k", profile.cache_type_k.clone()),
+        ("cache_type_v", profile.cache_type_v.clone()),
+    ]
+}
+
+/// The other flags that the server gets, each followed by its values.
+pub fn further(setup: &Setup) -> Result<Vec<Vec<String>>> {
+    let words = Invocation::new(setup)?.words();
+    let with_values = |(at, word): (usize, &String)| {
+        let flag = settings::as_flag(word)?;
+        let (values, _) = FLAGS.iter().find(|(_, flags)| flags.split(' ').any(|known| known == flag))?;
+        words.get(at..=at + values).map(<[String]>::to_vec)
+    };
+    Ok(words.iter().enumerate().filter_map(with_values).collect())
+}
+
+pub fn for_perplexity(setup: &Setup) -> Result<Vec<String>> {
+    let flag = |key| settings::by_key(key).expect("the key is in the table").flags[0].to_owned();
+    let mut words: Vec<_> = keyed(&setup.profile).into_iter().flat_map(|(key, value)| [flag(key), value]).collect();
+    words.extend(further(setup)?.concat());
+    // The fork's trial load, by which it fits a model to the card, does not see the rotation.
+    words.extend(["--fit", "off"].map(str::to_owned));
+    // The fork crashes where the rotation of a layer on the CPU lands in a repacked buffer.
+    if setup.models.target.inspection().is_some_and(|model| model.rotation.is_some()) {
+        words.push("--no-repack".to_owned());
+    }
+    Ok(words)
+}
