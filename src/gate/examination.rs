@@ -87,7 +87,7 @@ impl Examination<'_> {
         }
         let paths = server.serve(|endpoint| {
             examined.identity.note_occupancy(endpoint);
-            Ok(vec![fast_paths::check(endpoint, Some(self.candidate))])
+            Ok(vec![fast_paths::check(endpoint, Some(&self.candidate.setup))])
         });
         if examined.add(paths).is_some() {
             return Ok(());
