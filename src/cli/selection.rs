@@ -1,6 +1,8 @@
-use crate::launch::{Options, Request};
-use crate::profile;
+use crate::home::Home;
+use crate::launch::{self, Options, Ready, Request, Setup};
+use crate::{gate, profile};
 use anyhow::{Context, Result};
+use std::process::ExitCode;
 
 /// A profile and what overrides it.
 #[derive(clap::Args)]
@@ -66,4 +68,18 @@ impl Conduct {
     pub fn options(&self) -> Options {
         Options { force: self.force, supervise: self.supervise }
     }
+
+    pub fn launch(
+        &self,
+        home: &Home,
+        request: &Request,
+        on_ready: impl FnOnce(&Ready) -> Result<()>,
+    ) -> Result<ExitCode> {
+        launch::run_noting(home, request, self.options(), ungated, on_ready)
+    }
+}
+
+/// What this setup would run that no gate covered. The gate launches servers, so `launch` cannot ask it.
+pub fn ungated(setup: &Setup) -> Option<String> {
+    gate::ungated(setup.build()?, setup)
 }

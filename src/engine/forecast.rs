@@ -46,6 +46,8 @@ pub(crate) struct Forecast {
     pub features: Vec<Feature>,
     /// Whether the model runs on the engine's graph rather than on upstream's.
     pub has_own_graph: bool,
+    /// Whether the journal has room for copied drafts. It is made before the drafter, so also if none will come.
+    pub journals_copies: bool,
 }
 
 impl Forecast {
@@ -61,7 +63,11 @@ impl Forecast {
                 cost: is_off.then(|| cost.to_owned()),
             }
         });
-        Self { features: features.collect(), has_own_graph: conditions.graph().is_ok() }
+        Self {
+            features: features.collect(),
+            has_own_graph: conditions.graph().is_ok(),
+            journals_copies: conditions.verdict("state").is_ok() && !conditions.disables("draft-copy"),
+        }
     }
 
     pub(crate) fn is_on(&self, name: &str) -> bool {
@@ -97,7 +103,7 @@ impl Conditions<'_> {
         needs(!self.disables(name), "AMBIENT_DISABLE")?;
         match name {
             "checkpoints" | "rooms" | "hang-ups" | "hand-offs" | "detokenise" | "sampling" => Ok(()),
-            "tokenise" => self.tokenise(),
+            "tokenise" => needs(!self.has_projector, "a projector is loaded"),
             _ if name.starts_with("draft-") => self.of_drafter(name),
             _ => self.graph().and_then(|()| self.of_graph(name)),
         }
@@ -110,7 +116,10 @@ impl Conditions<'_> {
 
     fn use_for(&self, name: &str) -> Verdict {
         match name {
-            "rooms" | "hang-ups" | "hand-offs" | "tokenise" | "detokenise" | "sampling" => return Ok(()),
+            "rooms" | "hang-ups" | "hand-offs" | "detokenise" | "sampling" => return Ok(()),
+            "tokenise" => {
+                return has_work(geometry::tokenises_in_parts(self.target), "the tokeniser is of another kind");
+            }
             "checkpoints" => return has_work(geometry::is_hybrid(self.target), "the model has no recurrent state"),
             _ => has_work(self.target.architecture() == Some("qwen35"), "the model is not a qwen35")?,
         }
@@ -146,7 +155,9 @@ impl Conditions<'_> {
     fn of_graph(&self, name: &str) -> Verdict {
         match name {
             "matvec" | "gemm" => self.products(|_| true),
-            "share" | "fuse-norm" | "fuse-swiglu" | "fuse-gate" => self.quantiser(),
+            "share" | "fuse-norm" | "fuse-swiglu" | "fuse-gate" => {
+                self.verdict("gemm").or_else(|_| self.verdict("matvec"))
+            }
             "state" => needs(geometry::suits_recurrence(self.target), "it needs heads of 128 and a convolution of 4"),
             "attention" => self.attention(),
             "embedding" => needs(!self.adapts(|name| name == EMBEDDING), "the embedding has an adapter"),
@@ -164,13 +175,6 @@ impl Conditions<'_> {
         needs(!self.plain_products.include(&is_meant), "a weight is not folded PTQ1_0 or PQ2_0")?;
         needs(geometry::suits_rotation(self.target), "it needs Hadamard blocks of 1024 or 4096")?;
         needs(!self.adapts(|name| geometry::is_product(name) && is_meant(name)), "a weight has an adapter")
-    }
-
-    /// It runs ahead of the engine's own products, and an adapter leaves it the other matrices.
-    fn quantiser(&self) -> Verdict {
-        needs(!self.disables("matvec") || !self.disables("gemm"), "AMBIENT_DISABLE")?;
-        self.products(|_| false)?;
-        needs(!self.plain_products.include(|_| true), "a weight is not folded PTQ1_0 or PQ2_0")
     }
 
     fn attention(&self) -> Verdict {
@@ -230,11 +234,6 @@ impl Conditions<'_> {
             }
             _ => self.verdict("draft-graph"),
         }
-    }
-
-    fn tokenise(&self) -> Verdict {
-        needs(!self.has_projector, "a projector is loaded")?;
-        needs(geometry::tokenises_in_parts(self.target), "the tokeniser is not BPE, or appends a token")
     }
 
     fn has_flash_attention(&self) -> bool {

@@ -17,7 +17,8 @@ impl Setup {
 
 pub fn fit_on(setup: &Setup, placement: &Placement) -> Result<Fit> {
     let Setup { profile, models, server, forecast, .. } = setup;
-    let copies = forecast.is_on("draft-copy") && !server.is_known_to_lack("--spec-draft-copy");
+    let copies =
+        forecast.journals_copies && models.speculation.is_some() && !server.is_known_to_lack("--spec-draft-copy");
     let subject = Subject {
         target: models.target.header()?,
         drafting: models.drafting()?,

@@ -54,9 +54,23 @@ pub fn run(
     options: Options,
     on_ready: impl FnOnce(&Ready) -> Result<()>,
 ) -> Result<ExitCode> {
+    run_noting(home, request, options, |_| None, on_ready)
+}
+
+/// As [`run`], with a note of the caller's on the setup before anything starts.
+pub(crate) fn run_noting(
+    home: &Home,
+    request: &Request,
+    options: Options,
+    note: impl FnOnce(&Setup) -> Option<String>,
+    on_ready: impl FnOnce(&Ready) -> Result<()>,
+) -> Result<ExitCode> {
     let setup = Setup::resolve(home, request)?;
     setup.require_sound()?;
     say_if_unproven(home, &setup);
+    if let Some(note) = note(&setup) {
+        eprintln!("note: {note}");
+    }
     let profile = &setup.profile;
     let (invocation, keys) = (Invocation::new(&setup)?, profile.api_keys()?);
     invocation.require_watchable()?;

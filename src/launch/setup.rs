@@ -5,7 +5,7 @@ use super::server::Server;
 use crate::engine::Forecast;
 use crate::finding::{Findings, Severity};
 use crate::profile::{Layer, Passed, Profile};
-use crate::store::Backend;
+use crate::store::{Backend, Build};
 use anyhow::Result;
 
 const PLACING_FLAGS: [&str; 8] =
@@ -38,6 +38,11 @@ impl Setup {
 
     pub(super) fn require_sound(&self) -> Result<()> {
         self.findings(Severity::Error).settle()
+    }
+
+    /// `None` for a binary from elsewhere.
+    pub(crate) fn build(&self) -> Option<&Build> {
+        self.server.build.as_ref()
     }
 
     pub(crate) fn passed(&self) -> Passed<'_> {

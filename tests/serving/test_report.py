@@ -60,3 +60,14 @@ def test_status_says_when_the_build_has_an_older_releases_engine(rig: Rig) -> No
     assert "older release" in rig.json("status", "--port", free_port())["outdated"]
     rig.install_build(engine=None)
     assert rig.json("status", "--port", free_port())["outdated"] is None
+
+
+def test_launch_and_status_say_what_no_gate_covered(rig: Rig) -> None:
+    assert rig.json("status", *rig.files, "--port", free_port())["ungated"] is None
+    verdict = {"format": 1, "passed": True, "summary": "", "conditions": "", "turn_ms": None}
+    write(rig.home / "builds/fake/gate.json", json.dumps(verdict))
+    with rig.serving() as server:
+        ungated = rig.json("status", *rig.files)["ungated"]
+        assert "build fake passed an older gate" in ungated
+        assert f"note: {ungated}" in server.log
+        assert ungated in rig.ok("status", *rig.files).stdout

@@ -2,7 +2,7 @@ use super::selection::{Conduct, Selection};
 use super::{emit, emit_json};
 use crate::finding::Severity;
 use crate::home::Home;
-use crate::launch::{self, Invocation, Setup};
+use crate::launch::{Invocation, Setup};
 use anyhow::Result;
 use std::process::ExitCode;
 
@@ -23,7 +23,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (home, request) = (Home::from_env()?, args.selection.request());
     if !args.print {
-        return launch::run(&home, &request, args.conduct.options(), |_| Ok(()));
+        return args.conduct.launch(&home, &request, |_| Ok(()));
     }
     let setup = Setup::resolve(&home, &request)?;
     let mut findings = setup.findings(Severity::Warning);

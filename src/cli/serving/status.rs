@@ -1,8 +1,8 @@
-use super::selection::Selection;
+use super::selection::{self, Selection};
 use super::{emit, emit_json};
 use crate::engine::{self, Memory, Report};
 use crate::home::Home;
-use crate::launch::client::local_url;
+use crate::launch::{Setup, client::local_url};
 use crate::plan::empirical::MIB;
 use crate::status::{State, Survey, Surveyed};
 use anyhow::{Result, ensure};
@@ -28,6 +28,8 @@ struct Shown {
     survey: Survey,
     /// Of the active build, if it has an older release's engine.
     outdated: Option<String>,
+    /// What a launch of the profile would run that no gate covered.
+    ungated: Option<String>,
 }
 
 /// People paste the whole route, so only the part before it counts.
@@ -45,18 +47,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let home = Home::from_env()?;
     let survey = Survey::gather(&home, &profile, url.as_deref())?;
     let outdated = survey.active.as_ref().and_then(|active| active.build.outdated());
-    let shown = Shown { survey, outdated: outdated.map(|(fact, remedy)| format!("{fact}; {remedy}")) };
+    // A profile that cannot launch is for `plan` and `doctor` to explain.
+    let ungated = Setup::resolve(&home, &request).ok().and_then(|setup| selection::ungated(&setup));
+    let shown = Shown { survey, ungated, outdated: outdated.map(|(fact, remedy)| format!("{fact}; {remedy}")) };
     if args.json { emit_json(&shown) } else { emit(&render(&shown)) }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn render(Shown { survey: status, outdated }: &Shown) -> String {
+fn render(Shown { survey: status, outdated, ungated }: &Shown) -> String {
     let build = match &status.active {
         Some(active) => format!("{} ({})", active.build.manifest.id, active.reason),
         None => "none; run `ambient-engine build`".to_owned(),
     };
     let mut rows = vec![("build", build)];
     rows.extend(outdated.iter().map(|outdated| ("  outdated", outdated.clone())));
+    rows.extend(ungated.iter().map(|ungated| ("  ungated", ungated.clone())));
     rows.extend(status.weights.iter().map(|file| match &file.path {
         Some(path) => ("weights", format!("{}{}", path.display(), if file.verified { " (verified)" } else { "" })),
         None => ("weights", format!("{} is not here", file.name)),
