@@ -118,7 +118,10 @@ impl Hunk {
             [start] => Ok(start),
             [] => match anchors.iter().find(|anchor| !tree.iter().any(|line| anchor.matches(line))) {
                 Some(absent @ Line::Remove(text)) if !text.is_empty() => {
-                    bail!("no line is just {}; a `-` line must give the whole of the line that it removes", quote(absent))
+                    bail!(
+                        "no line is just {}; a `-` line must give the whole of the line that it removes",
+                        quote(absent)
+                    )
                 }
                 Some(absent) => bail!("no line contains {}", quote(absent)),
                 None => bail!("the anchors from {} on are not on consecutive lines", quote(anchors[0])),
