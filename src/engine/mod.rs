@@ -5,7 +5,9 @@ mod forecast;
 mod geometry;
 mod report;
 
-pub(crate) use feature::{Feature, State, losses, table};
+#[cfg(test)]
+pub(crate) use feature::table;
+pub(crate) use feature::{Feature, State, losses};
 pub(crate) use forecast::{Conditions, Devices, Forecast, Mtp};
 pub(crate) use geometry::{PlainProducts, is_offloaded};
 pub(crate) use report::{Memory, ROUTE, RTX_OCCUPANCY_NOTE, Report};
