@@ -8,7 +8,7 @@ import pytest
 PATCHES = Path(__file__).parents[2] / "patches"
 ENGINE = PATCHES / "engine/ambient"
 FOLDERS = ["tree", "ops", "cpu", "cuda", "text", "state", "graph", "draft", "cache", "server"]
-SOURCES = sorted(path for path in ENGINE.glob("*/*"))
+SOURCES = sorted(path for path in ENGINE.glob("*/**/*") if path.is_file())
 HOOKS = sorted(PATCHES.glob("hooks/*.hook"))
 
 # An include, a member, a call, or a call whose answer skips upstream's code.
@@ -35,7 +35,8 @@ def test_the_engine_is_one_folder_of_known_rooms():
 
 def test_a_folder_uses_only_those_before_it():
     assert later_folders_used("state", '#include "ambient/ops/ops.h"\n#include "ambient/draft/copy.h"') == {"draft"}
-    assert {path: used for path in SOURCES if (used := later_folders_used(path.parent.name, path.read_text()))} == {}
+    used = {path: later_folders_used(path.relative_to(ENGINE).parts[0], path.read_text()) for path in SOURCES}
+    assert {path: folders for path, folders in used.items() if folders} == {}
 
 
 def test_no_state_belongs_to_a_thread():

@@ -13,10 +13,14 @@ endfunction()
 target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
 ambient_add(llama ops/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp)
 ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp)
-ambient_add(server-context cache/*.cpp server/report.cpp)
+ambient_add(server-context cache/*.cpp server/report.cpp server/api/*.cpp)
 
 if (TARGET server-context)
     target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)
+    # The JSON library is slow to optimise, and a request spends little time in these files.
+    file(GLOB api_sources ${AMBIENT_DIR}/server/api/*.cpp)
+    set_property(SOURCE ${api_sources} TARGET_DIRECTORY server-context APPEND PROPERTY COMPILE_OPTIONS
+                 $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
 endif()
 
 if (TARGET ggml-cuda)

@@ -1,0 +1,215 @@
+#include "ambient/server/api/prompt.h"
+
+#include "ambient/ops/switches.h"
+#include "ambient/server/api/schema.h"
+#include "chat.h"
+#include "llama.h"
+
+#include <algorithm>
+#include <cctype>
+#include <stdexcept>
+#include <utility>
+
+namespace ambient::api {
+namespace {
+
+using tool_list = std::vector<common_chat_tool>;
+
+bool is_instruction(const common_chat_msg &message) { return message.role == "system" || message.role == "developer"; }
+
+void add_paragraph(common_chat_msg &message, const std::string &text) {
+    message.content = message.render_content() + "\n\n" + text;
+    message.content_parts.clear();
+}
+
+// Leading system messages become one. A later one becomes the user's where it stands, so the cached start stays valid.
+bool leave_one_system_message(std::vector<common_chat_msg> &messages) {
+    if (messages.empty() || std::none_of(messages.begin() + 1, messages.end(), is_instruction)) {
+        return false;
+    }
+    while (messages.size() > 1 && is_instruction(messages[0]) && is_instruction(messages[1])) {
+        add_paragraph(messages[0], messages[1].render_content());
+        messages.erase(messages.begin() + 1);
+    }
+    for (size_t at = 1; at < messages.size(); at++) {
+        if (is_instruction(messages[at])) {
+            messages[at].role = "user";
+        }
+    }
+    return true;
+}
+
+struct template_refusal : std::invalid_argument {
+    using std::invalid_argument::invalid_argument;
+};
+
+// Only what the template refuses is changed. Bonsai's takes one system message, and knows no effort called "high".
+common_chat_params render(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
+    static const std::string raised = "Jinja Exception: ";
+    try {
+        return common_chat_templates_apply(templates, inputs);
+    } catch (const std::exception &error) {
+        const std::string message = error.what();
+        const size_t at = message.rfind(raised);
+        if (at == std::string::npos) {
+            throw;
+        }
+        if (leave_one_system_message(inputs.messages) || inputs.chat_template_kwargs.erase("reasoning_effort") > 0) {
+            return render(templates, inputs);
+        }
+        throw template_refusal("the model's chat template refuses this conversation: " +
+                               message.substr(at + raised.size()));
+    }
+}
+
+// Moves the request's demands into the inputs, and returns the tools that may be called.
+tool_list take_demands(common_chat_templates_inputs &inputs) {
+    const auto argument = inputs.chat_template_kwargs.extract(demands_argument);
+    const document demands = argument ? document::parse(argument.mapped()) : document();
+    if (text_at(demands, "calls") == "none") {
+        inputs.tool_choice = COMMON_CHAT_TOOL_CHOICE_NONE;
+    } else if (text_at(demands, "calls") == "one") {
+        inputs.parallel_tool_calls = false;
+    }
+    if (member(demands, "schema").is_object()) {
+        inputs.json_schema = to_text(member(demands, "schema"));
+    }
+    tool_list named;
+    for (const document &name : member(demands, "tools")) {
+        const auto tool = std::find_if(inputs.tools.begin(), inputs.tools.end(),
+                                       [&](const common_chat_tool &offered) { return name == offered.name; });
+        if (tool == inputs.tools.end()) {
+            throw std::invalid_argument("tool_choice names " + to_text(name) + ", which is not in tools");
+        }
+        named.push_back(*tool);
+    }
+    return named.empty() ? inputs.tools : named;
+}
+
+// Upstream's grammar holds either calls or a format. Where both are possible, the model is told the format instead.
+void ask_for_format_in_words(common_chat_templates_inputs &inputs) {
+    const std::string request = "When you answer without calling a tool, write only JSON that fits this schema: " +
+                                std::exchange(inputs.json_schema, "");
+    if (!inputs.messages.empty() && is_instruction(inputs.messages[0])) {
+        return add_paragraph(inputs.messages[0], request);
+    }
+    common_chat_msg instruction;
+    instruction.role = "system";
+    instruction.content = request;
+    inputs.messages.insert(inputs.messages.begin(), instruction);
+}
+
+std::string grammar_literal(const std::string &text) {
+    std::string literal = "\"";
+    for (const char letter : text) {
+        literal += letter == '\n'   ? "\\n"
+                   : letter == '\r' ? "\\r"
+                   : letter == '"'  ? "\\\""
+                   : letter == '\\' ? "\\\\"
+                                    : std::string(1, letter);
+    }
+    return literal + "\"";
+}
+
+// As upstream names a rule: each run of other characters becomes one dash.
+std::string rule_name(const std::string &text) {
+    std::string name;
+    bool in_run = false;
+    for (const unsigned char letter : text) {
+        const bool is_kept = letter < 128 && (std::isalnum(letter) || letter == '-');
+        if (is_kept || !in_run) {
+            name += is_kept ? char(letter) : '-';
+        }
+        in_run = !is_kept;
+    }
+    return name;
+}
+
+// Qwen writes a string argument bare, and upstream's rule for that takes any text. Other formats have no such rule.
+void enforce_listed_strings(std::string &grammar, const common_chat_tool &tool) {
+    static const std::string any_text = " xml-arg-string\n";
+    for (const auto &[parameter, values] : listed_strings(document::parse(tool.parameters))) {
+        const size_t start = grammar.find("\n" + rule_name("tool-" + tool.name + "-arg-" + parameter) + " ::= ");
+        const size_t tail = grammar.find(any_text, start);
+        if (tail == std::string::npos || grammar.find('\n', start + 1) < tail ||
+            grammar.find(grammar_literal(parameter), start) > tail) {
+            continue;
+        }
+        std::string choices;
+        for (const std::string &value : values) {
+            choices += (choices.empty() ? "" : " | ") + grammar_literal(value);
+        }
+        grammar.replace(tail, any_text.size(), " (" + choices + ") " + grammar_literal("\n</parameter>\n") + "\n");
+    }
+}
+
+bool is_valid(const std::string &grammar) {
+    llama_sampler *sampler = llama_sampler_init_grammar(nullptr, grammar.c_str(), "root");
+    const bool is_made = sampler != nullptr;
+    llama_sampler_free(sampler);
+    return is_made;
+}
+
+// Leaves the schemas that it used in the inputs.
+common_chat_params render_strictest(const common_chat_templates *templates, common_chat_templates_inputs &inputs,
+                                    const tool_list &callable) {
+    const std::string format = inputs.json_schema;
+    const auto attempt = [&](detail kept) {
+        inputs.tools = callable;
+        for (common_chat_tool &tool : inputs.tools) {
+            tool.parameters = to_text(loosened_parameters(document::parse(tool.parameters), kept));
+        }
+        inputs.json_schema = format.empty() ? format : to_text(loosened_format(document::parse(format), kept));
+        common_chat_params result = render(templates, inputs);
+        for (const common_chat_tool &tool : callable) {
+            enforce_listed_strings(result.grammar, tool);
+        }
+        return result;
+    };
+    for (const detail kept : {detail::bounds, detail::shapes}) {
+        try {
+            if (common_chat_params result = attempt(kept); is_valid(result.grammar)) {
+                return result;
+            }
+        } catch (const template_refusal &) {
+            throw;
+        } catch (const std::exception &) {
+            // A fault that is not the schema's comes again in the last attempt.
+        }
+    }
+    return attempt(detail::names);
+}
+
+bool show_the_same(const tool_list &left, const tool_list &right) {
+    return std::equal(left.begin(), left.end(), right.begin(), right.end(), [](const auto &one, const auto &other) {
+        return one.name == other.name && one.parameters == other.parameters;
+    });
+}
+
+} // namespace
+
+bool is_adapted() { return disabled_features() != all_features; }
+
+common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
+    if (!is_adapted() || !inputs.use_jinja) {
+        return common_chat_templates_apply(templates, inputs);
+    }
+    const tool_list offered = inputs.tools, callable = take_demands(inputs);
+    const bool may_call = !callable.empty() && inputs.tool_choice != COMMON_CHAT_TOOL_CHOICE_NONE;
+    if (may_call && !inputs.json_schema.empty()) {
+        ask_for_format_in_words(inputs);
+    }
+    if (!may_call && inputs.json_schema.empty()) {
+        return render(templates, inputs);
+    }
+    common_chat_params result = render_strictest(templates, inputs, callable);
+    if (!show_the_same(inputs.tools, offered)) {
+        inputs.tools = offered;
+        inputs.tool_choice = COMMON_CHAT_TOOL_CHOICE_NONE;
+        inputs.json_schema.clear();
+        result.prompt = render(templates, inputs).prompt;
+    }
+    return result;
+}
+
+} // namespace ambient::api

@@ -1,0 +1,20 @@
+// Turns a conversation into its prompt and grammar. All three APIs pass through here.
+#pragma once
+
+struct common_chat_params;
+struct common_chat_templates;
+struct common_chat_templates_inputs;
+
+namespace ambient::api {
+
+// What a request demands and upstream has no field for travels as this template argument, since only those survive
+// the conversion of every API. It holds `tools` (the names that may be called), `calls` ("none" or "one") and `schema`.
+inline constexpr const char *demands_argument = "ambient_demands";
+
+// With AMBIENT_DISABLE=all, the API is upstream's.
+bool is_adapted();
+
+// In place of common_chat_templates_apply. The prompt shows the tools as they were sent, whatever the grammar allows.
+common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs &inputs);
+
+} // namespace ambient::api

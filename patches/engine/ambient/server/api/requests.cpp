@@ -1,0 +1,234 @@
+#include "ambient/server/api/requests.h"
+
+#include "ambient/server/api/prompt.h"
+
+#include <algorithm>
+#include <climits>
+#include <optional>
+#include <stdexcept>
+
+namespace ambient::api {
+namespace {
+
+constexpr int deepest_request = 256;
+
+// Counted on the text, because copying a parsed value recurses.
+bool is_too_deep(const std::string &text) {
+    int depth = 0;
+    bool in_string = false;
+    for (size_t at = 0; at < text.size() && depth <= deepest_request; at++) {
+        const char letter = text[at];
+        if (letter == '"') {
+            in_string = !in_string;
+        } else if (in_string) {
+            at += letter == '\\';
+        } else {
+            depth += (letter == '{' || letter == '[') - (letter == '}' || letter == ']');
+        }
+    }
+    return depth > deepest_request;
+}
+
+// Clients write null for what they leave unset.
+void drop_nulls(document &object) {
+    for (auto at = object.begin(); object.is_object() && at != object.end();) {
+        at = at->is_null() ? object.erase(at) : std::next(at);
+    }
+}
+
+template <typename Edit> void edit_each(document &object, const char *key, Edit edit) {
+    if (member(object, key).is_array()) {
+        std::for_each(object[key].begin(), object[key].end(), edit);
+    }
+}
+
+std::optional<int> count_at(const document &object, const char *key) {
+    const document &value = member(object, key);
+    if (!value.is_number_unsigned()) {
+        return std::nullopt;
+    }
+    return int(std::min<uint64_t>(value.get<uint64_t>(), INT_MAX));
+}
+
+document &demands_of(document &body) { return body["chat_template_kwargs"][demands_argument]; }
+
+// A template argument that the request sets itself wins.
+void switch_thinking(document &body, bool is_on) { body["chat_template_kwargs"].emplace("enable_thinking", is_on); }
+
+// A low effort keeps the server's budget. A higher one gets a share of the output, which leaves room for the answer.
+int thinking_budget(const std::string &effort, int output, const limits &defaults) {
+    if (effort == "minimal" || effort == "low" || defaults.thinking < 0) {
+        return defaults.thinking;
+    }
+    return output < 0 ? INT_MAX : std::max(defaults.thinking, effort == "medium" ? output / 2 : output - output / 4);
+}
+
+void apply_effort(document &body, const std::string &effort, int output, const limits &defaults) {
+    if (!effort.empty()) {
+        switch_thinking(body, effort != "none");
+    }
+    // Upstream prefers reasoning_budget_tokens to this field, and emplace keeps what the request has.
+    if (const auto budget = count_at(member(body, "custom_params"), "thinking_budget")) {
+        body.emplace("thinking_budget_tokens", *budget);
+    } else if (!effort.empty() && effort != "none") {
+        body.emplace("thinking_budget_tokens", thinking_budget(effort, output, defaults));
+    }
+}
+
+// Chat completions put inside an object what the other two APIs write beside its type.
+const document &unwrapped(const document &value, const char *wrapper) {
+    return member(value, wrapper).is_object() ? member(value, wrapper) : value;
+}
+
+std::string name_of(const document &tool) { return text_at(unwrapped(tool, "function"), "name"); }
+
+// Upstream reads only the strings auto, none and required.
+void choose_tools(document &body) {
+    const document choice = member(body, "tool_choice");
+    if (!choice.is_object()) {
+        return;
+    }
+    const document &allowed = unwrapped(choice, "allowed_tools");
+    if (member(allowed, "tools").is_array()) {
+        for (const document &tool : member(allowed, "tools")) {
+            demands_of(body)["tools"].push_back(name_of(tool));
+        }
+        body["tool_choice"] = text_at(allowed, "mode") == "required" ? "required" : "auto";
+    } else if (!name_of(choice).empty()) {
+        demands_of(body)["tools"].push_back(name_of(choice));
+        body["tool_choice"] = "required";
+        body["parallel_tool_calls"] = false;
+    }
+}
+
+// Upstream wants a type on an assistant's message, and refuses a thought that has only a summary.
+void mend_input(document &input) {
+    document kept = document::array();
+    for (document &item : input) {
+        drop_nulls(item);
+        if (text_at(item, "role") == "assistant") {
+            item.emplace("type", "message");
+        }
+        if (text_at(item, "type") != "reasoning" || !member(item, "content").empty()) {
+            kept.push_back(std::move(item));
+        }
+    }
+    input = std::move(kept);
+}
+
+// Upstream would put a message's text before its tool results, between the calls and their answers.
+void put_results_first(document &messages) {
+    document parted = document::array();
+    for (document &message : messages) {
+        document results = document::array(), rest = document::array();
+        edit_each(message, "content", [&](document &block) {
+            (text_at(block, "type") == "tool_result" ? results : rest).push_back(block);
+        });
+        if (!results.empty() && !rest.empty()) {
+            parted.push_back({{"role", "user"}, {"content", std::move(results)}});
+            message["content"] = std::move(rest);
+        }
+        parted.push_back(std::move(message));
+    }
+    messages = std::move(parted);
+}
+
+// Upstream joins them with nothing in between.
+void separate_blocks(document &blocks) {
+    for (size_t at = 0; at + 1 < blocks.size(); at++) {
+        if (member(blocks[at], "text").is_string()) {
+            blocks[at]["text"] = text_at(blocks[at], "text") + "\n\n";
+        }
+    }
+}
+
+void choose_tools_for_messages(document &body) {
+    const document choice = member(body, "tool_choice");
+    const std::string type = text_at(choice, "type");
+    if (type == "tool") {
+        demands_of(body)["tools"].push_back(name_of(choice));
+    }
+    if (type == "none") {
+        demands_of(body)["calls"] = "none";
+    } else if (type == "tool" || member(choice, "disable_parallel_tool_use") == true) {
+        demands_of(body)["calls"] = "one";
+    }
+}
+
+void think_for_messages(document &body, const limits &defaults) {
+    const std::string type = text_at(member(body, "thinking"), "type");
+    if (type.empty()) {
+        return;
+    }
+    switch_thinking(body, type != "disabled");
+    const std::string effort = text_at(member(body, "output_config"), "effort");
+    if (!effort.empty()) {
+        body["chat_template_kwargs"].emplace("reasoning_effort", effort);
+    }
+    if (type != "disabled") {
+        const int otherwise = thinking_budget(effort, count_at(body, "max_tokens").value_or(defaults.output), defaults);
+        const int budget = count_at(body["thinking"], "budget_tokens").value_or(otherwise);
+        body["thinking"] = {{"type", "enabled"}, {"budget_tokens", budget}};
+    }
+}
+
+} // namespace
+
+document parse_request(const std::string &text) {
+    if (is_too_deep(text)) {
+        throw std::invalid_argument("the request is nested more than " + std::to_string(deepest_request) +
+                                    " levels deep; flatten it");
+    }
+    document body;
+    try {
+        body = document::parse(text);
+    } catch (const document::exception &error) {
+        throw std::invalid_argument(std::string("the request is not JSON: ") + error.what());
+    }
+    if (!body.is_object()) {
+        throw std::invalid_argument("the request must be a JSON object");
+    }
+    drop_nulls(body);
+    if (body.contains("chat_template_kwargs") && !body["chat_template_kwargs"].is_object()) {
+        throw std::invalid_argument("chat_template_kwargs must be an object");
+    }
+    edit_each(body, "tools", [](document &tool) { drop_nulls(tool.contains("function") ? tool["function"] : tool); });
+    return body;
+}
+
+void normalise_chat(document &body, const limits &defaults) {
+    const int output =
+        count_at(body, "max_completion_tokens").value_or(count_at(body, "max_tokens").value_or(defaults.output));
+    apply_effort(body, text_at(body, "reasoning_effort"), output, defaults);
+    choose_tools(body);
+}
+
+void normalise_responses(document &body, const limits &defaults) {
+    const int output = count_at(body, "max_output_tokens").value_or(defaults.output);
+    apply_effort(body, text_at(member(body, "reasoning"), "effort"), output, defaults);
+    choose_tools(body);
+    if (const document format = member(member(body, "text"), "format"); format.is_object()) {
+        body["response_format"] = {{"type", text_at(format, "type")}, {"json_schema", format}};
+    }
+    if (member(body, "input").is_array()) {
+        mend_input(body["input"]);
+    }
+}
+
+void normalise_messages(document &body, const limits &defaults) {
+    if (!member(body, "messages").is_array()) {
+        throw std::invalid_argument("'messages' is required, and must be an array");
+    }
+    put_results_first(body["messages"]);
+    if (member(body, "system").is_array()) {
+        separate_blocks(body["system"]);
+    }
+    think_for_messages(body, defaults);
+    choose_tools_for_messages(body);
+    const document format = body.value("output_format", member(member(body, "output_config"), "format"));
+    if (member(format, "schema").is_object()) {
+        demands_of(body)["schema"] = member(format, "schema");
+    }
+}
+
+} // namespace ambient::api

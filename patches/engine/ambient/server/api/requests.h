@@ -1,0 +1,21 @@
+// Rewrites a request into what upstream's handler of the same API understands.
+#pragma once
+
+#include "ambient/server/api/document.h"
+
+namespace ambient::api {
+
+// The server's defaults, in tokens. Negative is no limit.
+struct limits {
+    int thinking;
+    int output;
+};
+
+// Throws std::invalid_argument unless the text is a JSON object of bounded depth.
+document parse_request(const std::string &text);
+
+void normalise_chat(document &body, const limits &defaults);
+void normalise_responses(document &body, const limits &defaults);
+void normalise_messages(document &body, const limits &defaults);
+
+} // namespace ambient::api

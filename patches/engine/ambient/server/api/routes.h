@@ -1,0 +1,13 @@
+// Wraps the handlers of chat completions, responses and messages, and adds GET /v1/models/NAME.
+#pragma once
+
+struct common_params;
+struct server_http_context;
+struct server_routes;
+
+namespace ambient::api {
+
+// Before the routes are registered. A router is left alone, because each of its children does this for itself.
+void adapt_routes(server_routes &routes, const server_http_context &http, const common_params &params, bool is_router);
+
+} // namespace ambient::api

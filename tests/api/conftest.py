@@ -1,0 +1,29 @@
+"""Servers on the tiny model, and the official clients."""
+
+import pytest
+from apis import APIS, SERVER_BUDGET
+from slim_model import slim
+
+
+@pytest.fixture(scope="session")
+def serve_tiny(serve, tiny_model, tmp_path_factory):
+    model = slim(tiny_model("q2_0") / "target.gguf", tmp_path_factory.mktemp("slim") / "target.gguf")
+    settings = ["--model", model, "--set=alias=demo", "--set=speculation=none", "--set=context=8192"]
+    return lambda *args, env=None: serve(*settings, "--", "--threads", 1, *args, env=env)
+
+
+@pytest.fixture(scope="session")
+def qwen_template(pristine_tree):
+    return pristine_tree("mainline") / "models/templates/Qwen3.5-4B.jinja"
+
+
+@pytest.fixture(scope="module")
+def server(serve_tiny, qwen_template):
+    """With the real template, and a budget that the model's thought of 24 words overruns."""
+    with serve_tiny("--chat-template-file", qwen_template, "--reasoning-budget", SERVER_BUDGET) as running:
+        yield running
+
+
+@pytest.fixture(params=APIS)
+def api(request, server):
+    return APIS[request.param](server.url)

@@ -1,0 +1,192 @@
+"""What sampling enforces. With the synthetic model's own template, it calls a tool unasked, as ambient needs."""
+
+import json
+import random
+import re
+
+import pytest
+from apis import HELLO, TEXT, Chat, Messages, Responses, fields
+
+from support.room import ROW
+
+ACTIONS = ["none", "ingress", "reply", "stop"]
+OPTIONAL = {"text": TEXT, "why": TEXT, "say": TEXT, "reply_kind": {"type": "string", "enum": ["ack", "reflex"]}}
+DECISION = fields(rows={"type": "array", "items": ROW}, action={"type": "string", "enum": ACTIONS})
+DECISION["properties"] |= OPTIONAL
+SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "presence_penalty": 1.5}
+WIRES = {
+    "plain": {"max_tokens": 4096, "chat_template_kwargs": {"enable_thinking": False}},
+    "streaming": {
+        "chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": "low"},
+        "custom_params": {"thinking_budget": 220},
+        "stream_options": {"include_usage": True},
+    },
+}
+
+
+def offering(**tools):
+    return [{"type": "function", "function": {"name": name, "parameters": schema}} for name, schema in tools.items()]
+
+
+def ambient_call(wire, seed):
+    return {"messages": HELLO, "tools": offering(decision=DECISION), "seed": seed} | SAMPLING | WIRES[wire]
+
+
+def decide(server, wire, seed):
+    if wire == "plain":
+        choices = server.post("/v1/chat/completions", ambient_call(wire, seed))["choices"]
+    else:
+        with server.stream("/v1/chat/completions", ambient_call(wire, seed)) as chunks:
+            choices = [choice for chunk in chunks for choice in chunk["choices"]]
+    assert choices[-1]["finish_reason"] == "tool_calls"
+    calls = [call for it in choices for call in (it.get("message") or it["delta"]).get("tool_calls", [])]
+    return json.loads("".join(call["function"].get("arguments", "") for call in calls))
+
+
+@pytest.fixture(scope="module")
+def server(serve_tiny):
+    with serve_tiny() as running:
+        yield running
+
+
+@pytest.mark.parametrize("wire", WIRES)
+def test_every_one_of_100_decisions_has_rows_and_a_listed_action(server, wire):
+    decisions = [decide(server, wire, seed) for seed in range(100)]
+    assert all(isinstance(decision["rows"], list) for decision in decisions)
+    assert [decision for decision in decisions if decision["action"] not in ACTIONS] == []
+
+
+def test_upstream_has_the_same_prompts_but_takes_any_action(server, serve_tiny):
+    loosened = {"messages": HELLO, "tools": offering(one=fields(a={"pattern": "x(?=y)"}), two={"$ref": "#/nowhere"})}
+    named = loosened | {"tool_choice": {"type": "function", "function": {"name": "two"}}}
+    requests = [ambient_call(wire, 0) for wire in WIRES] + [loosened, named]
+    with serve_tiny(env={"AMBIENT_DISABLE": "all"}) as upstream:
+        assert decide(upstream, "plain", 0)["action"] not in ACTIONS
+        # Upstream can show such tools only where it need not make a grammar of them.
+        expected = [upstream.post("/apply-template", request | {"tool_choice": "none"}) for request in requests]
+    assert [server.post("/apply-template", request) for request in requests] == expected
+
+
+def arguments_for(server, schema, **extra):
+    [call] = Chat(server.url).ask(tools={"the_tool": schema}, **extra).calls
+    return call.arguments
+
+
+@pytest.mark.parametrize(
+    ("schema", "values"),
+    [
+        ({"const": 'say "\\hi"'}, ['say "\\hi"']),
+        ({"enum": ["开灯", "关灯"]}, ["开灯", "关灯"]),
+        ({"$ref": "#/$defs/side"}, ["left", "right"]),
+        ({"anyOf": [{"$ref": "#/$defs/side"}, {"const": "up"}, {"type": "null"}]}, ["left", "right", "up"]),
+        ({"enum": [3, 5]}, [3, 5]),
+    ],
+)
+def test_a_listed_value_is_enforced_however_it_is_written(server, schema, values):
+    parameters = fields(my_value=schema) | {"$defs": {"side": {"type": "string", "enum": ["left", "right"]}}}
+    assert arguments_for(server, parameters)["my_value"] in values
+
+
+def test_a_list_beside_free_text_is_not_enforced(server):
+    assert len(arguments_for(server, fields(a={"anyOf": [{"const": "up"}, TEXT]}))["a"].split()) > 1
+
+
+@pytest.mark.parametrize("schema", [{"required": ["a"]}, {"$ref": "#/$defs/all", "$defs": {"all": fields(a=TEXT)}}])
+def test_a_required_parameter_is_enforced_however_it_is_written(server, schema):
+    assert list(arguments_for(server, schema)) == ["a"]
+
+
+@pytest.mark.parametrize("pattern", [r"^\d{4}-\d{2}$", r"^(?:\w\.|[a-c\-]){2}/字?$", r"^[^a-z]\s.$"])
+def test_a_pattern_holds_inside_an_object(server, pattern):
+    assert re.fullmatch(
+        pattern, arguments_for(server, fields(a=fields(b={"type": "string", "pattern": pattern})))["a"]["b"]
+    )
+
+
+def nested(depth):
+    return {"type": "array", "items": nested(depth - 1)} if depth else TEXT
+
+
+BEYOND_THE_GRAMMAR = [
+    *({"type": "string", "pattern": it} for it in ["", r"\S", "^*$", "^a]$", r"^(?=a)\p{L}\b$", "^(a*)*$", "^(a$"]),
+    {"type": "string", "maxLength": 1999},
+    {"type": "integer", "minimum": 0, "exclusiveMinimum": True},
+    {"type": "int"},
+    {"enum": []},
+    {"$ref": "#"},
+    {"$ref": "#/$defs/missing"},
+    {"allOf": [{"$ref": "#/properties/a/properties/b"}]},
+    {"type": "array", "items": True},
+    nested(100),
+]
+
+
+@pytest.mark.parametrize("schema", BEYOND_THE_GRAMMAR, ids=lambda schema: json.dumps(schema)[:50])
+def test_a_schema_beyond_the_grammar_is_loosened_and_the_rest_still_holds(server, schema):
+    parameters = fields(side={"enum": ["left", "right"]})
+    parameters["properties"]["a"] = fields(b=schema)
+    assert arguments_for(server, parameters)["side"] in ("left", "right")
+
+
+def random_schema(rng, depth):
+    pieces = [
+        "a",
+        "字",
+        ".",
+        r"\d",
+        r"\W",
+        "\\",
+        "[",
+        "[^",
+        "]",
+        "-",
+        "(",
+        "(?:",
+        "(?!",
+        ")",
+        "|",
+        "*",
+        "{2}",
+        "{",
+        '"',
+    ]
+    inner = lambda: random_schema(rng, depth - 1) if depth else rng.choice([TEXT, {}, True, None, 3])  # noqa: E731
+    keywords = {
+        "type": lambda: rng.choice(["string", "integer", "array", "object", ["string", "null"], "text", 1, []]),
+        "pattern": lambda: "^" + "".join(rng.choices(pieces, k=rng.randrange(6))) + "$",
+        "$ref": lambda: rng.choice(["#", "#/$defs/a", "#/properties/a", "#/type", "other.json", 1]),
+        "enum": lambda: rng.choice([[], ["a", None], [1, {}], "a"]),
+        "required": lambda: rng.choice([["a"], ["c"], True, [1]]),
+        "format": lambda: rng.choice(["date", "uri", 1]),
+        **dict.fromkeys(
+            ["minimum", "maximum", "minLength", "maxItems"], lambda: rng.choice([-1, 0, 3, 1e30, 1999, "1"])
+        ),
+        **dict.fromkeys(["properties", "$defs"], lambda: {"a": inner(), "b": inner()}),
+        **dict.fromkeys(["anyOf", "allOf", "prefixItems"], lambda: [inner(), inner()]),
+        **dict.fromkeys(["items", "additionalProperties", "default"], inner),
+    }
+    return {key: keywords[key]() for key in rng.sample(list(keywords), rng.randint(1, 4))}
+
+
+def test_no_random_schema_is_refused(server):
+    for seed in range(100):
+        rng = random.Random(seed)
+        schema = fields(a=random_schema(rng, 2)) | {"$defs": {"a": random_schema(rng, 1)}}
+        as_format = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
+        use = as_format if seed % 4 else {"tools": offering(tool=schema)}
+        print(seed, schema)
+        assert server.post("/v1/chat/completions", {"messages": HELLO, "max_tokens": 1} | use)["choices"]
+
+
+def test_parallel_calls_are_separate_items_of_a_response(server):
+    tools = [{"type": "function", "name": "turn", "parameters": fields(side={"enum": ["left"]})}]
+    request = {"model": "demo", "input": "hello", "tools": tools, "max_output_tokens": 80}
+    with Responses(server.url).client.responses.stream(**request, extra_body={"ignore_eos": True}) as events:
+        *calls, last = list(events)[-1].response.output
+    assert len(calls) >= 2 and len({call.call_id for call in calls}) == len(calls) and last.status == "incomplete"
+    assert all(json.loads(call.arguments) == {"side": "left"} for call in calls)
+
+
+def test_a_message_may_forbid_calls(server):
+    api, tools = Messages(server.url), {"look": fields(path=TEXT)}
+    assert api.ask(tools=tools).calls and not api.ask(tools=tools, call="none", limit=40).calls
