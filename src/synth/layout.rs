@@ -3,7 +3,7 @@
 use super::geometry::{ATTENTION_INTERVAL, CONV_TAPS, Geometry, HEAD_WIDTH, STATE_WIDTH};
 use super::values::Content;
 use super::vocabulary::Vocabulary;
-use super::{Recipe, rotation};
+use super::{Recipe, Release, floats, rotation};
 use crate::gguf::{Header, Tensor, TensorType, Value};
 
 const CHAT_TEMPLATE: &str = include_str!("chat_template.jinja");
@@ -22,8 +22,13 @@ pub struct Layout {
 type Entry = (&'static str, Vec<u32>, TensorType, Content);
 
 impl Layout {
-    pub fn target(recipe: &Recipe, vocabulary: Option<&Vocabulary>) -> Self {
+    pub fn target(recipe: &Recipe, release: Release, vocabulary: Option<&Vocabulary>) -> Self {
         let mut layout = Self::new(recipe, recipe.mtp_inside);
+        let mut mtp_type = TensorType::Q8_0;
+        if release == Release::TwoAndAHalf {
+            (layout.geometry.gate_type, mtp_type) = (TensorType::F32, floats::Q4_0);
+            layout.header.set("general.sampling.min_p", Value::F32(0.0));
+        }
         let geometry = layout.geometry;
         let ternary = recipe.format.tensor_type();
         let gain = recipe.output_gain / (geometry.layers as f32).sqrt();
@@ -37,7 +42,7 @@ impl Layout {
             layout.push_tensors(&format!("blk.{layer}."), entries);
         }
         if recipe.mtp_inside {
-            layout.push_mtp_block(TensorType::Q8_0, TensorType::Q8_0);
+            layout.push_mtp_block(mtp_type, mtp_type);
         }
         if recipe.format.is_folded() {
             layout.declare_rotation(recipe);

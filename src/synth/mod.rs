@@ -1,4 +1,4 @@
-//! Seeded stand-ins for the Bonsai 2 files: real metadata, types and rotation, and a planted language.
+//! Seeded stand-ins for the Bonsai 2 and 2.5 files: real metadata, types and rotation, and a planted language.
 
 mod floats;
 mod geometry;
@@ -42,6 +42,13 @@ pub struct Recipe {
     pub headers_only: bool,
 }
 
+/// The published model whose tensor types and metadata the target has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Release {
+    Two,
+    TwoAndAHalf,
+}
+
 impl Recipe {
     pub fn new(size: Size, format: Format) -> Self {
         Self {
@@ -56,7 +63,11 @@ impl Recipe {
 
     /// The target's header without a vocabulary, as if read from its file.
     pub fn target_outline(&self) -> Result<Gguf> {
-        outline(Layout::target(self, None).header)
+        self.target_outline_of(Release::Two)
+    }
+
+    pub(crate) fn target_outline_of(&self, release: Release) -> Result<Gguf> {
+        outline(Layout::target(self, release, None).header)
     }
 
     /// The drafter's header without a vocabulary, as if read from its file.
@@ -72,6 +83,10 @@ fn outline(mut header: Header) -> Result<Gguf> {
 
 /// Writes the target and the drafter into `dir`, each whole or not at all, and returns their paths.
 pub fn write(recipe: &Recipe, dir: &Path) -> Result<[PathBuf; 2]> {
+    write_release(recipe, Release::Two, dir)
+}
+
+pub(crate) fn write_release(recipe: &Recipe, release: Release, dir: &Path) -> Result<[PathBuf; 2]> {
     fs::create_dir_all(dir).with_context(|| format!("creating {}", dir.display()))?;
     let vocabulary = Vocabulary::new(recipe.size);
     let values = (!recipe.headers_only).then(|| Values::new(recipe, &vocabulary));
@@ -85,7 +100,7 @@ pub fn write(recipe: &Recipe, dir: &Path) -> Result<[PathBuf; 2]> {
         anyhow::Ok(path)
     };
     Ok([
-        publish(TARGET_FILE, Layout::target(recipe, Some(&vocabulary)))?,
+        publish(TARGET_FILE, Layout::target(recipe, release, Some(&vocabulary)))?,
         publish(DRAFTER_FILE, Layout::drafter(recipe, Some(&vocabulary)))?,
     ])
 }

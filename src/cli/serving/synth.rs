@@ -1,4 +1,5 @@
-use crate::synth::{self, Format, Recipe, Size};
+use super::emit;
+use crate::synth::{self, Format, Recipe, Release, Size};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::path::PathBuf;
@@ -12,6 +13,9 @@ pub struct Args {
     /// The weight type; q2_0 is not rotated, so stock mainline runs it
     #[arg(long = "type", value_name = "TYPE", ignore_case = true, default_value = "ptq1_0")]
     format: FormatName,
+    /// The release whose tensor types and metadata to copy; 2.5 has its MTP block inside target.gguf
+    #[arg(long, value_name = "RELEASE", default_value = "2")]
+    bonsai: ReleaseName,
     /// The directory for target.gguf and drafter.gguf
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -48,6 +52,14 @@ enum FormatName {
     Q2_0,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum ReleaseName {
+    #[value(name = "2")]
+    Two,
+    #[value(name = "2.5")]
+    TwoAndAHalf,
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     ensure!((0.0..=4.0).contains(&args.output_gain), "--output-gain must be between 0 and 4");
     let size = match args.size {
@@ -60,16 +72,20 @@ pub fn run(args: Args) -> Result<ExitCode> {
         FormatName::Pq2_0 => Format::Pq2_0,
         FormatName::Q2_0 => Format::Q2_0,
     };
+    let release = match args.bonsai {
+        ReleaseName::Two => Release::Two,
+        ReleaseName::TwoAndAHalf => Release::TwoAndAHalf,
+    };
     let usual = Recipe::new(size, format);
     let recipe = Recipe {
         seed: args.seed,
         output_gain: args.output_gain,
-        mtp_inside: usual.mtp_inside || args.mtp_inside,
+        mtp_inside: usual.mtp_inside || args.mtp_inside || release == Release::TwoAndAHalf,
         headers_only: args.headers_only,
         ..usual
     };
-    for path in synth::write(&recipe, &args.out)? {
-        println!("{}", path.display());
+    for path in synth::write_release(&recipe, release, &args.out)? {
+        emit(&path.to_string_lossy())?;
     }
     Ok(ExitCode::SUCCESS)
 }
