@@ -2,6 +2,7 @@
 
 mod content;
 mod partial;
+mod request;
 mod retry;
 
 pub use content::verify;
@@ -12,12 +13,13 @@ use crate::hint::{Hint, hinted};
 use crate::progress::{Progress, say};
 use anyhow::{Context, Result, anyhow};
 use partial::Partial;
+use request::{Request, client};
 use reqwest::blocking::{Client, Response};
-use reqwest::{StatusCode, Url, header};
+use reqwest::header::{self, HeaderMap};
+use reqwest::{Method, StatusCode, Url};
 use retry::Failure;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 const CHUNK: usize = 1 << 20;
 /// The most that [`text`] reads.
@@ -34,7 +36,7 @@ pub struct Expected<'a> {
 
 pub struct Download<'a> {
     pub url: Url,
-    /// A bearer token. It is not sent on to another host by a redirect.
+    /// A bearer token. It goes to the origin of `url` only, wherever redirects lead.
     pub token: Option<&'a str>,
     pub expected: Expected<'a>,
 }
@@ -82,14 +84,8 @@ impl Download<'_> {
 
     fn attempt(&self, client: &Client, partial: &mut Partial, progress: &mut Progress) -> Result<(), Failure> {
         let size = self.expected.size;
-        let mut request = client.get(self.url.clone());
-        if let Some(token) = self.token {
-            request = request.bearer_auth(token);
-        }
-        if partial.len() > 0 {
-            request = request.header(header::RANGE, format!("bytes={}-", partial.len()));
-        }
-        let mut response = retry::send(request)?;
+        let request = Request { token: self.token, first_byte: partial.len(), ..Request::get(&self.url) };
+        let mut response = retry::require_success(request.send(client)?)?;
         let start = match response.status() {
             StatusCode::PARTIAL_CONTENT => range_start(&response),
             _ => Some(0),
@@ -139,17 +135,25 @@ fn partial_path(destination: &Path, expected: Expected) -> PathBuf {
 
 /// A small page and the address it was finally served from.
 pub fn text(url: &Url) -> Result<(String, Url)> {
-    let client = client()?;
-    let attempt = || {
-        let response = retry::send(client.get(url.clone()))?;
+    read(url, |client| {
+        let response = retry::require_success(Request::get(url).send(client)?)?;
         let (mut page, address) = (String::new(), response.url().clone());
         response.take(TEXT_LIMIT).read_to_string(&mut page).map_err(Failure::transient)?;
         Ok((page, address))
-    };
-    let mut backoff = retry::Backoff::default();
+    })
+}
+
+/// The answer to a HEAD request, which may be a refusal, or a redirect that has the header `stop_at`.
+pub(crate) fn head(url: &Url, token: Option<&str>, stop_at: &str) -> Result<(StatusCode, HeaderMap)> {
+    let request = Request { method: Method::HEAD, token, stop_at: Some(stop_at), ..Request::get(url) };
+    read(url, |client| request.send(client).map(|response| (response.status(), response.headers().clone())))
+}
+
+fn read<T>(url: &Url, attempt: impl Fn(&Client) -> Result<T, Failure>) -> Result<T> {
+    let (client, mut backoff) = (client()?, retry::Backoff::default());
     loop {
-        match attempt() {
-            Ok(page) => return Ok(page),
+        match attempt(&client) {
+            Ok(answer) => return Ok(answer),
             Err(failure) => backoff.wait(failure).with_context(|| format!("reading {}{}", host(url), url.path()))?,
         }
     }
@@ -164,13 +168,6 @@ pub fn address<'a>(name: &str, default: &str, segments: impl IntoIterator<Item =
         .hint(format!("unset {name}, or write it like {default}"))?;
     url.path_segments_mut().expect("http addresses have a path").pop_if_empty().extend(segments);
     Ok(url)
-}
-
-fn client() -> Result<Client> {
-    let agent = concat!("ambient-engine/", env!("CARGO_PKG_VERSION"));
-    // In the blocking client the timeout applies to each read, so it catches a stall without limiting the transfer.
-    let client = Client::builder().user_agent(agent).timeout(Duration::from_secs(60));
-    client.connect_timeout(Duration::from_secs(15)).build().context("setting up HTTPS")
 }
 
 /// The part of an address that is safe to print: it may also hold a password or a signature.

@@ -5,7 +5,7 @@ use crate::host;
 use crate::progress::say;
 use anyhow::{Result, anyhow};
 use reqwest::blocking::{RequestBuilder, Response};
-use reqwest::{StatusCode, Url, header};
+use reqwest::{StatusCode, Url};
 use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -25,6 +25,13 @@ pub struct Failure {
 impl Failure {
     pub(super) fn transient(error: impl Into<anyhow::Error>) -> Self {
         Self { retries: RETRIES, ..hinted(error, "run the command again; it continues where it stopped").into() }
+    }
+
+    /// A signed address that a redirect gave was refused. The next attempt gets a new one.
+    pub(super) fn expired_address(host: &str) -> Self {
+        let error = anyhow!("it redirects to {host}, which answered {}", StatusCode::FORBIDDEN);
+        let hint = format!("a proxy or a firewall may block {host}; otherwise try later");
+        Self { retries: CONNECT_RETRIES, ..hinted(error, hint).into() }
     }
 }
 
@@ -68,24 +75,34 @@ impl Backoff {
     }
 }
 
-/// Sends a request, accepting only a successful answer.
+/// Sends a request. An answer that may be better next time is a failure.
 pub fn send(request: RequestBuilder) -> Result<Response, Failure> {
     let response = request.send().map_err(unreachable_server)?;
     let status = response.status();
-    if status.is_success() {
+    if !status.is_server_error() && !matches!(status.as_u16(), 408 | 429) {
         return Ok(response);
     }
-    let passing = status.is_server_error() || matches!(status.as_u16(), 408 | 429);
-    let seconds = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-    Err(Failure {
-        error: Refused(status).into(),
-        retries: if passing { RETRIES } else { 0 },
-        retry_after: seconds.map(Duration::from_secs),
-    })
+    let text = |name| response.headers().get(name)?.to_str().ok();
+    let seconds =
+        text("retry-after").and_then(|text| text.parse().ok()).or_else(|| seconds_to_reset(text("ratelimit")?));
+    Err(Failure { error: Refused(status).into(), retries: RETRIES, retry_after: seconds.map(Duration::from_secs) })
+}
+
+pub fn require_success(response: Response) -> Result<Response> {
+    if response.status().is_success() { Ok(response) } else { Err(Refused(response.status()).into()) }
+}
+
+/// When every spent quota is back, from a list such as `"resolvers";r=0;t=55`: `r` requests remain for `t` seconds.
+fn seconds_to_reset(quotas: &str) -> Option<u64> {
+    let wait = |quota: &str| {
+        let number = |key| quota.split(';').find_map(|part| part.trim().strip_prefix(key)?.parse::<u64>().ok());
+        number("t=").filter(|_| number("r=") == Some(0))
+    };
+    quotas.split(',').filter_map(wait).max()
 }
 
 fn unreachable_server(error: reqwest::Error) -> Failure {
-    if error.is_builder() || error.is_redirect() {
+    if error.is_builder() {
         return anyhow!(error.without_url()).into();
     }
     let retries = if error.is_connect() { CONNECT_RETRIES } else { RETRIES };

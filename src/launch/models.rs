@@ -8,7 +8,7 @@ use crate::home::Home;
 use crate::inspect::{self, Inspection, Role};
 use crate::plan::Drafting;
 use crate::profile::Profile;
-use crate::synth::{self, Format, Recipe, Size};
+use crate::synth::{self, Format, Recipe, Release, Size};
 use crate::weights::{self, Source};
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
@@ -170,6 +170,10 @@ fn published_outline(path: &Path) -> Result<Option<Gguf>> {
         "Ternary-Bonsai-2-27B-PQ2_0.gguf" => recipe(Size::TwentySevenB, Format::Pq2_0).target_outline(),
         "mtp-Qwen3.8-27B-Q4_0.gguf" => recipe(Size::TwentySevenB, Format::Ptq1_0).drafter_outline(),
         "Ternary-Bonsai-2-9B-PQ2_0-MTP-Q8_0.gguf" => recipe(Size::NineB, Format::Pq2_0).target_outline(),
+        "Ternary-Bonsai-2.5-27B-PTQ1_0-mtp.gguf" => {
+            Recipe { mtp_inside: true, ..recipe(Size::TwentySevenB, Format::Ptq1_0) }
+                .target_outline_of(Release::TwoAndAHalf)
+        }
         _ => return Ok(None),
     };
     outline.map(Some)

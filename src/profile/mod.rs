@@ -5,10 +5,12 @@ mod env_file;
 mod keys;
 mod layer;
 mod passed;
+mod pinned;
 pub mod settings;
 
 pub use layer::Layer;
 pub(crate) use passed::Passed;
+pub(crate) use pinned::Pinned;
 
 use crate::finding::nearest;
 use crate::hint::hinted;
@@ -30,6 +32,12 @@ pub const BUILT_IN: [(&str, &str); 5] = [
     ("12gb", include_str!("../../launch/12gb.toml")),
     ("9b", include_str!("../../launch/9b.toml")),
     ("demo", include_str!("../../launch/demo.toml")),
+];
+/// Built in too. Users could already give these names to profiles of their own, and theirs win.
+const YIELDING: [(&str, &str); 3] = [
+    ("agent", include_str!("../../launch/agent.toml")),
+    ("bonsai-2.5", include_str!("../../launch/bonsai-2.5.toml")),
+    ("vision", include_str!("../../launch/vision.toml")),
 ];
 const MAX_TEXT_BYTES: u64 = 256 << 10;
 
@@ -136,6 +144,11 @@ impl Profile {
     }
 }
 
+/// The name and text of every built-in profile.
+pub(crate) fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
+    BUILT_IN.into_iter().chain(YIELDING)
+}
+
 /// A built-in or local profile by name, or a TOML or `KEY=value` file.
 pub fn load(name_or_path: &str) -> Result<Profile> {
     Layer::defaults()?.under_profile(read(name_or_path)?).settle()
@@ -143,15 +156,17 @@ pub fn load(name_or_path: &str) -> Result<Profile> {
 
 /// Only what the named profile itself sets.
 pub fn read(name_or_path: &str) -> Result<Layer> {
-    if let Some((_, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_path) {
-        return Layer::from_toml(text, Path::new("/"));
-    }
     let local = || Some(Home::from_env().ok()?.profile(name_or_path)).filter(|path| path.is_file());
     let path = std::path::absolute(name_or_path).ok().filter(|path| path.exists());
-    let path = path.clone().filter(|path| !path.is_dir()).or_else(local).or(path);
-    let Some(path) = path else {
-        let names = BUILT_IN.map(|(name, _)| name);
-        let hint = match nearest(name_or_path, names) {
+    let users = path.clone().filter(|path| !path.is_dir()).or_else(local);
+    let is_named = |(name, _): &(&str, &str)| *name == name_or_path;
+    let yielding = YIELDING.into_iter().filter(|_| users.is_none());
+    if let Some((_, text)) = BUILT_IN.into_iter().chain(yielding).find(is_named) {
+        return Layer::from_toml(text, Path::new("/"));
+    }
+    let Some(path) = users.or(path) else {
+        let names: Vec<_> = built_in().map(|(name, _)| name).collect();
+        let hint = match nearest(name_or_path, names.iter().copied()) {
             Some(name) => format!("did you mean {name}?"),
             None => format!("the built-in profiles are {}", names.join(", ")),
         };

@@ -1,9 +1,12 @@
 //! Model files: where they come from, and proof that the local copy is the pinned one.
 
+mod access;
 mod hub;
+mod named;
 mod source;
 pub mod verified;
 
+pub(crate) use named::Named;
 pub use source::Source;
 
 use crate::download;

@@ -32,14 +32,22 @@ impl Source {
 
     /// These fields become parts of paths and URLs, so each must be what it claims to be.
     pub fn validate(&self) -> Result<()> {
-        let plain = |path: &str| path.split('/').all(|part| !matches!(part, "" | "." | ".."));
         let Self { repo, revision, file, size, sha256 } = self;
-        ensure!(plain(repo) && repo.split('/').count() == 2, "repo {repo:?} is not of the form organisation/name");
-        ensure!(plain(revision), "revision {revision:?} is not a commit id or a branch");
-        ensure!(plain(file), "file {file:?} is not a path inside the repository");
+        check_names(repo, revision, file)?;
         ensure!(*size > 0, "the size of {file} is 0");
-        let is_digest = sha256.len() == 64 && sha256.bytes().all(|digit| digit.is_ascii_hexdigit());
-        ensure!(is_digest, "the sha256 of {file} is {sha256:?}, not 64 hexadecimal digits");
+        ensure!(is_hex(sha256, 64), "the sha256 of {file} is {sha256:?}, not 64 hexadecimal digits");
         Ok(())
     }
+}
+
+pub(super) fn check_names(repo: &str, revision: &str, file: &str) -> Result<()> {
+    let plain = |path: &str| path.split('/').all(|part| !matches!(part, "" | "." | ".."));
+    ensure!(plain(repo) && repo.split('/').count() == 2, "repo {repo:?} is not of the form organisation/name");
+    ensure!(plain(revision), "revision {revision:?} is not a commit id or a branch");
+    ensure!(plain(file), "file {file:?} is not a path inside the repository");
+    Ok(())
+}
+
+pub(super) fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|digit| digit.is_ascii_hexdigit())
 }

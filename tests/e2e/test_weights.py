@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from support.hub import running_hub, serve, status
+from support.hub import resolve, running_hub, serve, status
 from support.sandbox import free_port, snapshot, write
 
 REVISION = "a" * 40
 TARGET = b"GGUF" + random.Random(1).randbytes(1_000_000)
 DRAFTER = b"GGUF" + random.Random(2).randbytes(1000)
 TARGET_PATH = f"/org/model/resolve/{REVISION}/target.gguf"
+TOKEN_FILE = "user/.cache/huggingface/token"
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n"
 WEB_PAGE = b"\n<!DOCTYPE html><html>Sign in</html>"
 
@@ -46,6 +47,10 @@ def target_offsets(hub):
     return [request.start for request in hub.requests if request.target.endswith("target.gguf")]
 
 
+def tokens(hub):
+    return [request.authorization for request in hub.requests]
+
+
 def test_both_files_arrive_and_are_neither_fetched_nor_hashed_again(sandbox, hub, fetch):
     assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
     target = Path(sandbox.json(*fetch)[0]["path"])
@@ -74,12 +79,20 @@ def test_a_bad_connection_still_gives_the_right_bytes(sandbox, hub, fetch, scrip
     assert target_offsets(hub) == offsets
 
 
-def test_a_rate_limit_is_waited_out_unless_it_is_long(sandbox, hub, fetch):
-    hub.script = [status(429, {"Retry-After": "3600"})]
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [
+        ("Retry-After", "{}"),
+        ("RateLimit", '"resolvers";r=0;t={}'),
+        ("RateLimit", '"pages";r=7;t=9999, "api";r=0;t=0, "resolvers"; t={}; r=0'),
+    ],
+)
+def test_a_rate_limit_is_waited_out_unless_it_is_long(sandbox, hub, fetch, header, form):
+    hub.script = [status(429, {header: form.format(3600)})]
     said = sandbox.fails(*fetch)
     assert "come back in 3600 s" in said and "HF_TOKEN" in said
 
-    hub.script = [status(429, {"Retry-After": "1"})]
+    hub.script = [status(429, {header: form.format(1)})]
     assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
     assert hub.requests[2].time - hub.requests[1].time >= 1
 
@@ -117,12 +130,72 @@ def test_a_damaged_beginning_from_an_earlier_run_is_fetched_again(sandbox, hub, 
 
 
 def test_the_token_goes_to_the_hub_and_not_to_its_cdn(sandbox, hub, fetch):
-    write(sandbox.root / "user/.cache/huggingface/token", "\ufeffsecret\r\n")
+    write(sandbox.root / TOKEN_FILE, "\ufeffsecret\r\n")
     with running_hub() as cdn:
         cdn.files["/blob"] = TARGET
-        hub.script = [status(302, {"Location": f"{cdn.url}/blob"})]
+        hub.script = [status(307, {"Location": "/renamed"}), status(302, {"Location": f"{cdn.url}/first"})]
+        cdn.script = [status(302, {"Location": f"{cdn.url}/second"}), status(302, {"Location": "blob?signed"})]
         assert "secret" not in sandbox.ok(*fetch).stderr
-    assert (hub.requests[0].authorization, cdn.requests[0].authorization) == ("Bearer secret", None)
+    assert (tokens(hub), tokens(cdn)) == (["Bearer secret"] * 3, [None] * 3)
+    assert cdn.requests[-1].target == "/blob?signed"
+
+
+def test_a_mirrors_password_stays_on_the_mirror(sandbox, hub, fetch):
+    sandbox.env["HF_ENDPOINT"] = hub.url.replace("//", "//user:secret@")
+    with running_hub() as cdn:
+        hub.script = [status(302, {"Location": f"{hub.url}/moved"}), status(302, {"Location": f"{cdn.url}/first"})]
+        cdn.script = [status(302, {"Location": "/second"}), serve(body=TARGET)]
+        sandbox.ok(*fetch)
+    assert (tokens(hub), tokens(cdn)) == (["Basic dXNlcjpzZWNyZXQ="] * 3, [None] * 2)
+
+
+def test_a_redirect_keeps_the_range_and_a_loop_of_them_ends(sandbox, hub, fetch):
+    again = status(302, {"Location": TARGET_PATH})
+    hub.script = [serve(sent=300_000), *[again] * 11]
+    assert "redirects more than 10 times" in sandbox.fails(*fetch)
+    assert target_offsets(hub) == [0] + [300_000] * 11
+
+
+def test_a_dead_token_is_dropped_for_a_public_file_and_named_for_a_private_one(sandbox, hub, fetch):
+    token_file = write(sandbox.root / TOKEN_FILE, "secret")
+    hub.default = status(401)
+    said = sandbox.fails(*fetch)
+    assert f"check that the token in {token_file} is valid" in said and "HF_TOKEN" not in said
+
+    hub.default = lambda exchange: (status(401) if exchange.headers["Authorization"] else serve())(exchange)
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert tokens(hub) == ["Bearer secret", None] * 3
+
+
+@pytest.mark.parametrize(("value", "sent"), [("1", None), ("True", None), ("0", "Bearer secret")])
+def test_the_token_can_be_withheld(sandbox, hub, fetch, value, sent):
+    write(sandbox.root / TOKEN_FILE, "saved")
+    sandbox.env |= {"HF_TOKEN": "secret", "HF_HUB_DISABLE_IMPLICIT_TOKEN": value}
+    sandbox.ok(*fetch)
+    assert tokens(hub) == [sent] * 2
+
+
+def test_offline_nothing_is_asked_and_copies_still_serve(sandbox, hub, fetch):
+    sandbox.env["HF_HUB_OFFLINE"] = "1"
+    assert "HF_HUB_OFFLINE is set" in sandbox.fails(*fetch)
+    assert "HF_HUB_OFFLINE is set" in sandbox.fails("fetch-weights", "org/model", "target.gguf")
+    for name, content in {"target.gguf": TARGET, "drafter #1.gguf": DRAFTER}.items():
+        write(sandbox.home / "weights" / name, "").write_bytes(content)
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert not hub.requests
+
+
+def test_an_address_that_the_cdn_refuses_is_asked_for_again(sandbox, hub, fetch):
+    with running_hub() as cdn:
+        cdn.files, cdn.default = hub.files, status(403)
+        hub.default = resolve(REVISION, cdn.url)
+        said = sandbox.fails(*fetch)
+        assert "which answered 403" in said and "gated" not in said
+
+        hub.requests.clear()
+        cdn.script, cdn.default = [serve(sent=300_000), status(403)], serve()
+        assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+    assert target_offsets(hub) == [0, 300_000, 300_000]
 
 
 def test_a_proxy_is_used_and_is_named_when_it_is_down(sandbox, hub, fetch):

@@ -15,7 +15,7 @@ FLAGS = """-m,--model -a,--alias --host --port --api-key --api-key-file -np,--pa
 --mmproj --lora --lora-scaled --reasoning --reasoning-budget --n-predict --temp --presence-penalty --verbosity --metrics
 --jinja,--no-jinja --cache-prompt --context-shift,--no-context-shift --no-cache-idle-slots --fit --device
 -t,--threads --api-prefix -otd,--spec-draft-override-tensor -nkvo,--no-kv-offload --repack,-nr,--no-repack
---tensor-split --split-mode --kv-unified"""
+--tensor-split --split-mode --kv-unified --top-p --top-k --min-p"""
 
 
 def faults() -> list[str]:

@@ -1,5 +1,6 @@
 """A file server on loopback that misbehaves to order."""
 
+import hashlib
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +29,8 @@ class Exchange(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             behaviour(self)
 
+    do_HEAD = do_GET
+
     def answer(
         self, code: int, body: bytes, headers: dict[str, str], sent: int | None = None, pause: float = 0
     ) -> None:
@@ -35,7 +38,7 @@ class Exchange(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": str(len(body)), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        body = memoryview(body)[:sent]
+        body = memoryview(body)[: 0 if self.command == "HEAD" else sent]
         for offset in range(0, len(body), 1 << 16):
             self.wfile.write(body[offset : offset + (1 << 16)])
             time.sleep(pause)
@@ -66,6 +69,19 @@ def serve(sent: int | None = None, start: int | None = None, body: bytes | None 
 
 def status(code: int, headers: dict[str, str] | None = None) -> Behaviour:
     return lambda exchange: exchange.answer(code, b"<html>no</html>", headers or {})
+
+
+def resolve(commit: str, cdn: str) -> Behaviour:
+    """Answer as the hub does for a large file: with its commit, digest and size, and a redirect to the same path."""
+
+    def behave(exchange: Exchange) -> None:
+        if exchange.file is None:
+            return exchange.answer(404, b"", {"X-Error-Code": "EntryNotFound"})
+        digest = hashlib.sha256(exchange.file).hexdigest()
+        facts = {"X-Repo-Commit": commit, "X-Linked-Etag": f'"{digest}"', "X-Linked-Size": str(len(exchange.file))}
+        exchange.answer(302, b"Found", facts | {"ETag": f'"{"0" * 64}"', "Location": cdn + exchange.path})
+
+    return behave
 
 
 class Hub(ThreadingHTTPServer):

@@ -17,7 +17,7 @@ pub enum Command {
     Up(Box<up::Args>),
     /// Fetch llama.cpp, lay the engine over it, compile it and add it to the store.
     Build(build::Args),
-    /// Download and verify the model files that a profile pins.
+    /// Download and verify the model files that a profile pins, or any GGUF model on the hub by name.
     FetchWeights(weights::Args),
     /// Check the cards, driver, compilers, disk, memory, port, weights and builds. Exits with 1 on an error.
     Doctor(doctor::Args),

@@ -1,5 +1,5 @@
 use super::{emit, emit_json};
-use crate::profile::{self, BUILT_IN, Layer};
+use crate::profile::{self, Layer};
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -20,9 +20,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let Some(name) = args.profile else {
         let summary = |text: &'static str| text.lines().next().unwrap_or_default().trim_start_matches("# ");
-        let summaries = BUILT_IN.map(|(name, text)| (name, summary(text)));
-        let lines = summaries.map(|(name, summary)| format!("{name:<12}{summary}\n"));
-        if args.json { emit_json(&BTreeMap::from(summaries)) } else { emit(&lines.concat()) }?;
+        let summaries = || profile::built_in().map(|(name, text)| (name, summary(text)));
+        let lines: String = summaries().map(|(name, summary)| format!("{name:<12}{summary}\n")).collect();
+        if args.json { emit_json(&BTreeMap::from_iter(summaries())) } else { emit(&lines) }?;
         return Ok(ExitCode::SUCCESS);
     };
     let own = profile::read(&name)?;
