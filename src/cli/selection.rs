@@ -7,9 +7,10 @@ use std::process::ExitCode;
 /// A profile and what overrides it.
 #[derive(clap::Args)]
 pub struct Selection {
-    /// A built-in profile (default, two-slots, 12gb, 9b, demo), one stored by `tune`, a TOML file or a KEY=value file
-    #[arg(long, value_name = "P", default_value = profile::DEFAULT)]
-    profile: String,
+    /// A built-in profile (`profile` lists them), one stored by `tune` or `fetch-weights`, a TOML file or a KEY=value
+    /// file [default: default]
+    #[arg(long, value_name = "P")]
+    profile: Option<String>,
     /// A GGUF model in place of the profile's
     #[arg(long, value_name = "FILE")]
     model: Option<String>,
@@ -39,6 +40,10 @@ pub fn parse_assignment(text: &str) -> Result<(String, String)> {
 }
 
 impl Selection {
+    pub fn names_profile(&self) -> bool {
+        self.profile.is_some()
+    }
+
     pub fn request(self) -> Request {
         let named = [
             ("model", self.model),
@@ -49,7 +54,8 @@ impl Selection {
         ];
         let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         let overrides = self.set.into_iter().chain(named).collect();
-        Request { profile: self.profile, overrides, arguments: self.arguments, variables: Vec::new() }
+        let profile = self.profile.unwrap_or_else(|| profile::DEFAULT.to_owned());
+        Request { profile, overrides, arguments: self.arguments, variables: Vec::new() }
     }
 }
 

@@ -4,7 +4,7 @@ use super::ready::Ready;
 use super::setup::Setup;
 use crate::files;
 use crate::home::Home;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -32,6 +32,14 @@ impl Running {
         Ok(notes.filter(|note| Path::new("/proc").join(note.pid.to_string()).exists()).collect())
     }
 
+    /// The first key that the server accepts. Wherever its keys came from, it was given them in its environment.
+    pub(crate) fn api_key(&self) -> Result<Option<String>> {
+        let path = format!("/proc/{}/environ", self.pid);
+        let variables = std::fs::read(&path).with_context(|| format!("reading the server's key from {path}"))?;
+        let keys = variables.split(|&byte| byte == 0).find_map(|variable| variable.strip_prefix(b"LLAMA_API_KEY="));
+        Ok(keys.map(|keys| first_item(&String::from_utf8_lossy(keys))))
+    }
+
     pub(super) fn announce(home: &Home, setup: &Setup, ready: &Ready, pid: u32, restarts: u32) -> Note {
         let running = Self {
             url: ready.client.url.clone(),
@@ -53,6 +61,17 @@ impl Drop for Note {
     fn drop(&mut self) {
         std::fs::remove_file(&self.0).ok();
     }
+}
+
+/// Of one of llama-server's lists, in which quotes protect commas and a doubled quote is a quote.
+fn first_item(list: &str) -> String {
+    let mut is_quoted = false;
+    let ends_item = |letter: char| {
+        is_quoted ^= letter == '"';
+        letter == ',' && !is_quoted
+    };
+    let item = list.split(ends_item).next().unwrap_or_default();
+    item.strip_prefix('"').and_then(|item| item.strip_suffix('"')).unwrap_or(item).replace("\"\"", "\"")
 }
 
 fn dir(home: &Home) -> PathBuf {

@@ -1,39 +1,152 @@
 use super::selection::Selection;
 use super::{emit, emit_json};
-use crate::launch::client::local_url;
-use anyhow::Result;
+use crate::hint::hinted;
+use crate::home::Home;
+use crate::launch::client::{Client, local_url};
+use crate::launch::running::Running;
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::Url;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
+use std::time::Duration;
 
 /// The deadline of ambient's own reference setup. Its earlier versions ignore the variable.
 const TIMEOUT_MS: &str = "15000";
+/// The SDKs do not start without a key, and a server that has none ignores it.
+const NO_KEY: &str = "none";
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// This machine's name or address as ambient sees it [default: the address that the profile binds]
-    #[arg(long)]
-    host: Option<String>,
+    /// Whose variables to print; coding agents read the SDKs' too
+    #[arg(long, ignore_case = true, default_value = "ambient")]
+    client: ClientName,
+    /// This machine as the client sees it: NAME, NAME:PORT or http://NAME:PORT [default: the server's address]
+    #[arg(long, value_parser = Address::parse)]
+    host: Option<Address>,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum ClientName {
+    Ambient,
+    Openai,
+    Anthropic,
+}
+
+#[derive(Clone)]
+struct Address {
+    host: String,
+    port: Option<u16>,
+}
+
+/// What a client must know of a server.
+struct Endpoint {
+    host: String,
+    port: u16,
+    model: String,
+    key: Option<String>,
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
-    let profile = args.selection.request().settle()?;
-    let url = local_url(args.host.as_ref().unwrap_or(&profile.host), profile.port);
-    let mut settings = vec![
-        ("AMBIENT_UNDERSTAND_URL", format!("{url}/v1/chat/completions")),
-        ("AMBIENT_UNDERSTAND_MODEL", profile.model_id()),
-        ("AMBIENT_UNDERSTAND_TIMEOUT_MS", TIMEOUT_MS.to_owned()),
-    ];
-    settings.extend(profile.api_keys()?.into_iter().next().map(|key| ("AMBIENT_UNDERSTAND_API_KEY", key)));
+    let names_profile = args.selection.names_profile();
+    let request = args.selection.request();
+    let profile = request.settle()?;
+    let (seen_host, seen_port) = args.host.map_or((None, None), |seen| (Some(seen.host), seen.port));
+    let key = profile.api_keys()?.into_iter().next();
+    let mut endpoint = Endpoint { host: profile.host.clone(), port: profile.port, model: profile.model_id(), key };
+
+    let port = request.overrides("port")?.then_some(profile.port).or(seen_port);
+    if !names_profile && let Some(live) = running(port, endpoint.key.as_deref())? {
+        let host = if request.overrides("host")? { endpoint.host } else { live.host };
+        let model = if request.overrides("alias")? { endpoint.model } else { live.model };
+        endpoint = Endpoint { host, model, port: live.port, key: live.key };
+    }
+    endpoint.host = seen_host.unwrap_or(endpoint.host);
+    endpoint.port = seen_port.unwrap_or(endpoint.port);
+
+    let settings = args.client.settings(endpoint);
     if args.json {
         emit_json(&BTreeMap::from_iter(settings))?;
     } else {
-        let lines = settings.iter().map(|(name, value)| Ok(format!("{name}={}\n", shlex::try_quote(value)?)));
+        let export = if args.client == ClientName::Ambient { "" } else { "export " };
+        let lines = settings.iter().map(|(name, value)| Ok(format!("{export}{name}={}\n", shlex::try_quote(value)?)));
         emit(&lines.collect::<Result<String>>()?)?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The one server that `launch` has running, on `port` if that is given.
+fn running(port: Option<u16>, key: Option<&str>) -> Result<Option<Endpoint>> {
+    let mut found = Vec::new();
+    for server in Running::list(&Home::from_env()?)? {
+        if port.is_none_or(|port| server.url.ends_with(&format!(":{port}"))) {
+            match Endpoint::ask(&server, key) {
+                Ok(endpoint) => found.push(endpoint),
+                Err(error) => eprintln!("warning: passing over the server at {}: {error:#}", server.url),
+            }
+        }
+    }
+    if found.len() > 1 {
+        let ports: Vec<_> = found.iter().map(|endpoint| endpoint.port.to_string()).collect();
+        return Err(hinted(anyhow!("servers are running on ports {}", ports.join(", ")), "choose one with --port"));
+    }
+    Ok(found.pop())
+}
+
+impl Endpoint {
+    fn ask(server: &Running, key: Option<&str>) -> Result<Self> {
+        let key = key.map_or_else(|| server.api_key(), |key| Ok(Some(key.to_owned())))?;
+        let models = Client::new(&server.url, key.clone())?.get("/v1/models", ANSWER_WITHIN)?.json()?;
+        let model = models["data"][0]["id"].as_str().context("it names no model")?.to_owned();
+        let Address { host, port } = Address::parse(&server.url)?;
+        Ok(Self { host, port: port.context("its note names no port")?, model, key })
+    }
+}
+
+impl ClientName {
+    fn settings(self, Endpoint { host, port, model, key }: Endpoint) -> Vec<(&'static str, String)> {
+        let url = local_url(&host, port);
+        let any_key = key.clone().unwrap_or_else(|| NO_KEY.to_owned());
+        match self {
+            Self::Ambient => {
+                let settings = [
+                    ("AMBIENT_UNDERSTAND_URL", format!("{url}/v1/chat/completions")),
+                    ("AMBIENT_UNDERSTAND_MODEL", model),
+                    ("AMBIENT_UNDERSTAND_TIMEOUT_MS", TIMEOUT_MS.to_owned()),
+                ];
+                settings.into_iter().chain(key.map(|key| ("AMBIENT_UNDERSTAND_API_KEY", key))).collect()
+            }
+            Self::Openai => {
+                vec![("OPENAI_BASE_URL", format!("{url}/v1")), ("OPENAI_MODEL", model), ("OPENAI_API_KEY", any_key)]
+            }
+            Self::Anthropic => {
+                vec![("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_MODEL", model), ("ANTHROPIC_API_KEY", any_key)]
+            }
+        }
+    }
+}
+
+impl Address {
+    /// People paste a whole address, so a scheme and a route are dropped.
+    fn parse(text: &str) -> Result<Self> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
+        ensure!(scheme.eq_ignore_ascii_case("http"), "the server speaks plain http");
+        let authority = rest.split('/').next().unwrap_or_default();
+        let is_bare_ipv6 = !authority.starts_with('[') && authority.matches(':').count() > 1;
+        let (host, port) = match authority.rsplit_once(':').filter(|_| !is_bare_ipv6 && !authority.ends_with(']')) {
+            Some((host, port)) => {
+                (host, Some(port.parse().ok().filter(|&port| port > 0).context("it has a bad port")?))
+            }
+            None => (authority, None),
+        };
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let is_plain = !host.contains(|letter: char| letter.is_control() || "@?#\\".contains(letter));
+        ensure!(is_plain && Url::parse(&local_url(host, 1)).is_ok(), "it names no host");
+        Ok(Self { host: host.to_owned(), port })
+    }
 }

@@ -29,7 +29,7 @@ pub enum Command {
     Status(status::Args),
     /// Write a systemd unit that keeps a supervised server running
     Service(service::Args),
-    /// Print ambient's settings for this server, ready to paste into cere.env
+    /// Print the running server's settings for ambient's cere.env, or for the OpenAI or Anthropic SDK
     ClientEnv(client_env::Args),
     /// Write a seeded stand-in model and its drafter, for tests and benchmarks
     Synth(synth::Args),
