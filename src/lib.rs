@@ -18,6 +18,7 @@ pub mod toolchain;
 pub mod upstream;
 pub mod weights;
 
+mod chat;
 mod engine;
 pub mod finding;
 pub mod gguf;

@@ -41,9 +41,9 @@ def cli() -> Path:
 
 @pytest.fixture(scope="session")
 def lasting_env() -> dict[str, str]:
-    """The environment of the home that is kept between runs."""
+    """The environment of the home that is kept between runs. Making the chat page there would take minutes."""
     home = os.environ.get("AMBIENT_TEST_HOME") or Path.home() / ".cache/ambient-engine-tests"
-    return os.environ | {"AMBIENT_ENGINE_HOME": str(Path(home).absolute())}
+    return os.environ | {"AMBIENT_ENGINE_HOME": str(Path(home).absolute()), "AMBIENT_ENGINE_PAGE": "off"}
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 use super::failure::{Failure, Misfit};
 use super::job::Job;
+use super::page::Retry;
 use super::setback::Setback;
 use super::{Request, recipe};
 use crate::hint::hinted;
@@ -59,7 +60,7 @@ fn attempt(job: &Job, has_alternative: bool) -> Result<Build, Failure> {
         let error = hinted(anyhow!("in an earlier run, {cause}"), "`ambient-engine build` tries it again");
         return Err(Failure { error, misfit: Some(misfit) });
     }
-    match job.run() {
+    match job.run(Retry::UnlessSlow) {
         Ok(outcome) => {
             say!("{outcome}");
             Ok(outcome.build)

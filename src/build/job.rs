@@ -2,6 +2,8 @@
 
 use super::blame::Scene;
 use super::failure::{Failure, Misfit};
+use super::page::variant::{self, Shows};
+use super::page::{self, Page, Retry};
 use super::recipe::{self, Origin, Recipe};
 use super::workspace::{self, Workspace};
 use super::{Outcome, Request, architecture, compile, diagnose, package};
@@ -29,6 +31,7 @@ pub(crate) struct Job<'a> {
 impl<'a> Job<'a> {
     /// Finds or installs the tools. Every question to the user is asked here, before the long steps.
     pub fn prepare(home: &'a Home, request: &'a Request) -> Result<Self> {
+        page::is_wanted()?;
         let needs = (request.backend == Backend::Cuda).then(|| cuda_needs(&request.architectures)).transpose()?;
         let origin = Origin::of(request, home)?;
         let cpu_features = if request.portable { host::portable_features() } else { host::cpu_features()? };
@@ -37,7 +40,7 @@ impl<'a> Job<'a> {
             |toolchain: &Toolchain| Recipe::new(request, &origin, toolchain, architectures, &cpu_features);
 
         let store = Store::new(home);
-        let is_built = |toolchain: &Toolchain| store.get(&recipe_with(toolchain).manifest.id).is_some();
+        let is_built = |toolchain: &Toolchain| variant::exists(&store, &recipe_with(toolchain).manifest.id);
         let toolchain = toolchain::provide(&request.search, needs.as_ref(), request.consent, &is_built)?;
         if !is_built(&toolchain) {
             announce(&toolchain, needs.as_ref());
@@ -51,37 +54,73 @@ impl<'a> Job<'a> {
         Ok(Self { home, request, origin, toolchain, recipe })
     }
 
+    /// The id that the build has if no page is compiled into it.
     pub(super) fn id(&self) -> &str {
         &self.recipe.manifest.id
     }
 
-    pub(super) fn run(&self) -> Result<Outcome, Failure> {
-        let Self { home, request, toolchain, recipe, .. } = self;
-        let (store, id) = (Store::new(home), self.id());
-        let workspace = Workspace::new(home.work().join(recipe.manifest.workspace()));
-        if let Some(build) = store.get(id) {
-            if !request.on_trial {
-                build.touch()?;
-            }
-            if workspace.source().is_dir() && !workspace.holds(id) {
-                let (tree, _lock) = (self.pristine()?, workspace.lock()?);
-                workspace.mirror(&tree, &changes(request, &tree)?, id)?;
-            }
-            return Ok(outcome(build, &workspace, true));
+    pub(super) fn run(&self, retry: Retry) -> Result<Outcome, Failure> {
+        let built = |wanted: &[Shows]| variant::find(&Store::new(self.home), self.id(), wanted);
+        let wanted = if page::is_wanted()? { Shows::Page } else { Shows::Notice };
+        if let Some(build) = built(&[wanted, Shows::Own]) {
+            return self.reuse(build);
         }
+        let with_notice = built(&[Shows::Notice]);
+        match (self.make(retry, with_notice.as_ref()), with_notice) {
+            (Err(failure), Some(build)) => {
+                say!("note: going on without the chat page, because adding it failed: {:#}", failure.error);
+                self.reuse(build)
+            }
+            (outcome, _) => outcome,
+        }
+    }
 
-        let tools = toolchain::provide_build_tools(&request.search, request.consent)?;
+    fn workspace(&self) -> Workspace {
+        Workspace::new(self.home.work().join(self.recipe.manifest.workspace()))
+    }
+
+    fn reuse(&self, build: Build) -> Result<Outcome, Failure> {
+        let (workspace, id) = (self.workspace(), &build.manifest.id);
+        if !self.request.on_trial {
+            build.touch()?;
+        }
+        if workspace.source().is_dir() && !workspace.holds(id) {
+            let (tree, _lock) = (self.pristine()?, workspace.lock()?);
+            workspace.mirror(&tree, &changes(self.request, &tree)?, None, id)?;
+        }
+        Ok(outcome(build, &workspace, true))
+    }
+
+    /// Compiles with the best page that can be had, unless that is a notice and `with_notice` has one already.
+    fn make(&self, retry: Retry, with_notice: Option<&Build>) -> Result<Outcome, Failure> {
         let tree = self.pristine()?;
-        let changes = changes(request, &tree)?;
+        let changes = changes(self.request, &tree)?;
+        let mut page = Page::of(&tree, self.home, retry)?;
+        loop {
+            if let Some(build) = with_notice.filter(|_| page.as_ref().is_none_or(Page::is_notice)) {
+                return self.reuse(build.clone());
+            }
+            match self.compile(&tree, &changes, page.as_ref())? {
+                Some(outcome) => return Ok(outcome),
+                None => page = page.and_then(Page::substitute),
+            }
+        }
+    }
 
+    /// `None` if the tree's build would not take the page.
+    fn compile(&self, tree: &Path, changes: &Changes, page: Option<&Page>) -> Result<Option<Outcome>, Failure> {
+        let Self { home, request, toolchain, .. } = self;
+        let (store, workspace, recipe) = (Store::new(home), self.workspace(), &self.recipe.showing(page));
+        let id = &recipe.manifest.id;
+        let tools = toolchain::provide_build_tools(&request.search, request.consent)?;
         let lock = workspace.lock()?;
         if let Some(build) = store.get(id) {
-            return Ok(outcome(build, &workspace, true));
+            return Ok(Some(outcome(build, &workspace, true)));
         }
         if !workspace.source().is_dir() {
-            files::require_space(&home.work(), space_needed(&tree, request.backend)?, "this build")?;
+            files::require_space(&home.work(), space_needed(tree, request.backend)?, "this build")?;
         }
-        workspace.mirror(&tree, &changes, id)?;
+        workspace.mirror(tree, changes, page, id)?;
         let jobs = match request.jobs {
             Some(jobs) => jobs,
             None => {
@@ -91,15 +130,21 @@ impl<'a> Job<'a> {
         say!("Compiling {id} with {jobs} jobs; the log is {}", workspace.log().display());
         if !compile::run(&workspace, &lock, recipe, &tools, jobs)? {
             let log = fs::read_to_string(workspace.log()).unwrap_or_default();
-            let is_ours = Scene { workspace: &workspace, pristine: &tree, changes: &changes }.blames_engine(&log);
+            if page.is_some() && page::is_refused(&log) {
+                return Ok(None);
+            }
+            let is_ours = Scene { workspace: &workspace, pristine: tree, changes }.blames_engine(&log);
             let error = diagnose::explain(&workspace.log(), jobs, ways_on(request));
             return Err(Failure { error, misfit: is_ours.then_some(Misfit::Compile) });
         }
-        let assemble = |dir: &Path| package::assemble(dir, &workspace, recipe, toolchain);
+        let assemble = |dir: &Path| {
+            package::assemble(dir, &workspace, recipe, toolchain)?;
+            page.map_or(Ok(()), |page| variant::note(dir, self.id(), page))
+        };
         let provenance = Some(recipe::provenance(request));
         let build = store.publish_with(recipe.manifest.clone(), provenance, request.on_trial, assemble);
         let build = build.map_err(misfit_if::<package::Unlinked>(Misfit::Compile))?;
-        Ok(outcome(build, &workspace, false))
+        Ok(Some(outcome(build, &workspace, false)))
     }
 
     fn pristine(&self) -> Result<PathBuf, Failure> {

@@ -8,6 +8,7 @@ mod failure;
 pub(crate) mod fallback;
 mod job;
 mod package;
+mod page;
 mod recipe;
 mod setback;
 mod workspace;
@@ -60,5 +61,5 @@ impl fmt::Display for Outcome {
 
 /// Does whatever is missing of the build that `request` describes.
 pub fn run(home: &Home, request: &Request) -> Result<Outcome> {
-    Job::prepare(home, request)?.run().map_err(|failure| failure.error)
+    Job::prepare(home, request)?.run(page::Retry::Always).map_err(|failure| failure.error)
 }

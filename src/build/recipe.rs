@@ -1,5 +1,6 @@
 //! Everything that decides a build's bytes, and the id derived from it.
 
+use super::page::Page;
 use super::{Request, workspace};
 use crate::digest::Key;
 use crate::hint::hinted;
@@ -65,6 +66,7 @@ impl Origin {
     }
 }
 
+#[derive(Clone)]
 pub struct Recipe {
     pub manifest: Manifest,
     pub defines: BTreeMap<String, String>,
@@ -116,6 +118,18 @@ impl Recipe {
             defines: request.defines.clone(),
         };
         Self { manifest, defines, targets }
+    }
+
+    /// The same with `page` compiled in. It keeps the workspace, so that a page that comes later costs one link.
+    pub(super) fn showing(&self, page: Option<&Page>) -> Self {
+        let mut recipe = self.clone();
+        if let Some(page) = page {
+            let contents = Key::default().add(&self.manifest.id).add(page.digest()).short();
+            recipe.manifest.id = format!("{}-{contents}", self.manifest.workspace());
+            // The server refuses a compressed page to a client such as curl, which should be able to read a notice.
+            recipe.defines.entry("LLAMA_UI_GZIP".into()).or_insert(if page.is_notice() { "OFF" } else { "ON" }.into());
+        }
+        recipe
     }
 }
 

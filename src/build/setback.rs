@@ -2,6 +2,7 @@
 
 use super::failure::Misfit;
 use super::job::Job;
+use super::page::variant;
 use crate::files;
 use crate::store::Store;
 use anyhow::Result;
@@ -38,7 +39,7 @@ impl Setback {
             Misfit::Hooks => false,
             Misfit::Compile => true,
         };
-        (stands && store.get(job.id()).is_none()).then_some(setback)
+        (stands && !variant::exists(&store, job.id())).then_some(setback)
     }
 }
 

@@ -1,9 +1,10 @@
 //! A patched tree and its object files, kept so that the next build starts from them.
 
+use super::page::{self, Page};
 use crate::files::{self, Lock};
 use crate::patch::Changes;
 use anyhow::{Context, Result};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
@@ -53,17 +54,21 @@ impl Workspace {
         files::read_record::<Stamp>(&self.stamp(), STAMP_FORMAT).is_ok_and(|stamp| stamp.id == id)
     }
 
-    /// Makes `src/` equal to `tree` with `changes`. Files that already are keep their times, and so their objects.
-    pub fn mirror(&self, tree: &Path, changes: &Changes, id: &str) -> Result<()> {
+    /// Makes `src/` equal to `tree` with `changes` and `page`. Files that already are keep their times, and so their objects.
+    pub(super) fn mirror(&self, tree: &Path, changes: &Changes, page: Option<&Page>, id: &str) -> Result<()> {
         files::remove_file(&self.stamp())?;
         let source = self.source();
         fs::create_dir_all(&source).with_context(|| format!("creating {}", source.display()))?;
-        let changed: BTreeSet<PathBuf> = changes.files().map(|(path, _)| path.to_owned()).collect();
+        let patched = changes.files().map(|(path, bytes)| (path.to_owned(), bytes));
+        let laid_over: BTreeMap<_, _> = patched.chain(page.into_iter().flat_map(Page::files)).collect();
+        let changed: BTreeSet<PathBuf> = laid_over.keys().cloned().collect();
         let unchanged = &source_files(tree)? - &changed;
         for stale in &(&source_files(&source)? - &unchanged) - &changed {
             files::remove_file(&source.join(stale))?;
         }
-        for (path, bytes) in changes.files() {
+        // llama.cpp takes this directory to mean that the page is compressed, even when it is empty.
+        files::remove_tree(&source.join(page::EMBEDDED).join("_gzip"))?;
+        for (path, bytes) in &laid_over {
             if differs(&source.join(path), bytes) {
                 files::write_atomically(&source.join(path), bytes)?;
             }

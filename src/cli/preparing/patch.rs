@@ -11,7 +11,7 @@ use std::path::PathBuf;
 /// Which tree is meant.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Upstream {
-    /// The pinned tree: prism (PrismML's fork), mainline (which also gets the ternary formats) or later. [default: prism]
+    /// The pinned tree: prism (PrismML's fork), mainline (which also gets the ternary formats), later, or current (only the tests' reference; the engine does not apply to it yet). [default: prism]
     #[arg(long, value_name = "NAME")]
     pub upstream: Option<String>,
     /// A file like UPSTREAM to use instead of the built-in pins, for a mirror or another commit.

@@ -1,5 +1,6 @@
 //! Commands that describe, start and watch a server.
 
+mod chat;
 mod client_env;
 mod inspect;
 mod launch;
@@ -27,6 +28,8 @@ pub enum Command {
     Profile(profile::Args),
     /// Show the active build, the weights, and the live server's speed, cache hits and acceptance
     Status(status::Args),
+    /// Talk to the running server in the terminal, one message a line
+    Chat(chat::Args),
     /// Write a systemd unit that keeps a supervised server running
     Service(service::Args),
     /// Print the running server's settings for ambient's cere.env, or for the OpenAI or Anthropic SDK
@@ -43,6 +46,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(args),
             Self::Profile(args) => profile::run(args),
             Self::Status(args) => status::run(args),
+            Self::Chat(args) => chat::run(args),
             Self::Service(args) => service::run(args),
             Self::ClientEnv(args) => client_env::run(args),
             Self::Synth(args) => synth::run(args),
