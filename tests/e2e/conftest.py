@@ -1,4 +1,6 @@
-from collections.abc import Iterator
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -22,3 +24,15 @@ def toy(tmp_path: Path) -> Toy:
 def hub() -> Iterator[Hub]:
     with running_hub() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def smollm2(pristine_tree: Callable[[str], Path], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A small real chat model, converted by the tree's own script. Only for optional tests."""
+    from huggingface_hub import snapshot_download
+
+    checkpoint = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"])
+    converter = pristine_tree("mainline") / "convert_hf_to_gguf.py"
+    model = tmp_path_factory.mktemp("smollm2") / "smollm2.gguf"
+    subprocess.run([sys.executable, "-B", converter, checkpoint, "--outtype", "f16", "--outfile", model], check=True)
+    return model

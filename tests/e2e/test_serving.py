@@ -1,15 +1,12 @@
 """The whole path: the patched tree, built and launched by the command line, answers the official client."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from openai import DefaultHttpxClient, OpenAI
 
 from support.sandbox import wait_until
-from support.server import serving
+from support.server import DIRECT, serving
 
 # With this template, llama.cpp's grammar constrains a boolean argument but not a string's enum.
 SWITCH = {
@@ -44,6 +41,12 @@ def test_the_demo_reuses_the_build_chats_once_and_keeps_serving(demo, cpu_build)
     assert demo.get("/health") == {"status": "ok"}
 
 
+def test_a_build_without_the_chat_page_says_why_at_its_address(demo):
+    with DIRECT.open(demo.url, timeout=60) as response:
+        assert response.headers.get_content_type() == "text/html"
+        assert "AMBIENT_ENGINE_PAGE is off" in response.read().decode()
+
+
 def test_a_completion_is_the_same_streamed_and_not(demo):
     whole = chat(demo, "Tell me a story.", max_tokens=24)
     chunks = list(chat(demo, "Tell me a story.", max_tokens=24, stream=True))
@@ -61,13 +64,8 @@ def test_a_forced_tool_call_has_valid_arguments(demo):
 
 
 @pytest.mark.optional
-def test_a_real_model_answers_sensibly(serve, pristine_tree, tmp_path):
-    from huggingface_hub import snapshot_download
-
-    checkpoint = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"])
-    converter, model = Path(pristine_tree("mainline"), "convert_hf_to_gguf.py"), tmp_path / "smollm2.gguf"
-    subprocess.run([sys.executable, "-B", converter, checkpoint, "--outtype", "f16", "--outfile", model], check=True)
-    with serve("--model", model, "--set", "context=2048") as server:
+def test_a_real_model_answers_sensibly(serve, smollm2):
+    with serve("--model", smollm2, "--set", "context=2048") as server:
         answer = chat(server, "What is the capital of France?", max_tokens=32).choices[0].message.content
     print(answer)
     assert "Paris" in answer
