@@ -122,7 +122,7 @@ mod tests {
         write("ambient home/build/build.ninja", "");
         let (pristine, workspace) = (root.path().join("tree"), Workspace::new(root.path().join("ambient home")));
         let changes = Series::load(Some(&root.path().join("patches")), false).unwrap().changes(&pristine).unwrap();
-        workspace.mirror(&pristine, &changes, "id").unwrap();
+        workspace.mirror(&pristine, &changes, None, "id").unwrap();
         let scene = Scene { workspace: &workspace, pristine: &pristine, changes: &changes };
 
         let step = |file: &str, output: &str| format!("[1/2] x\nFAILED: x.o\ncc -c \"SRC/{file}\" -o x.o\n{output}\n");
