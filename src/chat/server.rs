@@ -46,10 +46,8 @@ impl Server {
                 return Err(hinted(error, "choose one with --port or --url"));
             }
         };
-        let noted = launched.into_iter().find(|running| running.url == url).and_then(|running| running.api_key_file);
-        let mut profile = profile.clone();
-        profile.api_key_file = profile.api_key_file.or(noted.filter(|path| path.is_file()));
-        let client = Client::new(&url, profile.api_keys()?.into_iter().next())?;
+        let noted = || launched.iter().find(|running| running.url == url)?.api_key().ok()?;
+        let client = Client::new(&url, profile.api_keys()?.into_iter().next().or_else(noted))?;
 
         let get = |route| {
             let silent = |error: anyhow::Error| anyhow!("no server answers at {url}: {}", error.root_cause());
