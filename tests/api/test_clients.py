@@ -1,6 +1,7 @@
 """What the official clients expect of each API, with Qwen's real template."""
 
 import json
+import random
 import re
 import subprocess
 import sys
@@ -35,6 +36,14 @@ def test_a_late_system_message_leaves_the_start_of_the_prompt_alone(server):
     start = [said("system", "one"), said("developer", [{"type": "text", "text": "two"}]), *HELLO]
     merged = [said("system", "one\n\ntwo"), *HELLO, said("user", "three")]
     assert prompt_of(server, [*start, said("system", "three")]) == prompt_of(server, merged)
+
+
+def test_brackets_and_quotes_in_a_message_stay_text(server):
+    rng = random.Random(0)
+    for _ in range(40):
+        text = "x" + "".join(rng.choices(['"', "\\", "[", "]", "{", "}", '"messages":', "字"], k=12)) + "[" * 300
+        request = [("messages", [said("user", text)]), ("user", text), ("metadata", {"messages": [text]})]
+        assert text in server.post("/apply-template", dict(rng.sample(request, 3)))["prompt"]
 
 
 def test_responses_take_instructions_a_developer_and_a_summarised_thought(server):
@@ -167,8 +176,14 @@ def test_a_conversation_that_the_template_refuses_is_the_clients_fault(api):
 @pytest.mark.parametrize("route", ["chat/completions", "responses", "messages"])
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [("{", "not JSON"), ("[]", "a JSON object"), ("{}", "is required"), ("[" * 100_000, "more than 256 levels")],
-    ids=["broken", "array", "empty", "deep"],
+    [
+        ("{", "not JSON"),
+        ('{"messages": [,]}', "parse error"),
+        ("[]", "a JSON object"),
+        ("{}", "is required"),
+        ("[" * 100_000, "more than 256 levels"),
+    ],
+    ids=["broken", "broken messages", "array", "empty", "deep"],
 )
 def test_a_bad_body_gets_400_and_the_cause(server, route, body, cause):
     request = urllib.request.Request(f"{server.url}/v1/{route}", body.encode(), {"Content-Type": "application/json"})

@@ -6,27 +6,37 @@
 #include <climits>
 #include <optional>
 #include <stdexcept>
+#include <string_view>
 
 namespace ambient::api {
 namespace {
 
 constexpr int deepest_request = 256;
 
-// Counted on the text, because copying a parsed value recurses.
-bool is_too_deep(const std::string &text) {
+// Returns the text of the request's array of messages, if it has one. The depth is checked here, on the text, because
+// copying a parsed value recurses.
+std::string_view outline(std::string_view text) {
+    std::string_view key, messages;
+    size_t opened = 0;
     int depth = 0;
-    bool in_string = false;
-    for (size_t at = 0; at < text.size() && depth <= deepest_request; at++) {
-        const char letter = text[at];
-        if (letter == '"') {
-            in_string = !in_string;
-        } else if (in_string) {
-            at += letter == '\\';
-        } else {
-            depth += (letter == '{' || letter == '[') - (letter == '}' || letter == ']');
+    for (size_t at = 0; at < text.size(); at++) {
+        if (text[at] == '"') {
+            const size_t start = at++;
+            for (; at < text.size() && text[at] != '"'; at++) {
+                at += text[at] == '\\';
+            }
+            key = depth == 1 ? text.substr(start, at + 1 - start) : key;
+        } else if (text[at] == '{' || text[at] == '[') {
+            opened = ++depth == 2 ? at : opened;
+        } else if ((text[at] == '}' || text[at] == ']') && --depth == 1 && key == "\"messages\"") {
+            messages = text.substr(opened, at + 1 - opened);
+        }
+        if (depth > deepest_request) {
+            throw std::invalid_argument("the request is nested more than " + std::to_string(deepest_request) +
+                                        " levels deep; flatten it");
         }
     }
-    return depth > deepest_request;
+    return messages;
 }
 
 // Clients write null for what they leave unset.
@@ -172,13 +182,7 @@ void think_for_messages(document &body, const limits &defaults) {
     }
 }
 
-} // namespace
-
-document parse_request(const std::string &text) {
-    if (is_too_deep(text)) {
-        throw std::invalid_argument("the request is nested more than " + std::to_string(deepest_request) +
-                                    " levels deep; flatten it");
-    }
+document parse_fields(const std::string &text) {
     document body;
     try {
         body = document::parse(text);
@@ -196,11 +200,26 @@ document parse_request(const std::string &text) {
     return body;
 }
 
-void normalise_chat(document &body, const limits &defaults) {
+} // namespace
+
+document parse_request(const std::string &text) {
+    outline(text);
+    return parse_fields(text);
+}
+
+std::string normalised_chat(const std::string &text, const limits &defaults) {
+    // The messages are nearly all of ambient's request and need no change, so they pass as text.
+    const std::string_view messages = outline(text);
+    const size_t start = messages.empty() ? 0 : messages.data() - text.data();
+    document body =
+        parse_fields(messages.empty() ? text : text.substr(0, start) + "null" + text.substr(start + messages.size()));
     const int output =
         count_at(body, "max_completion_tokens").value_or(count_at(body, "max_tokens").value_or(defaults.output));
     apply_effort(body, text_at(body, "reasoning_effort"), output, defaults);
     choose_tools(body);
+    const std::string rest = to_text(body);
+    return messages.empty() ? rest
+                            : "{\"messages\":" + std::string(messages) + (body.empty() ? "" : ",") + rest.substr(1);
 }
 
 void normalise_responses(document &body, const limits &defaults) {

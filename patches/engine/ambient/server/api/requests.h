@@ -14,7 +14,7 @@ struct limits {
 // Throws std::invalid_argument unless the text is a JSON object of bounded depth.
 document parse_request(const std::string &text);
 
-void normalise_chat(document &body, const limits &defaults);
+std::string normalised_chat(const std::string &text, const limits &defaults);
 void normalise_responses(document &body, const limits &defaults);
 void normalise_messages(document &body, const limits &defaults);
 

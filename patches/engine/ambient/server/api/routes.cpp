@@ -7,7 +7,9 @@
 #include "server-context.h"
 #include "server-http.h"
 
+#include <algorithm>
 #include <sstream>
+#include <stdexcept>
 
 namespace ambient::api {
 namespace {
@@ -18,7 +20,7 @@ using normaliser = void (*)(document &, const limits &);
 // Upstream answers these with 500, which makes clients send the same request again.
 bool is_clients_fault(const std::string &message) {
     for (const char *sign : {"Failed to parse messages", "Failed to parse tool", "input is not supported",
-                             "requires --jinja", "json.exception.type_error", "json.exception.out_of_range"}) {
+                             "requires --jinja", "[json.exception."}) {
         if (message.find(sign) != std::string::npos) {
             return true;
         }
@@ -149,14 +151,17 @@ void adapt_routes(server_routes &routes, const server_http_context &http, const 
         return relay(messages, request, normalised(parse_request(request.body), normalise_messages, defaults),
                      messages_editor(text_at(served_model(list_models, request), "id")));
     };
+    for (handler *route :
+         {&routes.post_chat_completions, &routes.post_chat_completions_tok, &routes.post_apply_template}) {
+        *route = [=, upstream = *route](const server_http_req &request) {
+            return relay(upstream, request, normalised_chat(request.body, defaults));
+        };
+    }
     const auto normalise_before = [&](handler &route, normaliser normalise) {
         route = [=, upstream = route](const server_http_req &request) {
             return relay(upstream, request, normalised(parse_request(request.body), normalise, defaults));
         };
     };
-    normalise_before(routes.post_chat_completions, normalise_chat);
-    normalise_before(routes.post_chat_completions_tok, normalise_chat);
-    normalise_before(routes.post_apply_template, normalise_chat);
     normalise_before(routes.post_responses_tok_oai, normalise_responses);
     normalise_before(routes.post_anthropic_count_tokens, normalise_messages);
     for (handler *route : {&routes.post_chat_completions, &routes.post_completions, &routes.post_completions_oai}) {
