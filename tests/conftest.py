@@ -73,6 +73,19 @@ def tiny_model(output_of: Callable[..., str], tmp_path_factory: pytest.TempPathF
 
 
 @pytest.fixture(scope="session")
+def templates(pristine_tree: Callable[[str], Path]) -> dict[str, list[object]]:
+    """The llama-server arguments that choose the synthetic model's own chat template, or the real Qwen3.5 one."""
+    real = pristine_tree("mainline") / "models/templates/Qwen3.5-4B.jinja"
+    return {"ours": [], "real": ["--chat-template-file", real]}
+
+
+@pytest.fixture(scope="session", params=["ours", "real"])
+def template(request: pytest.FixtureRequest) -> str:
+    """Runs a test once for each key of `templates`."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
 def vectors() -> Path:
     if directory := os.environ.get("AMBIENT_TEST_VECTORS"):
         return Path(directory)

@@ -3,52 +3,18 @@
 import base64
 import random
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
-from operator import eq
 
 import pytest
 
 from support.other_models import as_mixture, projector
 from support.room import Room
+from support.turns import CHAT, ask, assert_alike, assert_like_cold, common_start, ordinary_turn, prompt_tokens
 
-CHAT = "/v1/chat/completions"
-# The CPU functions give the same bits however a prompt is cut, but wide batches take upstream's F16 attention.
-LOGPROB_TOLERANCE = 0.25
+STATE_MAGIC = b"\x01SMA"
 
 
 def room(seed=1, lines=4):
     return Room(seed, instruction_words=40, history_lines=lines, line_words=4)
-
-
-def ask(server, speaker, **fields):
-    return server.post(CHAT, speaker.request(temperature=0, max_tokens=3, logprobs=True, top_logprobs=4) | fields)
-
-
-def prompt_tokens(server, speaker):
-    prompt = server.post("/apply-template", speaker.request())["prompt"]
-    return server.post("/tokenize", {"content": prompt, "parse_special": True})["tokens"]
-
-
-def common_start(a, b):
-    return sum(1 for _ in takewhile(bool, map(eq, a, b)))
-
-
-def first_logprobs(reply):
-    return [top["logprob"] for top in reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"][:2]]
-
-
-def assert_like_cold(server, speaker, warm, **fields):
-    cold = ask(server, speaker, cache_prompt=False, **fields)
-    assert cold["timings"]["cache_n"] == 0 < warm["timings"]["cache_n"]
-    assert first_logprobs(warm) == pytest.approx(first_logprobs(cold), abs=LOGPROB_TOLERANCE)
-
-
-def ordinary_turn(server, speaker):
-    before = prompt_tokens(server, speaker)
-    speaker.speak()
-    reply = ask(server, speaker)
-    assert reply["timings"]["cache_n"] >= common_start(before, prompt_tokens(server, speaker)) - 32
-    return reply
 
 
 @pytest.mark.parametrize("slots", [1, 2, 3])
@@ -66,9 +32,11 @@ def test_rooms_keep_their_slots_and_a_restored_one_matches_a_cold_run(engine_ser
         assert_like_cold(server, rooms[-1], warm)
 
 
-@pytest.mark.parametrize("disable", ["", "state"], ids=["in the decode", "between batches"])
-def test_no_event_reprocesses_the_base_prompt(engine_server, disable):
-    with engine_server(disable, checkpoints=5) as server:
+@pytest.mark.parametrize(
+    ("disable", "template"), [("", "ours"), ("", "real"), ("state", "real")], ids=["ours", "real", "between batches"]
+)
+def test_no_event_reprocesses_the_base_prompt(engine_server, templates, template, disable):
+    with engine_server(disable, *templates[template], checkpoints=5) as server:
         speaker = room(lines=6)
         ask(server, speaker)
         for _ in range(4):
@@ -156,6 +124,33 @@ def test_a_saved_slot_continues_in_another(engine_server, tmp_path):
         server.post("/slots/1?action=restore", {"filename": "slot"})
         restored, original = (server.post("/completion", request | {"id_slot": slot}) for slot in (1, 0))
         assert restored["timings"]["cache_n"] > 30 and restored["tokens"] == original["tokens"]
+
+
+def test_a_stale_recurrent_state_is_not_like_a_cold_run(engine_server, tmp_path):
+    def saved(tokens):
+        """The tokens and KV cache of a saved slot, and the recurrent state that follows them."""
+        server.post("/completion", {"prompt": tokens, "n_predict": 1})
+        server.post("/slots/0?action=save", {"filename": "slot"})
+        return (tmp_path / "slot").read_bytes().split(STATE_MAGIC)
+
+    def resumed(attention, state):
+        (tmp_path / "slot").write_bytes(attention + STATE_MAGIC + state)
+        server.post("/slots/0?action=restore", {"filename": "slot"})
+        warm = ask(server, speaker)
+        assert warm["timings"]["cache_n"] == len(start)
+        return warm
+
+    with engine_server("", "--slot-save-path", tmp_path, drafter=False, speculation="none") as server:
+        speaker = room()
+        start = prompt_tokens(server, speaker)[:-64]  # further from the end than an ordinary turn's checkpoint
+        stale_states = [saved(start[:-missing])[1] for missing in (32, 4, 1)]
+        attention, state = saved(start)
+        cold = ask(server, speaker, cache_prompt=False)
+        assert_alike(resumed(attention, state), cold)
+        for stale in stale_states:
+            warm = resumed(attention, stale)
+            with pytest.raises(AssertionError, match="from the cold one"):
+                assert_alike(warm, cold)
 
 
 def test_several_choices_and_concurrent_rooms_answer_as_they_do_alone(engine_server):

@@ -1,5 +1,6 @@
 """Requests shaped like those of the voice assistant ambient, in our own words."""
 
+import json
 import random
 from typing import Any
 
@@ -23,6 +24,19 @@ DECISION = {
             "required": ["rows", "action"],
             "additionalProperties": False,
         },
+    },
+}
+
+SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "presence_penalty": 1.5}
+# What the two versions of ambient send beside their messages and their tool.
+WIRES = {
+    "plain": SAMPLING | {"max_tokens": 4096, "chat_template_kwargs": {"enable_thinking": False}},
+    "streaming": SAMPLING
+    | {
+        "chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": "low"},
+        "custom_params": {"thinking_budget": 220},
+        "stream": True,
+        "stream_options": {"include_usage": True},
     },
 }
 
@@ -69,3 +83,17 @@ class Room:
         current = {"role": "user", "content": f"[CURRENT INPUT]\n{self.current}"}
         messages = [*self.start, *(history if self.history else []), current]
         return {"messages": messages, "chat_template_kwargs": {"enable_thinking": False}} | fields
+
+
+class RoomWithTool(Room):
+    """It offers `decision`, and its example is a call and its result."""
+
+    def request(self, **fields: Any) -> dict[str, Any]:
+        request = super().request(tools=[DECISION], **fields)
+        arguments = json.dumps({"rows": [{"text": "我回来了", "speaker": "V1"}], "action": "none"})
+        call = {"id": "b1", "type": "function", "function": {"name": "decision", "arguments": arguments}}
+        request["messages"][2:3] = [
+            {"role": "assistant", "content": "", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": "b1", "content": "ok"},
+        ]
+        return request
