@@ -1,14 +1,16 @@
 """The gate and the benchmark on the real engine and the tiny model."""
 
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
-from yard import failures, outcomes
+from yard import adapter, details, failures, outcomes
 
 from support.gguf_file import Gguf
 
 SMALL = ["--size", 1024, "--set", "context=2048"]
+PAST_1024 = ["--size", 1280, "--set", "context=2048"]
 
 
 @pytest.fixture
@@ -19,13 +21,53 @@ def real(yard, cpu_build):
     return lambda name, lines="": yard.install(name, f'{lines}\nexec {binaries}/"${{0##*/}}" "$@"')
 
 
+@pytest.fixture
+def faulty(yard, real, cpu_build):
+    """Adds a build in which a function of planted_faults.cpp stands in for the engine's."""
+
+    def install(fault):
+        source, library = Path(__file__).with_name("planted_faults.cpp"), yard.root / "fault.so"
+        options = ["-std=c++17", "-shared", "-fPIC", f"-D{fault}", f"-I{cpu_build['source']}"]
+        subprocess.run(["g++", *options, source, "-ldl", "-o", library], check=True)
+        return real("faulty", f"export LD_PRELOAD={shlex.quote(str(library))}")
+
+    return install
+
+
 def test_a_good_build_is_promoted_and_says_what_a_synthetic_model_cannot_show(yard, real):
-    report = yard.gate(real("good"), *SMALL)
+    report = yard.gate(real("good"), *PAST_1024)
     seen = outcomes(report["candidates"][0])
     skipped = {name.split(",")[0] for name, outcome in seen.items() if outcome == "skip"}
     assert skipped == {"engine off", "known answers", "actions", "Chinese text"}
     assert seen["reference"] == "warn" and "weaker" in report["candidates"][0]["checks"][0]["detail"]
+    assert {seen[name] for name in ("divergence, long context", "speculation, every token", "fast paths")} == {"pass"}
     assert yard.active == ("good", "promoted")
+
+
+def test_a_fault_that_shows_only_past_1024_keys_is_refused(yard, faulty):
+    [build] = yard.gate(faulty("PAST_1024_KEYS"), *PAST_1024, status=1)["candidates"]
+    assert list(failures(build)) == ["divergence, long context"]
+    assert build["blame"] == {"cause": "feature", "feature": "attention"}
+
+
+def test_a_fault_that_shows_only_at_16_columns_is_refused(yard, faulty):
+    [build] = yard.gate(faulty("AT_16_COLUMNS"), *SMALL, status=1)["candidates"]
+    assert list(failures(build)) == ["divergence, 16 columns"]
+    assert build["blame"] == {"cause": "feature", "feature": "matvec"}
+
+
+def test_a_sound_build_passes_with_slots_a_quantised_cache_and_an_adapter(yard, real):
+    lora = adapter(yard.model / "target.gguf", yard.root / "lora.gguf")
+    settings = [f"--set={it}" for it in ("slots=2", "cache_type_k=q8_0", "cache_type_v=q8_0", f"lora={lora}")]
+    [build] = yard.gate(real("good"), *SMALL, *settings)["candidates"]
+    assert outcomes(build)["divergence, slots"] == "pass" and outcomes(build)["fast paths"] == "warn"
+    assert "matvec" in details(build)["fast paths"] and "attention" in details(build)["fast paths"]
+
+
+def test_a_running_engine_passes_with_a_synthetic_model(yard, serve):
+    with serve(*yard.files, "--set", "context=2048", "--", "--threads", 1) as server:
+        [endpoint] = yard.gate("--url", server.url, "--size", 1024)["candidates"]
+    assert endpoint["synthetic"] and outcomes(endpoint)["fast paths"] == "pass"
 
 
 def test_a_wrong_rotation_is_refused_and_traced_to_its_feature(yard, real):
