@@ -4,8 +4,8 @@ use super::forecast::leaves_draft_head_on_host;
 use super::placement::Placement;
 use super::server::ENGINE_FLAG;
 use super::setup::Setup;
-use crate::host;
 use crate::plan::{Available, Fit, Layout, Runtime, Subject, empirical::MIB};
+use crate::{host, inspect};
 use anyhow::Result;
 
 impl Setup {
@@ -35,11 +35,15 @@ pub fn fit_on(setup: &Setup, placement: &Placement) -> Result<Fit> {
         },
     };
     let is_on_card = *placement != Placement::Cpu;
+    let may_be_mainline = server.has_engine && server.build.as_ref().is_none_or(|it| it.manifest.upstream != "prism");
     let layout = Layout {
-        caches_on_host: !setup.passed().offloads_caches(),
+        caches_on_host: is_on_card && !setup.passed().offloads_caches(),
         unified_cache: setup.passed().unifies_cache(),
         keeps_scratch: is_on_card && forecast.has_own_graph,
-        drafter_keeps_scratch: is_on_card && forecast.is_on("draft-graph"),
+        unpacks_matrices: is_on_card
+            && may_be_mainline
+            && !forecast.is_on("gemm")
+            && inspect::has_fork_types(subject.target),
     };
     let device_bytes = placement.usable_bytes(profile.reserve_mib * MIB);
     Fit::laid_out(profile, &subject, layout, Available { device_bytes, host_bytes: host::available_memory()? })

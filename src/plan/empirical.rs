@@ -19,7 +19,7 @@ pub const LIVE_EMBEDDING_ROWS: u64 = 2;
 pub const MASK_BYTES: u64 = 2;
 /// The backend's scratch pool once warm, per token of a micro-batch and feed-forward input.
 pub const SCRATCH_BYTES: u64 = 2;
-/// The engine's GEMM scratch, which a context on a card keeps in that pool from load on.
+/// The engine's GEMM scratch, which the model's context keeps in that pool from its first wide batch on.
 pub(crate) const KEPT_SCRATCH: u64 = 64 * MIB;
 /// A projector's compute buffer for its largest image.
 pub const PROJECTOR_COMPUTE: u64 = 250 * MIB;

@@ -55,12 +55,13 @@ pub struct Runtime {
 /// Where the buffers lie, beyond what a [`Runtime`] says.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Layout {
-    /// The KV caches and the recurrent state stay in host memory.
+    /// The KV caches and the recurrent state stay in host memory, though the layers run on a card.
     pub caches_on_host: bool,
     /// All slots share one KV cache, so each attends over all of it.
     pub unified_cache: bool,
     pub keeps_scratch: bool,
-    pub drafter_keeps_scratch: bool,
+    /// The products on the card go through mainline's reference path, which unpacks a whole matrix to F16.
+    pub unpacks_matrices: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -136,10 +137,7 @@ impl Plan {
         let whole = [
             Item::fixed("draft weights", draft.weights),
             Item::fixed("draft KV", draft.kv),
-            Item::fixed(
-                "compute",
-                sizing.compute(&shape, cache_types).saturating_add(sizing.scratch(&shape, layout.keeps_scratch)),
-            ),
+            Item::fixed("compute", sizing.compute(&shape, cache_types).saturating_add(sizing.target_scratch(&shape))),
             Item::fixed("draft compute", draft.compute),
             Item::fixed("projector", subject.projector_bytes + projector_compute),
         ];
@@ -229,9 +227,7 @@ impl Sizing<'_> {
         let token_bytes = shape.layer_token_bytes(TensorType::F16, TensorType::F16)?;
         let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
         let kv = (layers * token_bytes).saturating_mul(self.tokens);
-        let compute = self
-            .compute(&shape, [TensorType::F16; 2])
-            .saturating_add(self.scratch(&shape, self.layout.drafter_keeps_scratch));
+        let compute = self.compute(&shape, [TensorType::F16; 2]).saturating_add(self.scratch(&shape));
         Ok(DraftBytes { embedding, weights, kv, compute })
     }
 
@@ -268,11 +264,19 @@ impl Sizing<'_> {
         };
         let outputs = self.profile.slots * (1 + self.profile.draft_max + self.copied_drafts);
         let logits = outputs * shape.vocabulary * F32_BYTES;
-        self.inputs(shape) + feed_forward.max(attention + feed_forward / 2).max(logits)
+        // A cache that stays on the host is copied to the card a layer at a time.
+        let layer_bytes = shape.layer_token_bytes(key, value).unwrap_or(0).saturating_mul(self.tokens);
+        let staged = if self.layout.caches_on_host { layer_bytes } else { 0 };
+        self.inputs(shape) + staged + feed_forward.max(attention + feed_forward / 2).max(logits)
     }
 
-    fn scratch(&self, shape: &Shape, is_kept: bool) -> u64 {
-        let least = if is_kept { empirical::KEPT_SCRATCH } else { 0 };
-        (self.ubatch() * shape.feed_forward * empirical::SCRATCH_BYTES).max(least)
+    fn scratch(&self, shape: &Shape) -> u64 {
+        self.ubatch() * shape.feed_forward * empirical::SCRATCH_BYTES
+    }
+
+    fn target_scratch(&self, shape: &Shape) -> u64 {
+        let unpacked = if self.layout.unpacks_matrices { 2 * shape.width * shape.feed_forward } else { 0 };
+        let kept = if self.layout.keeps_scratch { empirical::KEPT_SCRATCH } else { 0 };
+        (self.scratch(shape) + unpacked).max(kept)
     }
 }

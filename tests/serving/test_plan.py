@@ -103,12 +103,17 @@ def test_the_plan_says_which_fast_paths_will_be_off_and_their_cost(rig: Rig) -> 
     assert "matvec and gemm are off" in rig.ok("plan", *rig.files, "--", "--lora-scaled", f"{adapter}:0.5").stdout
 
 
-def test_each_context_of_the_engine_keeps_its_scratch_on_the_card(rig: Rig) -> None:
-    ours = mib(rig.json("plan", *rig.files), "device")
+def test_compute_holds_the_scratch_of_the_products_and_a_staged_layer_of_a_cache_on_the_host(rig: Rig) -> None:
+    def compute(*arguments: str) -> list[float]:
+        device = mib(json.loads(rig.ok("plan", "--json", *rig.files, "--", *arguments).stdout), "device")
+        return [device["compute"], device["draft compute"]]
+
+    ours, on_host = compute(), compute("--no-kv-offload")
     rig.env["AMBIENT_DISABLE"] = "all"
-    stock = mib(rig.json("plan", *rig.files), "device")
-    estimated = 512 * 17_408 * 2 / MIB
-    assert [ours[name] - stock[name] for name in ("compute", "draft compute")] == [64 - estimated] * 2
+    off = compute()
+    activations, matrix, layer_of_kv = 512 * 17_408 * 2 / MIB, 5120 * 17_408 * 2 / MIB, 128
+    assert [off[0] - ours[0], off[1] - ours[1]] == [activations + matrix - 64, 0]
+    assert [on_host[0] - off[0], on_host[1] - off[1]] == [layer_of_kv] * 2
 
 
 @pytest.mark.parametrize(("profile", "vram"), [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700)])

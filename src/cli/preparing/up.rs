@@ -4,7 +4,7 @@ use crate::cli::output::emit;
 use crate::cli::selection::{Conduct, Selection};
 use crate::hint::{self, Hint};
 use crate::home::Home;
-use crate::launch::{self, Ready, port};
+use crate::launch::{Ready, port};
 use crate::progress::{alarm, say};
 use crate::store::{Age, Backend, Build, Store};
 use crate::{gpu, weights};
@@ -59,7 +59,7 @@ impl Args {
         let serve = |build: Option<&Build>, on_ready: &dyn Fn()| {
             let request =
                 build.into_iter().fold(request.clone(), |it, build| it.with("server", build.server().display()));
-            launch::run(&home, &request, conduct.options(), |ready| {
+            conduct.launch(&home, &request, |ready| {
                 on_ready();
                 if demo { chat(ready) } else { Ok(()) }
             })
