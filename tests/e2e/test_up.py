@@ -308,3 +308,18 @@ def test_the_old_build_serves_when_the_new_one_cannot(machine, fault):
         write(server, server.read_text().replace("exec", f'case "$TOY_PATH" in *{old}*) ;; *) exit 3 ;; esac\nexec', 1))
     served, said = machine.up()
     assert served == machine.launched == old and f"{KEEPS_OLD} {old}" in said
+
+
+def test_a_later_up_adds_the_chat_page_once_it_can_be_had(machine):
+    write(machine.home / "sources" / COMMITS["mainline"] / "tools/ui/package.json", "{}")
+    npm = write(machine.root / "node/npm", "#!/bin/sh\nexit 1\n", executable=True)
+    machine.env["PATH"] = f"{npm.parent}:{machine.env['PATH']}"
+    without = machine.json("build", "--upstream", "mainline")["id"]
+    served, log = machine.up()
+    assert served == without and log.count("going on without the chat page") == 1
+
+    write(npm, "#!/bin/sh\nmkdir -p dist; echo page > dist/index.html\n")
+    served, log = machine.up()
+    assert served == machine.launched != without and "has the chat page" in log
+    machine.ok("rollback")
+    assert machine.up()[0] == without

@@ -1,5 +1,5 @@
 use super::build;
-use crate::build::{Job, fallback::Order};
+use crate::build::{Job, add_page, fallback::Order};
 use crate::cli::output::emit;
 use crate::cli::selection::{Conduct, Selection};
 use crate::hint::{self, Hint};
@@ -50,6 +50,9 @@ impl Args {
             }
             Some(build)
         } else {
+            if let Some(active) = &active {
+                add_page(&home, active, || build.clone().repeating(active).request(&home));
+            }
             active.as_ref().filter(|active| active.age() == Age::Replaceable).map(|old| build.repeating(old))
         };
         let order = options.map(|options| options.order(&home, active.clone())).transpose()?;
