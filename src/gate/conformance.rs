@@ -25,7 +25,7 @@ pub fn check(wire: Wire, calls: &[Call], events: &[EventSummary], synthetic: boo
     };
     let replies: Vec<_> = calls.iter().map(|call| &call.reply).filter(|reply| reply.fault.is_none()).collect();
     let actions = match synthetic {
-        true => Check::skipped("actions", "a synthetic model fills its calls with random words"),
+        true => listed_actions(&decisions),
         false => tally("actions", "keep their action", decisions.iter().map(|it| it.action_fault.as_ref()), MOST),
     };
     let counting = prompt_tokens(calls);
@@ -43,6 +43,13 @@ fn tally<'a>(name: &str, merit: &str, faults: impl Iterator<Item = Option<&'a St
     let Some(fault) = faults.into_iter().flatten().next() else { return Check::new(name, Outcome::Pass, count) };
     let outcome = if good as f64 >= needed * all as f64 { Outcome::Warn } else { Outcome::Fail };
     Check::new(name, outcome, format!("{count}; in one, {fault}"))
+}
+
+/// A synthetic model picks its fields at random, so only the grammar makes its action a listed one. A stock build has no
+/// such grammar and may still serve real weights well, so this only warns.
+fn listed_actions(decisions: &[&Decision]) -> Check {
+    let unlisted = decisions.iter().map(|it| it.action_fault.as_ref().filter(|fault| fault.ends_with("not an action")));
+    tally("actions", "name a listed action", unlisted, 0.0)
 }
 
 fn chinese(decisions: &[&Decision], synthetic: bool) -> Check {

@@ -38,7 +38,8 @@ def test_a_good_build_is_promoted_and_says_what_a_synthetic_model_cannot_show(ya
     report = yard.gate(real("good"), *PAST_1024)
     seen = outcomes(report["candidates"][0])
     skipped = {name.split(",")[0] for name, outcome in seen.items() if outcome == "skip"}
-    assert skipped == {"engine off", "known answers", "actions", "Chinese text"}
+    assert skipped == {"engine off", "known answers", "Chinese text"}
+    assert seen["actions, plain"] == seen["actions, streaming"] == "pass"
     assert seen["reference"] == "warn" and "weaker" in report["candidates"][0]["checks"][0]["detail"]
     assert {seen[name] for name in ("divergence, long context", "speculation, every token", "fast paths")} == {"pass"}
     assert yard.active == ("good", "promoted")
