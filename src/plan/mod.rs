@@ -133,11 +133,13 @@ impl Plan {
             },
             Item::fixed("LoRA", subject.adapter_bytes),
         ];
+        let is_partly_offloaded = runtime.architecture.is_some() && (1..shape.layers).contains(&profile.gpu_layers);
+        let compute = sizing.compute(&shape, cache_types, layout.caches_on_host || is_partly_offloaded);
         let projector_compute = if subject.projector_bytes > 0 { empirical::PROJECTOR_COMPUTE } else { 0 };
         let whole = [
             Item::fixed("draft weights", draft.weights),
             Item::fixed("draft KV", draft.kv),
-            Item::fixed("compute", sizing.compute(&shape, cache_types).saturating_add(sizing.target_scratch(&shape))),
+            Item::fixed("compute", compute.saturating_add(sizing.target_scratch(&shape))),
             Item::fixed("draft compute", draft.compute),
             Item::fixed("projector", subject.projector_bytes + projector_compute),
         ];
@@ -227,7 +229,8 @@ impl Sizing<'_> {
         let token_bytes = shape.layer_token_bytes(TensorType::F16, TensorType::F16)?;
         let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
         let kv = (layers * token_bytes).saturating_mul(self.tokens);
-        let compute = self.compute(&shape, [TensorType::F16; 2]).saturating_add(self.scratch(&shape));
+        let compute =
+            self.compute(&shape, [TensorType::F16; 2], self.layout.caches_on_host).saturating_add(self.scratch(&shape));
         Ok(DraftBytes { embedding, weights, kv, compute })
     }
 
@@ -252,7 +255,7 @@ impl Sizing<'_> {
     }
 
     /// The graph's buffer: its inputs, and the largest of what attention, feed-forward and head hold at once.
-    fn compute(&self, shape: &Shape, [key, value]: [TensorType; 2]) -> u64 {
+    fn compute(&self, shape: &Shape, [key, value]: [TensorType; 2], has_cache_on_host: bool) -> u64 {
         let row = empirical::LIVE_FEED_FORWARD_ROWS * shape.feed_forward + empirical::LIVE_EMBEDDING_ROWS * shape.width;
         let feed_forward = self.ubatch() * row * F32_BYTES;
         let attention = if self.profile.flash_attention == "off" {
@@ -266,7 +269,7 @@ impl Sizing<'_> {
         let logits = outputs * shape.vocabulary * F32_BYTES;
         // A cache that stays on the host is copied to the card a layer at a time.
         let layer_bytes = shape.layer_token_bytes(key, value).unwrap_or(0).saturating_mul(self.tokens);
-        let staged = if self.layout.caches_on_host { layer_bytes } else { 0 };
+        let staged = if has_cache_on_host { layer_bytes } else { 0 };
         self.inputs(shape) + staged + feed_forward.max(attention + feed_forward / 2).max(logits)
     }
 

@@ -2,7 +2,8 @@
 
 import pytest
 from apis import APIS, SERVER_BUDGET
-from slim_model import slim
+
+from support.slim_model import slim
 
 
 @pytest.fixture(scope="session")

@@ -31,7 +31,17 @@ def servers(engine_server, templates):
 
 
 @pytest.fixture(scope="module")
-def rendered(servers):
+def plain_servers(engine_server, templates):
+    """The engine rewrites a conversation that a template refuses, which would hide the template's rule."""
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(engine_server("all", *arguments, drafter=False, speculation="none"))
+            for name, arguments in templates.items()
+        }
+
+
+@pytest.fixture(scope="module")
+def rendered(plain_servers):
     """For each seeded request, each template's prompt or refusal."""
 
     def render(server, request):
@@ -42,7 +52,8 @@ def rendered(servers):
             return {"status": error["code"], "reason": error["message"].splitlines()[-1]}
 
     return [
-        (request, {name: render(server, request) for name, server in servers.items()}) for request in conversations(300)
+        (request, {name: render(server, request) for name, server in plain_servers.items()})
+        for request in conversations(300)
     ]
 
 

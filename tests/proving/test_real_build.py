@@ -1,16 +1,31 @@
-"""The gate and the benchmark on the real engine and the tiny model."""
+"""The gate and the benchmark on the real engine, with two layers of the tiny model."""
 
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from yard import adapter, details, failures, outcomes
+from yard import Yard, adapter, details, failures, outcomes
 
 from support.gguf_file import Gguf
+from support.slim_model import slim
 
 SMALL = ["--size", 1024, "--set", "context=2048"]
 PAST_1024 = ["--size", 1280, "--set", "context=2048"]
+
+
+@pytest.fixture(scope="module")
+def slim_model(tiny_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("slim")
+    slim(tiny_model("ptq1_0") / "target.gguf", folder / "target.gguf")
+    shutil.copy(tiny_model("ptq1_0") / "drafter.gguf", folder)
+    return folder
+
+
+@pytest.fixture
+def yard(cli, tmp_path, slim_model):
+    return Yard(cli, tmp_path, slim_model)
 
 
 @pytest.fixture

@@ -108,12 +108,13 @@ def test_compute_holds_the_scratch_of_the_products_and_a_staged_layer_of_a_cache
         device = mib(json.loads(rig.ok("plan", "--json", *rig.files, "--", *arguments).stdout), "device")
         return [device["compute"], device["draft compute"]]
 
-    ours, on_host = compute(), compute("--no-kv-offload")
+    ours, on_host, partly = compute(), compute("--no-kv-offload"), compute("-ngl", "40")
     rig.env["AMBIENT_DISABLE"] = "all"
     off = compute()
     activations, matrix, layer_of_kv = 512 * 17_408 * 2 / MIB, 5120 * 17_408 * 2 / MIB, 128
     assert [off[0] - ours[0], off[1] - ours[1]] == [activations + matrix - 64, 0]
     assert [on_host[0] - off[0], on_host[1] - off[1]] == [layer_of_kv] * 2
+    assert partly == [on_host[0], off[1]]
 
 
 @pytest.mark.parametrize(("profile", "vram"), [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700)])
