@@ -1,4 +1,4 @@
-//! Two figures for the divergences of a run's tokens: their mean, and that of the part where they are worst.
+//! Figures for the divergences of a run's tokens: their mean, and that of the part where they are worst.
 
 use super::shapes::Probe;
 use std::collections::BTreeMap;
@@ -8,6 +8,10 @@ use std::fmt;
 const PART_TOKENS: u64 = 32;
 /// What one token can add to a part, in nats. A sound model has the odd token that rounding alone tips over.
 const MOST_OF_ONE_TOKEN: f64 = 0.5;
+/// On an H100, the shapes of a sound build are within 1.3 times of each other.
+const TIMES_OTHER_SHAPES: f64 = 10.0;
+/// A build that runs the reference's own code in the other shapes may not diverge there at all.
+const NEGLIGIBLE: f64 = 0.0003;
 /// The GEMM's tile, after which its columns repeat.
 const COLUMNS: u64 = 64;
 
@@ -18,6 +22,8 @@ pub struct Divergence {
     pub mean: f64,
     pub worst: f64,
     pub worst_part: Part,
+    /// The worst part's, if each part is spared its worst token.
+    pub worst_but_one: f64,
 }
 
 /// Tokens that a fault in a kernel may touch while it spares the others.
@@ -33,18 +39,28 @@ impl Divergence {
     pub fn of(tokens: &[f64], probe: &Probe) -> Self {
         let (first, end) = (probe.passage.chunk / 2, probe.passage.chunk - 1);
         let places = (0..probe.passage.chunks).flat_map(|chunk| (first..end).map(move |position| (chunk, position)));
-        let mut parts = BTreeMap::<Part, (f64, u64)>::new();
+        let mut parts = BTreeMap::<Part, Vec<f64>>::new();
         for ((chunk, position), token) in places.zip(tokens) {
             let (width, column) = probe.place_of(chunk, position);
             let start = position - position % PART_TOKENS;
             for part in [Part::Stretch { chunk, start }, Part::Width(width), Part::Column(column % COLUMNS)] {
-                let (sum, count) = parts.entry(part).or_default();
-                (*sum, *count) = (*sum + token.min(MOST_OF_ONE_TOKEN), *count + 1);
+                parts.entry(part).or_default().push(token.min(MOST_OF_ONE_TOKEN));
             }
         }
-        let means = parts.into_iter().map(|(part, (sum, count))| (part, sum / count.max(PART_TOKENS) as f64));
+        let mean_less = |part: &[f64], spared: f64| {
+            (part.iter().sum::<f64>() - spared) / part.len().max(PART_TOKENS as usize) as f64
+        };
+        let means = parts.iter().map(|(&name, part)| (name, mean_less(part, 0.0)));
         let (worst_part, worst) = means.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((Part::Column(0), 0.0));
-        Self { mean: tokens.iter().sum::<f64>() / tokens.len() as f64, worst, worst_part }
+        let spared = parts.values().map(|part| mean_less(part, part.iter().copied().fold(0.0, f64::max)));
+        let (mean, worst_but_one) = (tokens.iter().sum::<f64>() / tokens.len() as f64, spared.fold(0.0, f64::max));
+        Self { mean, worst, worst_part, worst_but_one }
+    }
+
+    /// Whether this is far above `usual`, the worst part of the same build in other shapes. They all round alike, so
+    /// that is a fault even where it is within the limits.
+    pub fn stands_out_from(&self, usual: f64) -> bool {
+        self.worst_but_one > (TIMES_OTHER_SHAPES * usual).max(NEGLIGIBLE)
     }
 }
 
@@ -78,6 +94,15 @@ mod tests {
         let single = with_fault(0.05, |position| position % 49 == 48);
         assert_eq!((column.worst_part, single.worst_part), (Part::Column(15), Part::Width(1)));
         assert!([deep, column, single].iter().all(|it| it.mean < DIVERGENCE / 2.0 && it.worst > 2.0 * DIVERGENCE));
+    }
+
+    #[test]
+    fn a_small_fault_stands_out_from_the_other_shapes_but_one_odd_token_does_not() {
+        let usual = with_fault(0.0, |_| false).worst;
+        let small = with_fault(0.015, |position| position >= 3072);
+        assert!(small.worst < DIVERGENCE && small.stands_out_from(usual));
+        assert!(!with_fault(0.005, |_| true).stands_out_from(usual));
+        assert!(!with_fault(3.0, |position| position == 2000).stands_out_from(usual));
     }
 
     #[test]

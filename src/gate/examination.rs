@@ -50,14 +50,16 @@ impl Examination<'_> {
     }
 
     fn against(&self, reference: &Reference, shapes: &Shapes, examined: &mut Examined) -> Result<()> {
-        let mut divergence = 0.0;
-        for probe in &shapes.probes {
-            let numbers = reference.compare(probe, self.candidate, None).map(|numbers| {
-                divergence = numbers.divergence.max(divergence);
+        let (mut divergence, mut worst) = (0.0, 0.0);
+        for (index, probe) in shapes.probes.iter().enumerate() {
+            // The first two probes take the widest and the narrowest steps, which round differently.
+            let usual = (index >= 2).then_some(worst);
+            let numbers = reference.compare(probe, self.candidate, None, usual).map(|numbers| {
+                (divergence, worst) = (numbers.divergence.max(divergence), numbers.worst.max(worst));
                 numbers.checks
             });
             if let Some(failed) = examined.add(numbers) {
-                let retry = |list: &str| Ok(reference.compare(probe, self.candidate, Some(list))?.checks);
+                let retry = |list: &str| Ok(reference.compare(probe, self.candidate, Some(list), usual)?.checks);
                 examined.blame = self.blame(reference, &failed, retry);
                 return Ok(());
             }

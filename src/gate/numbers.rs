@@ -34,6 +34,7 @@ pub struct Numbers {
     pub checks: Vec<Check>,
     /// The mean, which tells how far rounding moves this model.
     pub divergence: f64,
+    pub worst: f64,
 }
 
 impl<'a> Reference<'a> {
@@ -69,21 +70,30 @@ impl<'a> Reference<'a> {
         )
     }
 
-    pub fn compare(&self, probe: &Probe, candidate: &Prepared, disable: Option<&str>) -> Result<Numbers> {
+    /// `usual` is the worst part of the shapes that have passed, once those tell how far this build rounds.
+    pub fn compare(
+        &self,
+        probe: &Probe,
+        candidate: &Prepared,
+        disable: Option<&str>,
+        usual: Option<f64>,
+    ) -> Result<Numbers> {
         let found = self.perplexity.divergence(Runner { build: candidate, disable, on_cpu: false }, probe)?;
         let perplexity = probe.is_prompt().then(|| self.perplexity.latest()).transpose()?;
-        let Divergence { mean, worst, worst_part } = found;
+        let Divergence { mean, worst, worst_part, .. } = found;
         let [mut limit, mut part_limit] = [DIVERGENCE; 2];
         if mean < NEVER_NOISE && worst < NEVER_NOISE && mean.max(worst) > DIVERGENCE {
             let own = self.own_noise(probe)?;
             [limit, part_limit] =
                 [own.mean, own.worst].map(|own| (TIMES_OWN_NOISE * own).clamp(DIVERGENCE, NEVER_NOISE));
         }
-        let detail = format!(
+        let mut detail = format!(
             "mean KL divergence {mean:.5}, and at worst {worst:.5} {worst_part}; \
             the limits are {limit:.3} and {part_limit:.3}"
         );
-        let holds = mean <= limit && worst <= part_limit;
+        let outdone = usual.filter(|&usual| found.stands_out_from(usual));
+        detail.extend(outdone.map(|usual| format!(", but the other shapes stay under {usual:.5}")));
+        let holds = mean <= limit && worst <= part_limit && outdone.is_none();
         let mut checks = vec![Check::that(&format!("divergence, {}", probe.name), holds, detail)];
         checks.extend(perplexity.map(|perplexity| {
             let recorded = self.recorded[&probe.passage];
@@ -91,7 +101,7 @@ impl<'a> Reference<'a> {
             let detail = format!("{perplexity:.4} against the reference's {recorded:.4}: {:+.2}%", 100.0 * change);
             Check::that("perplexity", change.abs() <= PERPLEXITY_SHARE * limit / DIVERGENCE, detail)
         }));
-        Ok(Numbers { checks, divergence: mean })
+        Ok(Numbers { checks, divergence: mean, worst })
     }
 
     fn own_noise(&self, probe: &Probe) -> Result<Divergence> {
