@@ -1,32 +1,38 @@
 #!/usr/bin/env python3
-"""Rewrite src/toolchain/packages.toml, the lock of the managed toolchain. Needs micromamba."""
+"""Usage: lock_toolchain.py [PART...]. Solves those parts of the managed toolchain again, or all. Needs micromamba."""
 
 import json
 import subprocess
+import sys
+import tomllib
 from pathlib import Path
 from typing import Any
 
 LOCK = Path(__file__).resolve().parent.parent / "src/toolchain/packages.toml"
+CUDA = ["cuda-nvcc-impl", "cuda-cccl", "cuda-cudart-dev", "cuda-driver-dev", "libcublas-dev"]
 COMPONENTS = {
     "tools": ["cmake>=3.28,<4", "ninja"],
     # The old sysroot keeps a new glibc's headers away from nvcc, and lets the build run on older systems.
     "gcc": ["gxx_impl_linux-64=12.4", "sysroot_linux-64=2.28"],
-    "cuda": ["cuda-version=12.4", "cuda-nvcc-impl", "cuda-cccl", "cuda-cudart-dev", "cuda-driver-dev", "libcublas-dev"],
+    "cuda": ["cuda-version=12.4", *CUDA],
+    "cuda-blackwell": ["cuda-version=12.9", *CUDA],
 }
 
 
 def solve(specs: list[str]) -> list[dict[str, Any]]:
     command = ["micromamba", "create", "--name=lock", "--dry-run", "--json", "--platform=linux-64"]
     answer = subprocess.check_output([*command, "--override-channels", "--channel=conda-forge", *specs])
-    return sorted(json.loads(answer)["actions"]["LINK"], key=lambda package: package["name"])
+    packages = sorted(json.loads(answer)["actions"]["LINK"], key=lambda package: package["name"])
+    return [package | {"path": f"{package['subdir']}/{package['fn']}"} for package in packages]
 
 
 def main() -> None:
+    locked = tomllib.loads(LOCK.read_text())
     lines = ["# conda-forge packages of the managed toolchain. Written by scripts/lock_toolchain.py."]
     for component, specs in COMPONENTS.items():
         lines += ["", f"{component} = ["]
-        for package in solve(specs):
-            path = f"{package['subdir']}/{package['fn']}"
+        for package in solve(specs) if component in (sys.argv[1:] or COMPONENTS) else locked[component]:
+            path = package["path"]
             lines.append(f'  {{ path = "{path}", size = {package["size"]}, sha256 = "{package["sha256"]}" }},')
         lines.append("]")
     LOCK.write_text("\n".join(lines) + "\n")

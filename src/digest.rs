@@ -1,6 +1,7 @@
 //! Short names for combinations of inputs.
 
 use sha2::{Digest, Sha256};
+use std::io::{self, Write};
 
 /// Hashes a sequence of byte strings so that no two sequences run together.
 #[derive(Clone, Default)]
@@ -17,5 +18,28 @@ impl Key {
     /// Ten hexadecimal digits.
     pub fn short(&self) -> String {
         hex::encode(&self.0.clone().finalize()[..5])
+    }
+}
+
+/// A writer that also takes the SHA-256 of what passes through it.
+pub(crate) struct Hashing<W>(W, Sha256);
+
+impl<W> Hashing<W> {
+    pub fn new(writer: W) -> Self {
+        Self(writer, Sha256::new())
+    }
+
+    pub fn finish(self) -> String {
+        hex::encode(self.1.finalize())
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).inspect(|&count| self.1.update(&bytes[..count]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }

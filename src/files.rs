@@ -1,13 +1,13 @@
 //! File operations that stay safe when a run is killed or two runs meet.
 
 use crate::hint::hinted;
+use crate::progress::say;
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::HumanBytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::ffi::CString;
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::{ffi::OsStrExt, fs::PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 /// Exclusive use of a resource, until dropped or the process dies.
@@ -19,7 +19,7 @@ impl Lock {
         if let Some(lock) = Self::try_acquire(path)? {
             return Ok(lock);
         }
-        eprintln!("Waiting for another run to finish with {resource}");
+        say!("Waiting for another run to finish with {resource}");
         let file = open_lock(path)?;
         file.lock().with_context(|| format!("locking {}", path.display()))?;
         Ok(Self(file))
@@ -146,15 +146,7 @@ pub fn read_record<T: DeserializeOwned>(path: &Path, format: u32) -> Result<T> {
 /// Bytes that this user may still write to the file system of `path`, which need not exist yet.
 pub fn free_space(path: &Path) -> Result<u64> {
     let existing = path.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new("."));
-    let name = CString::new(existing.as_os_str().as_bytes())?;
-    // SAFETY: statvfs is plain data, and both pointers outlive the call.
-    let (status, stats) = unsafe {
-        let mut stats: libc::statvfs = std::mem::zeroed();
-        (libc::statvfs(name.as_ptr(), &mut stats), stats)
-    };
-    if status != 0 {
-        return Err(io::Error::last_os_error()).with_context(|| format!("measuring {}", existing.display()));
-    }
+    let stats = rustix::fs::statvfs(existing).with_context(|| format!("measuring {}", existing.display()))?;
     Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
 }
 

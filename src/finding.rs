@@ -1,6 +1,7 @@
 //! What a check found, each with its fix.
 
 use crate::hint::{hinted, hints};
+use crate::progress::say;
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 use std::fmt;
@@ -64,7 +65,7 @@ impl Findings {
     }
 
     pub fn print(&self) {
-        self.0.iter().for_each(|finding| eprintln!("{finding}"));
+        self.0.iter().for_each(|finding| say!("{finding}"));
     }
 
     /// Prints the findings, except that the last error is returned.

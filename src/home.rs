@@ -44,7 +44,20 @@ impl Home {
 
     /// A local profile, as `tune` stores them.
     pub fn profile(&self, name: &str) -> PathBuf {
-        self.0.join("profiles").join(format!("{name}.toml"))
+        self.profiles().join(format!("{name}.toml"))
+    }
+
+    pub(crate) fn profiles(&self) -> PathBuf {
+        self.0.join("profiles")
+    }
+
+    /// Whoever holds it may time things, and use [`Self::gate_scratch`].
+    pub(crate) fn measuring_lock(&self) -> PathBuf {
+        self.0.join("measuring.lock")
+    }
+
+    pub(crate) fn gate_scratch(&self) -> PathBuf {
+        self.0.join("gate-scratch")
     }
 
     pub fn reports(&self) -> PathBuf {

@@ -1,6 +1,8 @@
 //! This machine's processor, memory and environment.
 
 use anyhow::{Context, Result};
+use procfs::process::{Process, Stat};
+use procfs::{CpuInfo, Current, Meminfo};
 use std::fs;
 use std::path::Path;
 
@@ -9,8 +11,8 @@ const PORTABLE_FEATURES: [&str; 6] = ["avx", "avx2", "bmi2", "f16c", "fma", "sse
 
 /// The processor's flags that decide which instructions a compiler may emit.
 pub fn cpu_features() -> Result<Vec<String>> {
-    let cpuinfo = fs::read_to_string("/proc/cpuinfo").context("reading /proc/cpuinfo")?;
-    Ok(vector_features(&cpuinfo))
+    let info = CpuInfo::current().context("reading /proc/cpuinfo")?;
+    Ok(vector_features(info.get_field(0, "flags").or(info.get_field(0, "Features")).unwrap_or_default()))
 }
 
 /// The features that a build needs when it is not tuned to this processor.
@@ -19,10 +21,9 @@ pub fn portable_features() -> Vec<String> {
     features.iter().map(|name| name.to_string()).collect()
 }
 
-fn vector_features(cpuinfo: &str) -> Vec<String> {
+fn vector_features(flags: &str) -> Vec<String> {
     const FAMILIES: [&str; 9] = ["sse4", "avx", "amx", "fma", "f16c", "bmi", "asimd", "sve", "i8mm"];
-    let line = cpuinfo.lines().find(|line| line.starts_with("flags") || line.starts_with("Features"));
-    let flags = line.unwrap_or_default().split_whitespace();
+    let flags = flags.split_whitespace();
     let mut features: Vec<_> =
         flags.filter(|flag| FAMILIES.iter().any(|family| flag.starts_with(family))).map(String::from).collect();
     features.sort();
@@ -31,17 +32,16 @@ fn vector_features(cpuinfo: &str) -> Vec<String> {
 
 /// Bytes of memory that a new process can have: what the kernel reports, within this process's cgroup limits.
 pub fn available_memory() -> Result<u64> {
-    available_memory_under(Path::new("/"))
+    let memory = Meminfo::current().context("reading /proc/meminfo")?;
+    let available = memory.mem_available.context("/proc/meminfo has no MemAvailable")?;
+    let groups = Process::myself().and_then(|process| process.cgroups()).into_iter().flatten();
+    let unified = groups.filter(|group| group.hierarchy == 0).map(|group| group.pathname).next();
+    Ok(within_limits(available, Path::new("/sys/fs/cgroup"), &unified.unwrap_or_default()))
 }
 
-fn available_memory_under(root: &Path) -> Result<u64> {
-    let meminfo = fs::read_to_string(root.join("proc/meminfo")).context("reading /proc/meminfo")?;
-    let available = field(&meminfo, "MemAvailable:").context("/proc/meminfo has no MemAvailable")? * 1024;
-    let groups = fs::read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
-    let group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let hierarchy = root.join("sys/fs/cgroup");
-    let headroom = Path::new(group).ancestors().filter_map(|level| cgroup_headroom(&hierarchy.join(level)));
-    Ok(headroom.fold(available, u64::min))
+fn within_limits(available: u64, hierarchy: &Path, group: &str) -> u64 {
+    let levels = Path::new(group.trim_start_matches('/')).ancestors();
+    levels.filter_map(|level| cgroup_headroom(&hierarchy.join(level))).fold(available, u64::min)
 }
 
 /// The limit less anonymous memory; the page cache gives way.
@@ -61,6 +61,16 @@ pub fn is_wsl() -> bool {
     fs::read_to_string("/proc/sys/kernel/osrelease").is_ok_and(|release| release.to_lowercase().contains("microsoft"))
 }
 
+/// Those that this user can see.
+pub(crate) fn processes() -> impl Iterator<Item = Process> {
+    procfs::process::all_processes().into_iter().flatten().flatten()
+}
+
+/// `None` once the process has ended, even if nobody has reaped it.
+pub(crate) fn living(pid: u32) -> Option<Stat> {
+    Process::new(pid.cast_signed()).and_then(|process| process.stat()).ok().filter(|stat| stat.state != 'Z')
+}
+
 /// An environment variable without surrounding white space; `None` if that leaves nothing.
 pub fn variable(name: &str) -> Option<String> {
     Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
@@ -73,21 +83,19 @@ mod tests {
 
     #[test]
     fn only_instruction_sets_count_as_features() {
-        let cpuinfo = "model name\t: x\nflags\t\t: fpu avx2 hypervisor avx512f sse4_2\nflags\t\t: amx_tile\n";
-        assert_eq!(vector_features(cpuinfo), ["avx2", "avx512f", "sse4_2"]);
+        assert_eq!(vector_features("fpu avx512f avx2 hypervisor sse4_2"), ["avx2", "avx512f", "sse4_2"]);
+        assert!(!cpu_features().unwrap().is_empty());
     }
 
     #[test]
     fn the_tightest_enclosing_cgroup_bounds_memory() {
         let root = tempfile::tempdir().unwrap();
         let write = |path: &str, text: &str| write_atomically(&root.path().join(path), text.as_bytes()).unwrap();
-        write("proc/meminfo", "MemTotal: 64000 kB\nMemAvailable: 32000 kB\n");
-        assert_eq!(available_memory_under(root.path()).unwrap(), 32000 * 1024);
+        assert_eq!(within_limits(32000, root.path(), "/jobs/ours"), 32000);
 
-        write("proc/self/cgroup", "0::/jobs/ours\n");
-        write("sys/fs/cgroup/jobs/ours/memory.max", "max\n");
-        write("sys/fs/cgroup/jobs/memory.max", "5000\n");
-        write("sys/fs/cgroup/jobs/memory.stat", "anon 1000\nfile 3900\n");
-        assert_eq!(available_memory_under(root.path()).unwrap(), 4000);
+        write("jobs/ours/memory.max", "max\n");
+        write("jobs/memory.max", "5000\n");
+        write("jobs/memory.stat", "anon 1000\nfile 3900\n");
+        assert_eq!(within_limits(32000, root.path(), "/jobs/ours"), 4000);
     }
 }

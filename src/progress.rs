@@ -1,18 +1,40 @@
 //! Progress on stderr: a bar on a terminal, and a line every tenth of the way in a log.
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use std::sync::LazyLock;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::sync::{LazyLock, Mutex};
 
 /// One line of the terminal for each bar, since a download and a compile can run at once.
 pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
-/// As `eprintln!`, but above the bars and not through them.
+/// While a server runs, its log takes our lines too.
+pub(crate) static DIVERSION: Mutex<Option<File>> = Mutex::new(None);
+
+/// As `eprintln!`, but above the bars and not through them, and a closed or full output only loses the line.
 macro_rules! say {
     ($($words:tt)*) => {
-        $crate::progress::BARS.suspend(|| eprintln!($($words)*))
+        $crate::progress::print(&(format!($($words)*) + "\n"))
     };
 }
 pub(crate) use say;
+
+pub(crate) fn print(text: &str) {
+    let diverted = DIVERSION.lock().ok().and_then(|log| log.as_ref()?.write_all(text.as_bytes()).ok());
+    if diverted.is_none() {
+        BARS.suspend(|| io::stderr().write_all(text.as_bytes()).ok());
+    }
+}
+
+/// Whether a user at a terminal answers yes. Anywhere else the answer is no.
+pub(crate) fn is_agreed(question: &str) -> io::Result<bool> {
+    let mut answer = String::new();
+    if io::stdin().is_terminal() {
+        print(&format!("{question} [y/N] "));
+        io::stdin().read_line(&mut answer)?;
+    }
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
 
 /// A warning that must be seen among an hour's output.
 pub(crate) fn alarm(text: &str) {

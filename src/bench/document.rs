@@ -22,9 +22,31 @@ impl Report {
         };
         Document {
             title: "ambient-engine bench".to_owned(),
-            summary: self.roles().map(describe).collect(),
+            summary: self.headline().into_iter().chain(self.roles().map(describe)).collect(),
             sections: vec![self.by_depth(), self.ratios(), self.by_event(), self.tool_calls(), self.memory()],
         }
+    }
+
+    /// The subject's figures at the middle depth, and for an ordinary turn.
+    fn headline(&self) -> Option<String> {
+        let subject = self.results.first()?;
+        let (place, mut parts) = (subject.depths.len() / 2, Vec::new());
+        let speed = |result: &Measured| Some(result.depths.get(place)?.decode_tokens_per_second?.median);
+        if let Some(ours) = speed(subject) {
+            let ratio = self.results.get(1).and_then(speed).map(|theirs| figure(ours / theirs));
+            let ratio = ratio.map(|ratio| format!(", {ratio} times as fast as the baseline")).unwrap_or_default();
+            parts.push(format!("Decodes {} tokens/s after {}{ratio}.", figure(ours), self.depth_label(place)));
+        }
+        let ordinary = subject.events.iter().find(|event| event.event == Event::Ordinary);
+        let first_token = ordinary.and_then(|event| event.first_token_ms);
+        parts.extend(first_token.map(|ms| format!("An ordinary turn's first token takes {} ms.", figure(ms.median))));
+        (!parts.is_empty()).then(|| parts.join(" "))
+    }
+
+    /// A depth has one name on the page: the length that the subject's prompt really had.
+    fn depth_label(&self, place: usize) -> String {
+        let depth = &self.results[0].depths[place];
+        format!("{} tokens", depth.prompt_tokens.unwrap_or(depth.depth))
     }
 
     fn roles(&self) -> impl Iterator<Item = (&'static str, &Measured)> {
@@ -36,20 +58,20 @@ impl Report {
     }
 
     fn by_depth(&self) -> Section {
-        let columns = [&["", "prompt tokens"][..], &FIGURES.map(|(name, _)| name), &["accepted"]].concat();
+        let columns = [&["", "depth"][..], &FIGURES.map(|(name, _)| name), &["accepted"]].concat();
         let note = format!("Medians of {} runs. ± is half their range, which the charts mark.", self.runs);
         let mut section = Section::new("Greedy prose, by depth of context", &columns).noting(&note);
         for (role, result) in self.roles() {
-            for depth in &result.depths {
+            for (place, depth) in result.depths.iter().enumerate() {
                 let figures = FIGURES.map(|(_, figure)| Spread::cell(figure(depth)));
-                let start = [role.to_owned(), whole(depth.prompt_tokens)];
+                let start = [role.to_owned(), self.depth_label(place)];
                 section.rows.push([&start[..], &figures, &[percent(depth.acceptance)]].concat());
             }
         }
         section.charts.extend(FIGURES.map(|(title, figure)| {
             self.chart(title, |role, result| {
-                let bar = |depth: &Depth| Some(figure(depth)?.bar(&format!("depth {}", depth.depth), role));
-                result.depths.iter().filter_map(bar).collect()
+                let bar = |(place, depth)| Some(figure(depth)?.bar(&self.depth_label(place), role));
+                result.depths.iter().enumerate().filter_map(bar).collect()
             })
         }));
         section
@@ -59,12 +81,12 @@ impl Report {
         let columns = ["", "decode", "round", "prefill", "cached first token"];
         let mut section = Section::new("How many times as fast as the baseline", &columns);
         let [subject, baseline] = &self.results[..] else { return section };
-        for (ours, theirs) in subject.depths.iter().zip(&baseline.depths) {
+        for (place, (ours, theirs)) in subject.depths.iter().zip(&baseline.depths).enumerate() {
             let ratios = FIGURES.map(|(name, of)| {
                 let ratio = of(ours).zip(of(theirs)).map(|(ours, theirs)| ours.median / theirs.median);
                 figure(ratio.map(|ratio| if name.ends_with("ms") { ratio.recip() } else { ratio }))
             });
-            section.rows.push([&[format!("depth {}", ours.depth)][..], &ratios].concat());
+            section.rows.push([&[self.depth_label(place)][..], &ratios].concat());
         }
         section
     }

@@ -4,6 +4,7 @@ use super::Contender;
 use crate::files::Lock;
 use crate::home::Home;
 use crate::launch::running::Running;
+use crate::progress::say;
 use anyhow::Result;
 
 pub struct Lineup {
@@ -44,9 +45,9 @@ fn fit_together(contenders: &[Contender]) -> Option<bool> {
 
 /// Keeps two measuring commands from timing each other.
 pub fn take_machine(home: &Home) -> Result<Lock> {
-    let lock = Lock::acquire(&home.root().join("measuring.lock"), "measuring")?;
+    let lock = Lock::acquire(&home.measuring_lock(), "measuring")?;
     for server in Running::list(home)? {
-        eprintln!("note: the server at {} shares this machine, and its requests will disturb the timings", server.url);
+        say!("note: the server at {} shares this machine, and its requests will disturb the timings", server.url);
     }
     Ok(lock)
 }

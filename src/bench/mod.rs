@@ -7,16 +7,19 @@ pub mod events;
 mod lineup;
 mod memory;
 pub mod pace;
+mod reservation;
 mod statistics;
 
 pub(crate) use contender::CPU_SIZE;
 pub use contender::{Contender, Identity, find_server};
 pub use lineup::{Lineup, take_machine};
+pub(crate) use reservation::{reserve, rival};
 pub use statistics::{Decoding, Spread};
 
 use crate::hint::Hint;
 use crate::judge::replay::{Event, Replay};
 use crate::judge::{Scale, Wire, streamed};
+use crate::progress::say;
 use anyhow::{Context, Result, anyhow};
 use depth::Depth;
 use events::EventSummary;
@@ -75,7 +78,7 @@ pub fn run(contenders: Vec<Contender>, options: &Options) -> Result<Report> {
 
     let (mut lineup, mut results, mut scales) = (Lineup::new(contenders), Vec::new(), Vec::new());
     for (index, mut identity) in identities.into_iter().enumerate() {
-        eprintln!("Measuring {}: {}", identity.name, identity.conditions());
+        say!("Measuring {}: {}", identity.name, identity.conditions());
         let (contender, name) = (lineup.turn_of(index), identity.name.clone());
         let scale = contender.serve(|endpoint| {
             identity.note_occupancy(endpoint);
@@ -89,7 +92,7 @@ pub fn run(contenders: Vec<Contender>, options: &Options) -> Result<Report> {
     let mut runs: Vec<Vec<_>> = results.iter().map(|_| depths.iter().map(|_| Vec::new()).collect()).collect();
     for (run, index) in lineup.interleaved(options.runs) {
         let name = &results[index].identity.name;
-        eprintln!("Run {} of {}: {name}", run + 1, options.runs);
+        say!("Run {} of {}: {name}", run + 1, options.runs);
         for (place, &depth) in depths.iter().enumerate() {
             let session = session + 1000 + (run * depths.len() + place) as u64;
             let measured = lineup.turn_of(index).serve(|endpoint| depth::run(endpoint, &scales[index], session, depth));

@@ -4,11 +4,13 @@
 
 use super::recipe::Recipe;
 use super::workspace::Workspace;
+use crate::child;
 use crate::files::{self, Lock};
 use crate::progress::Progress;
 use crate::store::Backend;
 use crate::toolchain::BuildTools;
 use anyhow::{Context, Result};
+use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
 use signal_hook::{consts::SIGTERM, iterator::Signals};
 use std::collections::BTreeMap;
@@ -32,6 +34,8 @@ struct Job {
     workspace: PathBuf,
     defines: BTreeMap<String, String>,
     targets: Vec<String>,
+    #[serde(default)]
+    gives_way: bool,
 }
 
 /// As many jobs as there are cores, if memory allows.
@@ -51,6 +55,7 @@ pub(super) fn run(
     recipe: &Recipe,
     tools: &BuildTools,
     jobs: usize,
+    gives_way: bool,
 ) -> Result<bool> {
     // CMake writes build.ninja last. Without it, what CMake learned about the compilers may be half written.
     let rules = workspace.objects().join("build.ninja");
@@ -62,6 +67,7 @@ pub(super) fn run(
         workspace: workspace.root().to_owned(),
         defines: recipe.defines.clone(),
         targets: recipe.targets.clone(),
+        gives_way,
     };
     job.defines.insert("CMAKE_MAKE_PROGRAM".into(), tools.ninja.display().to_string());
     // ggml would find a ccache that is not on PATH, and then run it by its bare name.
@@ -85,8 +91,7 @@ pub(super) fn run(
 
     let followed = follow(output, workspace);
     if followed.is_err() {
-        // SAFETY: kill takes no pointers, and the child has not been reaped, so the id is still its own.
-        unsafe { libc::kill(child.id() as libc::pid_t, SIGTERM) };
+        child::signal(child.id(), Signal::TERM).ok();
     }
     let succeeded = child.wait()?.success();
     let configured_soundly = matches!(followed, Ok(true)) && !files::is_nearly_full(workspace.root());
@@ -130,6 +135,9 @@ fn ninja_step(line: &str) -> Option<(u64, u64)> {
 /// The child's side of [`run`].
 pub fn run_as_child(job: &str) -> Result<()> {
     let job: Job = serde_json::from_str(job)?;
+    if job.gives_way {
+        child::give_way();
+    }
     stop_with_parent()?;
     let mut cmake = cmake::Config::new(job.workspace.join("src"));
     cmake.out_dir(&job.workspace).target(env!("HOST_TRIPLE")).host(env!("HOST_TRIPLE")).profile("Release");
@@ -151,12 +159,10 @@ fn stop_with_parent() -> Result<()> {
     let mut signals = Signals::new([SIGTERM])?;
     std::thread::spawn(move || {
         signals.forever().next();
-        // SAFETY: kill takes no pointers; a negative id names the group that this process leads.
-        unsafe { libc::kill(-(std::process::id() as libc::pid_t), SIGTERM) };
+        child::signal_group(std::process::id(), Signal::TERM).ok();
         std::process::exit(1);
     });
-    // SAFETY: this option takes one integer.
-    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, SIGTERM) };
+    set_parent_process_death_signal(Some(Signal::TERM))?;
     // If the parent died before that call, its end of the pipe is closed and this write fails.
     Ok(writeln!(io::stdout(), "ambient-engine {}", env!("CARGO_PKG_VERSION"))?)
 }

@@ -10,6 +10,7 @@ use super::{Outcome, Request, architecture, compile, diagnose, package};
 use crate::files;
 use crate::hint::{Hint, hinted};
 use crate::home::Home;
+use crate::launch::claim::Claim;
 use crate::patch::Changes;
 use crate::progress::say;
 use crate::store::{Backend, Build, Store};
@@ -35,9 +36,8 @@ impl<'a> Job<'a> {
         let needs = (request.backend == Backend::Cuda).then(|| cuda_needs(&request.architectures)).transpose()?;
         let origin = Origin::of(request, home)?;
         let cpu_features = if request.portable { host::portable_features() } else { host::cpu_features()? };
-        let architectures = needs.as_ref().map_or(&[][..], |needs| &needs.architectures);
         let recipe_with =
-            |toolchain: &Toolchain| Recipe::new(request, &origin, toolchain, architectures, &cpu_features);
+            |toolchain: &Toolchain| Recipe::new(request, &origin, toolchain, needs.as_ref(), &cpu_features);
 
         let store = Store::new(home);
         let is_built = |toolchain: &Toolchain| variant::exists(&store, &recipe_with(toolchain).manifest.id);
@@ -128,7 +128,8 @@ impl<'a> Job<'a> {
             }
         };
         say!("Compiling {id} with {jobs} jobs; the log is {}", workspace.log().display());
-        if !compile::run(&workspace, &lock, recipe, &tools, jobs)? {
+        let is_serving = !Claim::list(home).is_empty();
+        if !compile::run(&workspace, &lock, recipe, &tools, jobs, is_serving)? {
             let log = fs::read_to_string(workspace.log()).unwrap_or_default();
             if page.is_some() && page::is_refused(&log) {
                 return Ok(None);

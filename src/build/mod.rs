@@ -14,6 +14,7 @@ mod setback;
 mod workspace;
 
 pub(crate) use job::Job;
+pub(crate) use package::start_once;
 pub(crate) use page::catch_up::add_page;
 
 use crate::home::Home;

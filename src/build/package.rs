@@ -58,7 +58,7 @@ fn copy(from: &Path, to: &Path) -> Result<()> {
 }
 
 /// Runs the copy that will be published, with every symbol bound and no help from the user's library path.
-fn start_once(server: &Path, toolkit: Option<&Toolkit>) -> Result<()> {
+pub fn start_once(server: &Path, toolkit: Option<&Toolkit>) -> Result<()> {
     let stubs = tempfile::tempdir()?;
     let mut command = Command::new(server);
     command.arg("--version").stdin(Stdio::null()).env("LD_BIND_NOW", "1").env_remove("LD_LIBRARY_PATH");
@@ -73,7 +73,7 @@ fn start_once(server: &Path, toolkit: Option<&Toolkit>) -> Result<()> {
         return Ok(());
     }
     let error = anyhow!("the new llama-server does not start ({}): {}", output.status, first_error(&complaint));
-    Err(if output.status.signal() == Some(libc::SIGILL) {
+    Err(if output.status.signal() == Some(signal_hook::consts::SIGILL) {
         hinted(error, "this processor lacks AVX2, which --portable assumes; build without it")
     } else if complaint.contains("cannot open shared object") {
         hinted(error, "install that library, or add its directory to /etc/ld.so.conf.d and run ldconfig")

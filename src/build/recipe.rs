@@ -3,10 +3,11 @@
 use super::page::Page;
 use super::{Request, workspace};
 use crate::digest::Key;
+use crate::gpu::verdict::COMPRESSION;
 use crate::hint::hinted;
 use crate::home::Home;
 use crate::store::{self, Backend, Manifest, PROGRAMS, Provenance};
-use crate::toolchain::Toolchain;
+use crate::toolchain::{CudaNeeds, Toolchain};
 use crate::upstream::Pin;
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
@@ -78,7 +79,7 @@ impl Recipe {
         request: &Request,
         origin: &Origin,
         toolchain: &Toolchain,
-        architectures: &[u32],
+        needs: Option<&CudaNeeds>,
         cpu_features: &[String],
     ) -> Self {
         let Request { pin, backend, .. } = request;
@@ -86,9 +87,15 @@ impl Recipe {
             Origin::Pinned => (pin.commit.clone(), &pin.commit, &pin.commit[..9]),
             Origin::Local { tree, digest } => (text(tree), digest, "local"),
         };
+        let architectures = needs.map_or(&[][..], |needs| &needs.architectures);
+        // The manifest keeps this one with the user's, since it decides which drivers run the build.
+        let mut added = request.defines.clone();
+        if toolchain.cuda.as_ref().zip(needs).is_some_and(|(toolkit, needs)| toolkit.must_not_compress(needs)) {
+            added.entry(COMPRESSION.into()).or_insert("none".into());
+        }
         let mut defines = options(request, toolchain, architectures);
         defines.insert("LLAMA_BUILD_COMMIT".into(), version.into());
-        defines.extend(request.defines.clone());
+        defines.extend(added.clone());
         let targets: Vec<String> =
             PROGRAMS.map(String::from).into_iter().chain(request.extra_targets.clone()).collect();
         let engine = request.engine.as_ref().map(|series| series.digest().to_owned());
@@ -115,7 +122,7 @@ impl Recipe {
             cpu_features: cpu_features.to_vec(),
             compiler,
             cuda,
-            defines: request.defines.clone(),
+            defines: added,
         };
         Self { manifest, defines, targets }
     }

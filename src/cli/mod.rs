@@ -1,11 +1,13 @@
 //! The command line. Only this module sees clap.
 
+mod address;
 mod output;
 mod preparing;
 mod proving;
 mod selection;
 mod serving;
 
+use crate::progress::say;
 use crate::{files, hint};
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -36,7 +38,7 @@ pub fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         let error = if files::is_disk_full(&error) { hint::hinted(error, files::DISK_FULL_HINT) } else { error };
-        eprintln!("{}", hint::render(&error));
+        say!("{}", hint::render(&error));
         ExitCode::FAILURE
     })
 }

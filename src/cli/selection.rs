@@ -1,3 +1,4 @@
+use super::address::Address;
 use crate::home::Home;
 use crate::launch::{self, Options, Ready, Request, Setup};
 use crate::{gate, profile};
@@ -17,6 +18,9 @@ pub struct Selection {
     /// A drafter in place of the profile's
     #[arg(long, value_name = "FILE")]
     drafter: Option<String>,
+    /// The address to listen on, with or without a port [default: the profile's, 127.0.0.1]
+    #[arg(long, value_parser = Address::parse)]
+    pub host: Option<Address>,
     /// The port to listen on [default: the profile's, 8080]
     #[arg(long, value_name = "N")]
     port: Option<String>,
@@ -45,10 +49,12 @@ impl Selection {
     }
 
     pub fn request(self) -> Request {
+        let (host, port) = self.host.map_or((None, None), |address| (Some(address.host), address.port));
         let named = [
+            ("host", host),
             ("model", self.model),
             ("drafter", self.drafter),
-            ("port", self.port),
+            ("port", self.port.or(port.map(|port| port.to_string()))),
             ("api_key_file", self.api_key_file),
             ("server", self.server),
         ];

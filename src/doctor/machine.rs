@@ -24,6 +24,10 @@ pub fn gpus(report: &mut Report) -> CudaNeeds {
         let (free, total) = (HumanBytes(card.free_bytes), HumanBytes(card.total_bytes));
         report.ok("card", format!("{} {}, sm_{}, {free} free of {total}", card.uuid, card.name, card.architecture));
     }
+    let inventory = gpu::inventory().ok().flatten().filter(|_| gpus.is_some());
+    for error in inventory.iter().flat_map(|inventory| &inventory.cards).filter_map(|card| card.as_ref().err()) {
+        report.record(Status::Warning, "card", error);
+    }
     if host::is_wsl() {
         let detail = "under WSL, a nearly full card spills to system memory and runs about ten times slower";
         report.add(Status::Warning, "card", detail, "keep 2 GiB of the card free; `ambient-engine plan` shows the sum");

@@ -47,6 +47,17 @@ pub fn examine(home: &Home, search: &Search, backend: Backend, request: &Request
     Ok(report)
 }
 
+/// Where `request` would run: only a profile that needs no CUDA card is not examined for one.
+pub(crate) fn backend_for(home: &Home, request: &Request) -> Result<Backend> {
+    let (profile, active) = (request.settle()?, Store::new(home).active().ok().flatten());
+    Ok(match active.map(|active| active.build.manifest.backend) {
+        Some(Backend::Vulkan) => Backend::Vulkan,
+        Some(Backend::Cpu) if profile.synthetic => Backend::Cpu,
+        _ if profile.gpu_layers == 0 => Backend::Cpu,
+        _ => Backend::Cuda,
+    })
+}
+
 impl Report {
     pub fn is_healthy(&self) -> bool {
         self.0.iter().all(|check| check.status != Status::Error)

@@ -2,10 +2,11 @@
 
 use super::{Report, Status};
 use crate::finding::Severity;
+use crate::gpu::verdict::Verdict;
 use crate::home::Home;
-use crate::launch::{Request, Setup, port, running::Running};
+use crate::launch::{Request, Setup, claim::Claim, port};
 use crate::profile::Profile;
-use crate::store::Store;
+use crate::store::{Backend, Store};
 use crate::weights;
 use anyhow::Result;
 
@@ -20,8 +21,18 @@ pub fn examine(report: &mut Report, home: &Home, profile: &Profile, request: &Re
         report.add(status, "launch", finding.message, finding.fix);
     }
 
-    let is_ours = Running::list(home)?.iter().any(|server| server.url.ends_with(&format!(":{}", profile.port)));
-    if is_ours {
+    if setup.build().is_some_and(|build| build.manifest.backend == Backend::Cuda) && profile.gpu_layers > 0 {
+        match setup.verdict() {
+            Ok(Some(Verdict { card, remarks })) => {
+                report.ok("launch", format!("would take the {}, {}", card.name, card.uuid));
+                remarks.iter().for_each(|remark| report.ok("launch", remark));
+            }
+            Ok(None) => {}
+            Err(error) => report.record(Status::Error, "launch", &error),
+        }
+    }
+
+    if Claim::list(home).iter().any(|claim| claim.port == profile.port) {
         report.ok("port", format!("{} is held by our own server", profile.port));
         return Ok(());
     }

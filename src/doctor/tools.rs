@@ -21,7 +21,7 @@ pub fn examine(report: &mut Report, search: &Search, needs: Option<&CudaNeeds>, 
             );
             let driver = needs.and_then(|needs| needs.driver.as_deref());
             for warning in cuda.iter().flat_map(|toolkit| toolkit.warnings(driver)) {
-                report.add(Status::Warning, "nvcc", warning, "`ambient-engine build --managed` uses CUDA 12.4");
+                report.add(Status::Warning, "nvcc", warning, "`ambient-engine build --managed` uses a private toolkit");
             }
         }
         None => report.add(absence, "compiler", "no toolchain here can build", INSTALL),

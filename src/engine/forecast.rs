@@ -241,13 +241,9 @@ impl Conditions<'_> {
     }
 
     fn scales_rope(&self) -> bool {
-        let factors = [
-            ("--rope-scale", "ROPE_SCALE"),
-            ("--rope-freq-scale", "ROPE_FREQ_SCALE"),
-            ("--yarn-attn-factor", "YARN_ATTN_FACTOR"),
-        ];
-        let mut factors = factors.iter().filter_map(|&(flag, variable)| self.passed.value(&[flag], variable));
-        let kind = self.passed.value(&["--rope-scaling"], "ROPE_SCALING_TYPE");
+        let factors = ["--rope-scale", "--rope-freq-scale", "--yarn-attn-factor"];
+        let mut factors = factors.iter().filter_map(|flag| self.passed.value(flag));
+        let kind = self.passed.value("--rope-scaling");
         match kind.as_deref().or(self.target.text("qwen35.rope.scaling.type")) {
             Some("none") => false,
             Some("yarn") => true,

@@ -1,20 +1,14 @@
 //! What of a server's command decides the numbers, in flags that llama-perplexity takes too.
 
 use crate::launch::{Invocation, Setup};
-use crate::profile::{Profile, settings};
+use crate::profile::{Profile, settings, syntax};
 use anyhow::Result;
 
-/// Flags that are no profile key, by how many values they take.
-const FLAGS: [(usize, &str); 3] = [
-    (0, "--kv-unified -kvu --no-kv-offload -nkvo --no-op-offload"),
-    (
-        1,
-        "--lora --lora-scaled --control-vector --control-vector-scaled --override-kv --override-tensor -ot \
-        --device -dev --split-mode -sm --tensor-split -ts --main-gpu -mg --rope-scaling --rope-scale --rope-freq-base \
-        --rope-freq-scale --yarn-orig-ctx --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast",
-    ),
-    (2, "--control-vector-layer-range"),
-];
+/// Those that are no profile key.
+const FLAGS: &str = "--kv-unified --kv-offload --op-offload --lora --lora-scaled --control-vector \
+    --control-vector-scaled --control-vector-layer-range --override-kv --override-tensor --device --split-mode \
+    --tensor-split --main-gpu --rope-scaling --rope-scale --rope-freq-base --rope-freq-scale --yarn-orig-ctx \
+    --yarn-ext-factor --yarn-attn-factor --yarn-beta-slow --yarn-beta-fast";
 
 /// Profile keys with their values.
 pub fn keyed(profile: &Profile) -> [(&'static str, String); 4] {
@@ -28,13 +22,9 @@ pub fn keyed(profile: &Profile) -> [(&'static str, String); 4] {
 
 /// The other flags that the server gets, each followed by its values.
 pub fn further(setup: &Setup) -> Result<Vec<Vec<String>>> {
-    let words = Invocation::new(setup)?.words();
-    let with_values = |(at, word): (usize, &String)| {
-        let flag = settings::as_flag(word)?;
-        let (values, _) = FLAGS.iter().find(|(_, flags)| flags.split(' ').any(|known| known == flag))?;
-        words.get(at..=at + values).map(<[String]>::to_vec)
-    };
-    Ok(words.iter().enumerate().filter_map(with_values).collect())
+    let (words, flags) = (Invocation::new(setup)?.words(), Vec::from_iter(FLAGS.split_whitespace()));
+    let deciding = syntax::split(&words).into_iter().filter(|argument| argument.is_any(&flags));
+    Ok(deciding.map(|argument| argument.words.to_vec()).collect())
 }
 
 pub fn for_perplexity(setup: &Setup) -> Result<Vec<String>> {

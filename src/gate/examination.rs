@@ -15,6 +15,7 @@ use crate::home::Home;
 use crate::inspect;
 use crate::judge::{Endpoint, Scale};
 use crate::launch::{Prepared, Request};
+use crate::progress::say;
 use crate::store::Backend;
 use anyhow::Result;
 
@@ -37,8 +38,8 @@ impl Examination<'_> {
         let shapes = Shapes::new(Reach::of(&setup.profile), self.workload.size, limit);
         let (coverage, extent) = Coverage::of(setup)?.cut_to(shapes.reach);
         let vocabulary = inspect::vocabulary_size(setup.models.target.header()?).unwrap_or(0);
-        let perplexity = Perplexity::new(&self.home.root().join("gate-scratch"), &shapes, vocabulary)?;
-        eprintln!("  Comparing logits with the reference");
+        let perplexity = Perplexity::new(&self.home.gate_scratch(), &shapes, vocabulary)?;
+        say!("  Comparing logits with the reference");
         match Reference::record(&perplexity, &shapes, self.candidate, self.stock.as_ref()) {
             Ok(reference) => {
                 examined.checks.extend([reference.provenance.clone(), extent]);
@@ -69,7 +70,7 @@ impl Examination<'_> {
             return Ok(());
         }
 
-        eprintln!("  Comparing drafted and restored replies with plain ones");
+        say!("  Comparing drafted and restored replies with plain ones");
         let serving = |request: &Request, server: &mut Contender| {
             let mut checks = consistency::check(self.home, request, server, self.workload.size, divergence)?;
             checks.push(answers::check(server)?);
@@ -136,7 +137,7 @@ impl Examination<'_> {
             blame::find(
                 || self.reported_features().unwrap_or_else(|| reference.features(self.candidate)),
                 |list| {
-                    eprintln!("  Trying \"{failed}\" again with AMBIENT_DISABLE={list}");
+                    say!("  Trying \"{failed}\" again with AMBIENT_DISABLE={list}");
                     is_cured(failed, retry(format!("{list},{already_off}").trim_end_matches(',')))
                 },
             )

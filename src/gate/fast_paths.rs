@@ -22,7 +22,7 @@ pub fn check(endpoint: &Endpoint, setup: Option<&Setup>) -> Check {
         return Check::new(NAME, Outcome::Pass, format!("{on} are on, and none that this model could use is off"));
     }
     // The forecast does not follow single tensors to other devices.
-    let foreseen = setup.filter(|setup| !setup.passed().has(&["--override-tensor", "-ot"])).map(|it| &it.forecast);
+    let foreseen = setup.filter(|setup| !setup.passed().has(&["--override-tensor"])).map(|it| &it.forecast);
     let is_unexplained = |name| foreseen.is_some_and(|forecast| forecast.is_on(name));
     match features.iter().any(|it| it.state == State::Off && KERNELS.contains(&&*it.name) && is_unexplained(&it.name)) {
         true => Check::new(NAME, Outcome::Fail, format!("{losses}. Nothing in the profile explains that")),

@@ -5,6 +5,7 @@ use super::conformance;
 use crate::bench::events::{self, EventSummary};
 use crate::judge::replay::Replay;
 use crate::judge::{Endpoint, Scale, Wire, merged};
+use crate::progress::say;
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
@@ -38,7 +39,7 @@ pub struct Replayed {
 pub fn check(endpoint: &Endpoint, workload: Workload) -> Result<Fitness> {
     let (scale, mut fitness) = (Scale::measure(endpoint, workload.size), Fitness::default());
     for (offset, wire) in (1..).zip(Wire::BOTH) {
-        eprintln!("  Replaying ambient's {} client", wire.name());
+        say!("  Replaying ambient's {} client", wire.name());
         let (session, turns) = (workload.session + offset, workload.turns);
         let calls = Replay { endpoint, scale, fields: wire.fields(), session, turns, rooms: 1 }.run()?;
         let events = events::summarise(&calls, wire.deadline());

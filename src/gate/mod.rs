@@ -27,6 +27,7 @@ use crate::hint::Hint;
 use crate::home::Home;
 use crate::judge::Endpoint;
 use crate::launch::{Prepared, Request};
+use crate::progress::say;
 use crate::store::{Build, Store, Verdict};
 use anyhow::{Context, Result};
 use blame::Blame;
@@ -99,7 +100,7 @@ pub fn run(home: &Home, request: &Request, builds: &[Build], options: &Options) 
 
     let (mut candidates, mut coverages) = (Vec::new(), Vec::new());
     for build in builds {
-        eprintln!("Gating {}", build.manifest.id);
+        say!("Gating {}", build.manifest.id);
         let mut examined = Examined::new(Identity { name: build.manifest.id.clone(), ..identity.clone() });
         let request = &serving(build.server());
         let stock = match &options.reference {
@@ -180,7 +181,7 @@ fn settle(
 pub fn run_on(endpoint: &Endpoint, options: &Options) -> Result<Report> {
     let contender = Contender::Remote(endpoint.clone());
     let (mut examined, size) = (Examined::new(contender.identity()), contender.size(options.size)?);
-    eprintln!("Gating {}", examined.identity.name);
+    say!("Gating {}", examined.identity.name);
     examined.identity.note_occupancy(endpoint);
     let (session, synthetic) = (bench::new_session(), examined.identity.synthetic);
     let fitness = fitness::check(endpoint, Workload { size, turns: options.turns, session, synthetic })?;

@@ -6,6 +6,7 @@ use super::perplexity::{Perplexity, Runner};
 use super::shapes::{Passage, Probe, Shapes};
 use crate::bench::Identity;
 use crate::launch::Prepared;
+use crate::progress::say;
 use crate::store::Backend;
 use anyhow::Result;
 use std::cell::RefCell;
@@ -109,7 +110,7 @@ impl<'a> Reference<'a> {
         if let Some(&noise) = known.get(&passage) {
             return Ok(noise);
         }
-        eprintln!("  Measuring how far the reference is from itself");
+        say!("  Measuring how far the reference is from itself");
         let noise = self.perplexity.divergence(self.runner, &Probe { steps: passage.narrow_steps(), ..*probe })?;
         Ok(*known.entry(passage).or_insert(noise))
     }

@@ -6,6 +6,7 @@ use crate::bench::pace::{NOISE, Pacer};
 use crate::bench::{Contender, Lineup};
 use crate::home::Home;
 use crate::launch::Request;
+use crate::progress::say;
 use crate::report::figure;
 use crate::store::Verdict;
 use anyhow::Result;
@@ -20,7 +21,7 @@ pub fn run(home: &Home, mut entrants: Vec<(Request, &mut Examined)>, size: u64, 
     for (run, index) in lineup.interleaved(runs) {
         let examined = &mut entrants[index].1;
         if examined.passed {
-            eprintln!("Timing run {} of {runs}: {}", run + 1, examined.identity.name);
+            say!("Timing run {} of {runs}: {}", run + 1, examined.identity.name);
             let timed = lineup.turn_of(index).serve(|endpoint| pacers[index].run(endpoint));
             let pace = timed.and_then(|()| pacers[index].pace());
             examined.pace = pace.as_ref().ok().cloned();

@@ -1,5 +1,7 @@
 //! NVIDIA cards, as the driver's management library reports them.
 
+pub(crate) mod verdict;
+
 use crate::hint::{Hint, hinted};
 use crate::host;
 use anyhow::{Context, Result, anyhow};
@@ -28,14 +30,30 @@ pub struct Card {
     pub free_bytes: u64,
 }
 
+/// What the driver says, with the cards that do not answer.
+pub(crate) struct Inventory {
+    pub driver: String,
+    /// In `nvidia-smi`'s order.
+    pub cards: Vec<Result<Card>>,
+}
+
 /// `None` where no NVIDIA driver is installed; an error where one is installed and does not work.
+/// A card that does not answer is left out, unless none does.
 pub fn query() -> Result<Option<Gpus>> {
+    let Some(Inventory { driver, mut cards }) = inventory()? else { return Ok(None) };
+    if cards.iter().any(Result::is_ok) {
+        cards.retain(Result::is_ok);
+    }
+    Ok(Some(Gpus { driver, cards: cards.into_iter().collect::<Result<_>>()? }))
+}
+
+pub(crate) fn inventory() -> Result<Option<Inventory>> {
     let nvml = Nvml::init().or_else(|error| match error {
         NvmlError::LibloadingError(_) => Nvml::builder().lib_path(OsStr::new(WSL_LIBRARY)).init(),
         error => Err(error),
     });
     match nvml.and_then(|nvml| describe(&nvml)) {
-        Ok(gpus) => Ok(Some(gpus)),
+        Ok(inventory) => Ok(Some(inventory)),
         Err(NvmlError::LibloadingError(_)) => Ok(None),
         Err(error) => Err(explain(&error)),
     }
@@ -59,8 +77,8 @@ pub fn driver_hint() -> &'static str {
     }
 }
 
-fn describe(nvml: &Nvml) -> Result<Gpus, NvmlError> {
-    let card = |index| {
+fn describe(nvml: &Nvml) -> Result<Inventory, NvmlError> {
+    let card = |index| -> Result<Card, NvmlError> {
         let device = nvml.device_by_index(index)?;
         let (capability, memory) = (device.cuda_compute_capability()?, device.memory_info()?);
         Ok(Card {
@@ -71,8 +89,9 @@ fn describe(nvml: &Nvml) -> Result<Gpus, NvmlError> {
             free_bytes: memory.free,
         })
     };
-    let cards = (0..nvml.device_count()?).map(card).collect::<Result<_, NvmlError>>()?;
-    Ok(Gpus { driver: nvml.sys_driver_version()?, cards })
+    let silent = |index, error| hinted(anyhow!("card {index} does not answer: {error}"), "see what `nvidia-smi` says");
+    let cards = (0..nvml.device_count()?).map(|index| card(index).map_err(|error| silent(index, error))).collect();
+    Ok(Inventory { driver: nvml.sys_driver_version()?, cards })
 }
 
 fn explain(error: &NvmlError) -> anyhow::Error {

@@ -54,6 +54,11 @@ impl Client {
         Report::from_answer(answer.status, &answer.body)
     }
 
+    /// Whether `--sleep-idle-seconds` has unloaded the model. Asking neither wakes the server nor keeps it awake.
+    pub(crate) fn is_asleep(&self, within: Duration) -> Result<bool> {
+        Ok(self.get("/props", within)?.json().is_ok_and(|properties| properties["is_sleeping"] == true))
+    }
+
     /// The status of a POST, and its body as it arrives. Dropping the body hangs up.
     pub fn open(&self, route: &str, body: &Value, within: Duration) -> Result<(u16, impl Read + use<>)> {
         let response = self.start(Method::POST, route, Some(body), within)?;

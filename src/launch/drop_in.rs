@@ -1,58 +1,91 @@
 //! `ambient-llama-server`: llama-server's arguments in, the active build with our defaults out.
 
+use super::claim::Claim;
 use super::command::Invocation;
+use super::placement::{self, Placement};
 use super::request::Request;
-use super::setup::Setup;
-use crate::finding::Severity;
+use super::setup::{Latitude, Setup};
+use super::{memory, rules};
+use crate::finding::{Findings, Severity};
 use crate::home::Home;
-use crate::profile::{self, settings};
-use crate::store::Store;
-use anyhow::{Context, Result};
+use crate::profile::{self, Passed, Purpose};
+use crate::progress::say;
+use crate::store::{Backend, Store};
+use anyhow::{Context, Result, bail};
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const PROFILE_VARIABLE: &str = "AMBIENT_ENGINE_PROFILE";
-/// With one of these there is no local model to choose defaults for.
-const UNTOUCHED: [&str; 18] = [
-    "-h",
-    "--help",
-    "--usage",
-    "--version",
-    "--list-devices",
-    "--completion-bash",
-    "-cl",
-    "--cache-list",
-    "-hf",
-    "-hfr",
-    "--hf-repo",
-    "-mu",
-    "--model-url",
-    "-dr",
-    "--docker-repo",
-    "--models-dir",
-    "--models-preset",
-    "--license",
-];
 
 /// Becomes the server, keeping this process's id; it returns only on failure.
 pub fn exec(home: &Home, arguments: Vec<String>) -> Result<Infallible> {
     let server = Store::new(home).require_active()?.build.server();
-    let mut flags = arguments.iter().filter_map(|argument| settings::as_flag(argument));
-    let mut command = Command::new(&server);
-    if flags.any(|flag| UNTOUCHED.contains(&flag.as_str())) {
-        command.args(arguments);
-    } else {
-        let profile = std::env::var(PROFILE_VARIABLE).ok().filter(|name| !name.is_empty());
-        let request = Request { arguments, ..Request::new(profile.as_deref().unwrap_or(profile::DEFAULT)) };
-        let mut setup = Setup::resolve(home, &request.with("server", server.display()))?;
-        // A command line that llama-server accepts must keep working, so only bad files stop it.
-        setup.violations = setup.violations.all_as(Severity::Warning);
-        setup.require_sound()?;
-        if setup.overridden.has("model") && !setup.overridden.has("alias") {
-            setup.profile.alias = None;
+    let name = std::env::var(PROFILE_VARIABLE).ok().filter(|name| !name.is_empty());
+    let request = Request::new(name.as_deref().unwrap_or(profile::DEFAULT)).with("server", server.display());
+    // A fault of the profile is ours to report. Any other is the server's.
+    let mut own = profile::load(&request.profile)?;
+    let request = Request { arguments, ..request };
+    let model = Passed::new(&own, &request.server_arguments(|_| true)).value("--model");
+    own.model = model.map(PathBuf::from).or(own.model);
+    let profile = request.settle().unwrap_or(own);
+    let purpose = Passed::new(&profile, &request.arguments).purpose();
+
+    // Without our defaults there would be no model, or none of what the chosen profile says.
+    let needs_defaults = name.is_some() || (profile.model.is_none() && purpose != Purpose::OwnModels);
+    let (mut command, mut card) = (Command::new(&server), None);
+    command.args(&request.arguments);
+    if purpose == Purpose::Chat || (needs_defaults && purpose != Purpose::Printing) {
+        let prepared = prepare(home, &request);
+        prepared.iter().try_for_each(|(setup, _)| refuse_garbage(setup))?;
+        match prepared.and_then(|(setup, card)| Ok((with_defaults(&setup, card.as_deref(), needs_defaults)?, card))) {
+            Ok(both) => (command, card) = both,
+            Err(error) if needs_defaults => return Err(error),
+            Err(error) => say!("warning: the server gets its arguments without ambient-engine's defaults: {error:#}"),
         }
-        command = Invocation::new(&setup)?.with_keys(&setup.profile.api_keys()?).command();
     }
+    let _claim = (purpose != Purpose::Printing).then(|| Claim::stake(home, profile.port, card));
     Err(command.exec()).with_context(|| format!("starting {}", server.display()))
+}
+
+/// The setup, and the card that it is held to.
+fn prepare(home: &Home, request: &Request) -> Result<(Setup, Option<String>)> {
+    let mut setup = Setup::resolve(home, request)?;
+    let is_on_cuda = setup.server.backend() == Some(Backend::Cuda) && !setup.stays_on_cpu();
+    let visible = setup.profile.variable("CUDA_VISIBLE_DEVICES");
+    let card = if is_on_cuda && !setup.places_itself() { placement::choose_card(&setup)? } else { None };
+    let fit = memory::fit_on(&setup, &card.clone().map_or_else(|| Placement::assume(&setup, None), Placement::Card));
+    let sizes = setup.fits_itself() || fit.is_ok_and(|fit| fit.shortfall().is_some());
+    let cards = is_on_cuda && (sizes || card.is_none() || visible.as_ref().is_some_and(|list| list.contains(',')));
+    if sizes || cards {
+        setup = Setup::resolve_with(home, request, Latitude { cards, sizes })?;
+    }
+    if setup.overridden.has("model") && !setup.overridden.has("alias") {
+        setup.profile.alias = None;
+    }
+    Ok((setup, card.filter(|_| !cards && visible.is_none()).map(|card| card.uuid)))
+}
+
+/// The one thing that is refused although the server would run it.
+fn refuse_garbage(setup: &Setup) -> Result<()> {
+    let mut findings = Findings::default();
+    rules::check_runtime(&setup.models, &setup.server, &mut findings);
+    findings.settle()
+}
+
+fn with_defaults(setup: &Setup, card: Option<&str>, are_needed: bool) -> Result<Command> {
+    if let Some(path) = configuration().filter(|_| !are_needed) {
+        bail!("llama-server takes settings from {}", path.display());
+    }
+    let mut findings = setup.violations.clone().all_as(Severity::Warning);
+    findings.0.extend(setup.missing.0.iter().chain(&setup.faults.0).cloned());
+    findings.settle()?;
+    Ok(Invocation::new(setup)?.on_card(card).with_keys(&setup.api_keys()?).command())
+}
+
+/// A file of the user's own defaults, which any flag of ours would overrule.
+fn configuration() -> Option<PathBuf> {
+    let dirs = dirs::config_dir().into_iter().chain([Path::new("/etc").to_owned()]);
+    dirs.map(|dir| dir.join("llama.cpp/config.ini")).find(|path| path.exists())
 }

@@ -5,23 +5,13 @@ use crate::engine::{self, Conditions, Devices, Forecast, Mtp, PlainProducts};
 use crate::gguf::{Gguf, Header, TensorType};
 use crate::gpu;
 use crate::inspect::HEAD;
+use crate::profile::list;
 use crate::store::Backend;
 use std::path::Path;
 
-/// The flag that places a drafter's tensors, then its other names.
-pub const DRAFT_PLACING: [&str; 3] = ["--spec-draft-override-tensor", "-otd", "--override-tensor-draft"];
+pub const DRAFT_PLACING: &str = "--spec-draft-override-tensor";
 /// After one of these, the drafter and the model's head may not lie on one card.
-const MOVING_TENSORS: [&str; 9] = [
-    "--override-tensor",
-    "-ot",
-    "--spec-draft-device",
-    "-devd",
-    "--device-draft",
-    "--spec-draft-ngl",
-    "-ngld",
-    "--gpu-layers-draft",
-    "--n-gpu-layers-draft",
-];
+const MOVING_TENSORS: [&str; 4] = [DRAFT_PLACING, "--override-tensor", "--spec-draft-device", "--spec-draft-ngl"];
 
 pub fn of(setup: &Setup) -> Forecast {
     let Setup { profile, models, server, .. } = setup;
@@ -50,9 +40,9 @@ pub fn leaves_draft_head_on_host(setup: &Setup) -> bool {
     setup.forecast.is_on("draft-head")
         && drafter.is_some_and(|drafter| drafter.tensor(HEAD).is_some())
         && !setup.stays_on_cpu()
-        && !setup.server.is_known_to_lack(DRAFT_PLACING[0])
+        && !setup.server.is_known_to_lack(DRAFT_PLACING)
         && !setup.places_itself()
-        && !setup.passed().has(&DRAFT_PLACING)
+        && !setup.fits_itself()
         && !setup.passed().has(&MOVING_TENSORS)
 }
 
@@ -78,22 +68,22 @@ fn devices(setup: &Setup) -> Devices {
 /// Left to itself, llama-server spreads the layers over every card that it sees.
 fn splits_layers(setup: &Setup) -> bool {
     let passed = setup.passed();
-    let listed = passed.value(&["--device", "-dev"], "DEVICE").or(setup.profile.variable("CUDA_VISIBLE_DEVICES"));
+    let listed = passed.value("--device").or(setup.profile.variable("CUDA_VISIBLE_DEVICES"));
     let seen = || gpu::query().ok().flatten().map_or(1, |gpus| gpus.cards.len());
     let cards = listed.map_or_else(seen, |list| list.split(',').count());
-    let shares = passed.value(&["--tensor-split", "-ts"], "TENSOR_SPLIT");
+    let shares = passed.value("--tensor-split");
     let takers = shares.map(|list| list.split([',', '/']).filter(|share| share.trim().parse() != Ok(0.0)).count());
-    passed.value(&["--split-mode", "-sm"], "SPLIT_MODE").as_deref() != Some("none") && cards > 1 && takers != Some(1)
+    passed.value("--split-mode").as_deref() != Some("none") && cards > 1 && takers != Some(1)
 }
 
 /// Those among the user's own arguments replace the profile's. The server itself refuses one that is unreadable.
 fn adapters(setup: &Setup) -> Vec<Header> {
     let passed = setup.passed();
-    let items = |flag| passed.values(&[flag]).into_iter().flat_map(|list| list.split(','));
-    let scaled = items("--lora-scaled").filter_map(|item| Some(item.rsplit_once(':')?.0));
+    let items = |flag| passed.values(flag).into_iter().flat_map(|paths| list::items(&paths));
+    let scaled = items("--lora-scaled").filter_map(|item| Some(item.rsplit_once(':')?.0.to_owned()));
     let theirs: Vec<_> = items("--lora").chain(scaled).collect();
     if theirs.is_empty() {
         return setup.models.adapter.iter().filter_map(|adapter| adapter.header().ok().cloned()).collect();
     }
-    theirs.into_iter().filter_map(|path| Some(Gguf::open(Path::new(path)).ok()?.header)).collect()
+    theirs.into_iter().filter_map(|path| Some(Gguf::open(Path::new(&path)).ok()?.header)).collect()
 }

@@ -1,7 +1,9 @@
 //! From a profile to a llama-server that is known to answer.
 
+pub(crate) mod claim;
 pub mod client;
 mod command;
+mod defaults;
 pub mod drop_in;
 mod forecast;
 mod liveness;
@@ -29,11 +31,15 @@ pub use request::Request;
 pub use setup::Setup;
 
 use crate::finding::Findings;
-use crate::hint::hinted;
+use crate::hint::{self, hinted};
 use crate::home::Home;
+use crate::logbook::{self, Logbook};
 use crate::plan::{Fit, empirical::MIB};
+use crate::profile::Purpose;
+use crate::progress::say;
 use crate::store::Store;
 use anyhow::{Result, anyhow};
+use claim::Claim;
 use placement::Placement;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -67,32 +73,49 @@ pub(crate) fn run_noting(
 ) -> Result<ExitCode> {
     let setup = Setup::resolve(home, request)?;
     setup.require_sound()?;
+    if setup.passed().purpose() == Purpose::Printing {
+        let status = std::process::Command::new(&setup.server.path).args(&request.arguments).status()?;
+        return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
     say_if_unproven(home, &setup);
     if let Some(note) = note(&setup) {
-        eprintln!("note: {note}");
+        say!("note: {note}");
     }
     let profile = &setup.profile;
-    let (invocation, keys) = (Invocation::new(&setup)?, profile.api_keys()?);
-    invocation.require_watchable()?;
+    let (invocation, keys) = (Invocation::new(&setup)?, setup.api_keys()?);
+    command::require_watchable(&setup)?;
     port::require_free(&profile.host, profile.port)?;
     let patience = Duration::from_secs(if options.supervise { profile.gpu_wait_seconds } else { 0 });
     let placement = Placement::await_gpu(&setup, patience)?;
+    let _claim = Claim::stake(home, profile.port, placement.pinned_card().map(str::to_owned));
+    let placement = placement.refreshed();
+    if let (Placement::Card(_), Ok(Some(verdict))) = (&placement, setup.verdict()) {
+        verdict.remarks.iter().for_each(|remark| say!("note: {remark}"));
+    }
     match memory::fit_on(&setup, &placement) {
+        _ if setup.fits_itself() || setup.passed().purpose() == Purpose::OwnModels => {}
         Ok(fit) => check_fit(&fit, options.force)?,
-        Err(error) => eprintln!("warning: starting without a memory plan: {error:#}"),
+        Err(error) => say!("warning: starting without a memory plan: {error:#}"),
     }
     let invocation = invocation.on_card(placement.pinned_card()).with_keys(&keys);
-    supervise::Service { home, setup: &setup, placement, invocation, key: keys.into_iter().next() }
-        .run(options.supervise, on_ready)
+    let log = Logbook::open(logbook::path(home, profile.port));
+    let log = log.inspect_err(|error| say!("warning: `logs` will not show this server: {error:#}")).ok();
+    let key = keys.into_iter().next();
+    let service = supervise::Service { home, setup: &setup, placement, invocation, key, log: log.as_ref() };
+    let ending = service.run(options.supervise, on_ready);
+    if let (Some(log), Err(error)) = (log, &ending) {
+        log.close_with(&hint::render(error));
+    }
+    ending
 }
 
 fn say_if_unproven(home: &Home, setup: &Setup) {
     let Some(build) = &setup.server.build else { return };
     let (id, promoted) = (&build.manifest.id, Store::new(home).promoted_id());
     match build.verdict() {
-        Some(verdict) if !verdict.passed => eprintln!("warning: build {id} failed the gate: {}", verdict.summary),
+        Some(verdict) if !verdict.passed => say!("warning: build {id} failed the gate: {}", verdict.summary),
         None if promoted.as_ref() != Some(id) => {
-            eprintln!("note: build {id} is ungated; `ambient-engine gate` proves it on this machine");
+            say!("note: build {id} is ungated; `ambient-engine gate` proves it on this machine");
         }
         _ => {}
     }

@@ -8,6 +8,7 @@ use crate::home::Home;
 use crate::inspect::{self, Inspection, Role};
 use crate::plan::Drafting;
 use crate::profile::Profile;
+use crate::progress::say;
 use crate::synth::{self, Format, Recipe, Release, Size};
 use crate::weights::{self, Source};
 use anyhow::{Context, Result};
@@ -130,6 +131,12 @@ impl Models {
         Ok(Self { target, drafter, projector, adapter, speculation })
     }
 
+    /// For a server that finds its models itself.
+    pub(super) fn unknown() -> Self {
+        let target = Model { path: PathBuf::new(), known: None, is_present: false, pinned_bytes: None };
+        Self { target, drafter: None, projector: None, adapter: None, speculation: None }
+    }
+
     pub fn drafts_with_mtp(&self) -> bool {
         self.speculation.as_ref().is_some_and(|types| types.contains(MTP))
     }
@@ -186,6 +193,6 @@ fn demo_files(home: &Home) -> Result<[PathBuf; 2]> {
     if paths.iter().all(|path| path.is_file()) {
         return Ok(paths);
     }
-    eprintln!("Writing the demo model to {}", dir.display());
+    say!("Writing the demo model to {}", dir.display());
     synth::write(&Recipe::new(Size::Tiny, Format::Ptq1_0), &dir)
 }

@@ -1,12 +1,13 @@
 //! Where the model will run, and proof that the server can get there.
 
 use super::setup::Setup;
+use crate::gpu::verdict::{Verdict, Wish};
 use crate::gpu::{self, Card};
-use crate::hint::{Hint, hinted};
 use crate::host;
 use crate::plan::empirical::WSL_HEADROOM;
+use crate::progress::say;
 use crate::store::Backend;
-use anyhow::{Context, Result, anyhow};
+use anyhow::Result;
 use std::time::{Duration, Instant};
 
 /// The RTX 3090's, for a plan that is made without a card.
@@ -40,7 +41,7 @@ impl Placement {
             match Self::probe(setup) {
                 Err(error) if Instant::now() < deadline => {
                     if !std::mem::replace(&mut has_said, true) {
-                        eprintln!("Waiting up to {} s for the GPU: {error:#}", patience.as_secs());
+                        say!("Waiting up to {} s for the GPU: {error:#}", patience.as_secs());
                     }
                     std::thread::sleep(Duration::from_secs(1));
                 }
@@ -61,6 +62,11 @@ impl Placement {
             Err(_) if setup.server.build.is_none() && matches!(gpu::query(), Ok(None)) => Ok(Self::Cpu),
             Err(error) => Err(error),
         }
+    }
+
+    /// With the memory that is free now.
+    pub fn refreshed(self) -> Self {
+        self.pinned_card().and_then(card_now).map_or(self, Self::Card)
     }
 
     pub fn pinned_card(&self) -> Option<&str> {
@@ -96,53 +102,30 @@ impl Placement {
     }
 }
 
-/// `None` without an NVIDIA driver, or for a MIG slice, which NVML does not list as a card.
-fn choose_card(setup: &Setup) -> Result<Option<Card>> {
-    let visible = setup.profile.variable("CUDA_VISIBLE_DEVICES");
-    match gpu::query()? {
-        Some(gpus) if !visible.as_ref().is_some_and(|visible| visible.starts_with("MIG-")) => {
-            choose_among(gpus.cards, visible.as_deref()).map(Some)
-        }
-        _ => Ok(None),
-    }
-}
-
-/// The first visible card, or without that variable the emptiest. Numbers count as `nvidia-smi` does.
-fn choose_among(cards: Vec<Card>, visible: Option<&str>) -> Result<Card> {
-    let Some(visible) = visible else {
-        let emptiest = cards.into_iter().max_by_key(|card| card.free_bytes);
-        return emptiest.context("the NVIDIA driver sees no card").hint("run `ambient-engine doctor`");
-    };
-    let first = visible.split(',').next().unwrap_or_default().trim();
-    let is_meant = |(index, card): &(usize, Card)| {
-        first.parse() == Ok(*index) || (first.starts_with("GPU-") && card.uuid.starts_with(first))
-    };
-    cards.into_iter().enumerate().find(is_meant).map(|(_, card)| card).ok_or_else(|| {
-        hinted(anyhow!("CUDA_VISIBLE_DEVICES={visible:?} names no card"), "`ambient-engine doctor` lists the UUIDs")
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn chosen(visible: Option<&str>) -> Option<String> {
-        let card = |uuid: &str, free_bytes| Card {
-            uuid: uuid.to_owned(),
-            name: "card".to_owned(),
-            architecture: 86,
-            total_bytes: 24,
-            free_bytes,
+impl Setup {
+    /// `None` without an NVIDIA driver, or for a MIG slice, which NVML does not list as a card.
+    pub(crate) fn verdict(&self) -> Result<Option<Verdict>> {
+        let visible = self.profile.variable("CUDA_VISIBLE_DEVICES");
+        let wish = Wish {
+            build: self.build().map(|build| &build.manifest),
+            visible: visible.as_deref(),
+            taken: self.taken_cards.iter().map(String::as_str).collect(),
         };
-        choose_among(vec![card("GPU-aa11", 3), card("GPU-bb22", 20)], visible).ok().map(|card| card.uuid)
+        let is_slice = visible.as_ref().is_some_and(|visible| visible.starts_with("MIG-"));
+        gpu::inventory()?.filter(|_| !is_slice).map(|inventory| inventory.judge(&wish)).transpose()
     }
 
-    #[test]
-    fn the_visible_card_wins_over_the_emptiest() {
-        assert_eq!(chosen(None).unwrap(), "GPU-bb22");
-        assert_eq!(chosen(Some("0,1")).unwrap(), "GPU-aa11");
-        assert_eq!(chosen(Some("GPU-aa")).unwrap(), "GPU-aa11");
-        assert_eq!(chosen(Some("")), None);
-        assert_eq!(chosen(Some("2")), None);
+    /// The UUID of the one card that a launch would be held to.
+    pub(crate) fn card(&self) -> Option<String> {
+        let is_held = !self.stays_on_cpu() && !self.places_itself() && self.server.backend() != Some(Backend::Vulkan);
+        self.verdict().ok().flatten().filter(|_| is_held).map(|verdict| verdict.card.uuid)
     }
+}
+
+pub(super) fn choose_card(setup: &Setup) -> Result<Option<Card>> {
+    Ok(setup.verdict()?.map(|verdict| verdict.card))
+}
+
+pub(super) fn card_now(uuid: &str) -> Option<Card> {
+    gpu::query().ok()??.cards.into_iter().find(|card| card.uuid == uuid)
 }

@@ -1,21 +1,21 @@
 //! A server of our own for measuring: on a free loopback port, with its log kept apart, gone when dropped.
 
-use super::command::Invocation;
+use super::command::{self, Invocation};
 use super::memory;
-use super::placement::Placement;
+use super::placement::{Placement, card_now};
 use super::process::Process;
 use super::ready::{Ready, Trial};
 use super::request::Request;
 use super::setup::Setup;
 use crate::finding::{Findings, Severity};
-use crate::gpu::{self, Card};
+use crate::gpu::Card;
 use crate::hint::hinted;
 use crate::home::Home;
 use crate::plan::{Fit, empirical::MIB};
 use crate::store::Build;
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::net::TcpListener;
 use std::path::Path;
@@ -48,7 +48,7 @@ impl Prepared {
         if let Some(fault) = setup.findings(Severity::Error).0.iter().find(|found| found.severity == Severity::Error) {
             return Err(hinted(anyhow!(fault.message.clone()), &fault.fix));
         }
-        Invocation::new(&setup)?.require_watchable()?;
+        command::require_watchable(&setup)?;
         let placement = Placement::await_gpu(&setup, Duration::ZERO)?;
         let fit = memory::fit_on(&setup, &placement).ok();
         if let Some((problem, remedy)) = fit.as_ref().and_then(Fit::shortfall) {
@@ -86,7 +86,7 @@ impl Prepared {
     }
 
     pub fn start(&self) -> Result<Private> {
-        let keys = self.setup.profile.api_keys()?;
+        let keys = self.setup.api_keys()?;
         let invocation = Invocation::new(&self.setup)?.on_card(self.placement.pinned_card()).with_keys(&keys);
         let card = self.placement.pinned_card().and_then(card_now);
         let trial = Trial::new(&self.setup, &self.placement, keys.into_iter().next())?;
@@ -136,8 +136,8 @@ impl Private {
 
     /// Resident memory that no file backs.
     pub fn host_mib(&self) -> Option<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).ok()?;
-        Some(crate::host::field(&status, "RssAnon:")? / 1024)
+        let status = procfs::process::Process::new(self.process.id().cast_signed()).and_then(|it| it.status());
+        Some(status.ok()?.rssanon? / 1024)
     }
 
     /// A failed request's error, or the server's death if that was the cause.
@@ -154,10 +154,6 @@ fn explain(error: anyhow::Error, process: &mut Process, log: &File) -> anyhow::E
 
 fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((LOOPBACK, 0)).context("finding a free port")?.local_addr()?.port())
-}
-
-fn card_now(uuid: &str) -> Option<Card> {
-    gpu::query().ok()??.cards.into_iter().find(|card| card.uuid == uuid)
 }
 
 fn tail(mut log: &File) -> String {

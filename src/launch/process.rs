@@ -1,7 +1,9 @@
 //! The server as a child process that cannot outlive us.
 
+use crate::child;
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use rustix::process::Signal;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -19,8 +21,8 @@ pub struct StopRequests(Signals);
 impl StopRequests {
     pub fn listen() -> Result<Self> {
         let mut signals = vec![SIGINT, SIGTERM, SIGQUIT];
-        // SAFETY: no handler of ours is installed yet. Under nohup, SIGHUP must stay ignored.
-        if unsafe { libc::signal(SIGHUP, libc::SIG_IGN) } != libc::SIG_IGN {
+        // Under nohup, SIGHUP must stay ignored.
+        if procfs::process::Process::myself()?.status()?.sigign & (1 << (SIGHUP - 1)) == 0 {
             signals.push(SIGHUP);
         }
         Ok(Self(Signals::new(signals)?))
@@ -53,16 +55,9 @@ pub struct Process {
 impl Process {
     /// Call it from the main thread: the kernel kills the child when the spawning thread ends.
     pub fn spawn(mut command: Command) -> Result<Self> {
-        let parent = std::process::id().cast_signed();
-        let die_with_parent = move || {
-            // SAFETY: both calls are async-signal-safe and take plain numbers.
-            let is_tied = unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, SIGKILL) == 0 && libc::getppid() == parent };
-            if is_tied { Ok(()) } else { Err(std::io::Error::last_os_error()) }
-        };
         // In a group of its own it gets Ctrl-C once, from us; a second would make it skip its clean-up.
         command.stdin(Stdio::null()).process_group(0).env_remove("NOTIFY_SOCKET");
-        // SAFETY: the closure neither allocates nor locks.
-        let child = unsafe { command.pre_exec(die_with_parent) }.spawn();
+        let child = child::tie(&mut command, Signal::KILL).spawn();
         let child = child.with_context(|| format!("starting {}", command.get_program().display()))?;
         Ok(Self { child, is_gone: Arc::default() })
     }
@@ -87,7 +82,7 @@ impl Process {
         loop {
             let is_finished = worker.is_finished();
             if let Some(signal) = stop_requests.wait(TICK) {
-                self.stop(if signal == SIGINT { SIGINT } else { SIGTERM });
+                self.stop(if signal == SIGINT { Signal::INT } else { Signal::TERM });
                 return Err(Interruption::Asked);
             }
             if let Ok(Some(status)) = self.child.try_wait() {
@@ -99,26 +94,25 @@ impl Process {
         }
     }
 
-    fn stop(&mut self, signal: i32) {
+    fn stop(&mut self, signal: Signal) {
         if self.is_gone.swap(true, Ordering::Relaxed) {
             return;
         }
-        let group = -self.id().cast_signed();
-        // SAFETY: kill takes plain numbers.
-        let send = |signal| unsafe { libc::kill(group, signal) };
+        let group = self.id();
+        let send = |signal| child::signal_group(group, signal).ok();
         send(signal);
-        send(SIGCONT);
+        send(Signal::CONT);
         let deadline = Instant::now() + GRACE;
         while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
             std::thread::sleep(TICK);
         }
-        send(SIGKILL);
+        send(Signal::KILL);
         self.child.wait().ok();
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.stop(SIGTERM);
+        self.stop(Signal::TERM);
     }
 }

@@ -5,11 +5,13 @@ use super::placement::Placement;
 use super::port;
 use super::setup::Setup;
 use crate::hint::Hint;
+use crate::profile::Purpose;
+use crate::progress::say;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::json;
 use std::time::{Duration, Instant};
 
-const LOAD_WITHIN: Duration = Duration::from_secs(600);
+pub(super) const LOAD_WITHIN: Duration = Duration::from_secs(600);
 const ANSWER_WITHIN: Duration = Duration::from_secs(300);
 const WARM_UP_TOKENS: u64 = 32;
 const WARM_UP_SENTENCE: &str = "Count from one to twenty in words. ";
@@ -34,6 +36,7 @@ pub(super) struct Trial {
     /// Roughly how many tokens the warm-up prompt should have.
     pub prompt_tokens: u64,
     pub must_draft: bool,
+    purpose: Purpose,
 }
 
 impl Trial {
@@ -46,7 +49,9 @@ impl Trial {
             port: profile.port,
             prompt_tokens: if *placement == Placement::Cpu { 0 } else { wide },
             must_draft: models.speculation.as_ref().is_some_and(|types| types.contains("draft-"))
-                && profile.draft_min_probability.unwrap_or(0.0) == 0.0,
+                && profile.draft_min_probability.unwrap_or(0.0) == 0.0
+                && profile.draft_max >= profile.draft_min.unwrap_or(0).max(1),
+            purpose: setup.passed().purpose(),
         })
     }
 
@@ -59,6 +64,9 @@ impl Trial {
             std::thread::sleep(Duration::from_millis(100));
         }
         port::require_held_by(self.port, group)?;
+        if self.purpose != Purpose::Chat {
+            return self.without_chat();
+        }
 
         // A sentence is about ten tokens.
         let prompt = WARM_UP_SENTENCE.repeat((self.prompt_tokens as usize / 10).max(1));
@@ -81,8 +89,8 @@ impl Trial {
                 .hint("its log above says why speculation is off; speculation = \"none\" runs without it");
         }
         if (accepted as f64) < SUSPECT_ACCEPTANCE * drafted as f64 {
-            eprintln!("warning: {accepted} of {drafted} drafted tokens were accepted, which slows the server down");
-            eprintln!("hint: use the drafter made for this model, or set speculation to none");
+            say!("warning: {accepted} of {drafted} drafted tokens were accepted, which slows the server down");
+            say!("hint: use the drafter made for this model, or set speculation to none");
         }
         Ok(Ready {
             client: self.client,
@@ -91,5 +99,16 @@ impl Trial {
             accepted,
             seconds_per_prompt_token: timings["prompt_per_token_ms"].as_f64().unwrap_or(0.0) / 1000.0,
         })
+    }
+
+    /// There is no telling what a model of the server's own finding can do, and a router loads none until asked.
+    fn without_chat(self) -> Result<Ready> {
+        if self.purpose == Purpose::Embedding {
+            let reply = self.client.post("/embedding", &json!({"content": WARM_UP_SENTENCE}), ANSWER_WITHIN);
+            reply.and_then(|answer| answer.json()).context("the server loaded, but failed its first request")?;
+        }
+        let models = self.client.get("/v1/models", ANSWER_WITHIN)?.json()?;
+        let model = models["data"][0]["id"].as_str().unwrap_or("no model yet").to_owned();
+        Ok(Ready { client: self.client, model, drafted: 0, accepted: 0, seconds_per_prompt_token: 0.0 })
     }
 }

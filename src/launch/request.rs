@@ -1,6 +1,6 @@
 //! A profile's name, and what overrides it.
 
-use crate::profile::{self, Layer, Profile, settings};
+use crate::profile::{self, Layer, Profile, settings, syntax};
 use anyhow::{Context, Result};
 
 /// What the user asked for.
@@ -28,7 +28,9 @@ impl Request {
 
     /// As [`Self::with`], but it also wins over llama-server's own arguments.
     pub fn forcing(mut self, key: &str, value: impl ToString) -> Self {
-        self.arguments = settings::without(&self.arguments, key);
+        let settings = settings::named(key).unwrap_or_default();
+        let flags: Vec<_> = settings.iter().flat_map(|setting| setting.flags).copied().collect();
+        self.arguments = syntax::without(&self.arguments, &flags);
         self.with(key, value)
     }
 
@@ -54,16 +56,37 @@ impl Request {
         self.layers()?.0.settle()
     }
 
+    /// The arguments, after the settings that variables give, as typed. A variable that is overridden is left out,
+    /// as is one whose flag `is_known` denies.
+    pub(super) fn server_arguments(&self, is_known: impl Fn(&str) -> bool) -> Vec<String> {
+        let overriding = self.overrides.iter().flat_map(|(key, _)| settings::named(key).unwrap_or_default());
+        let overridden: Vec<_> =
+            overriding.map(|it| if it.key == "context" { "total_context" } else { it.key }).collect();
+        let typed = syntax::split(&self.arguments);
+        let stands = |setting: &settings::Setting| {
+            let is_kept = setting.adds_up() || setting.key == "api_key_file";
+            let is_replaced = !is_kept && typed.iter().any(|argument| argument.is_any(setting.flags));
+            setting.takes_value() && !overridden.contains(&setting.key) && !is_replaced && is_known(setting.flags[0])
+        };
+        let variables = profile::variables().filter(|(setting, _)| stands(setting));
+        variables
+            .flat_map(|(setting, text)| [setting.flags[0].to_owned(), text])
+            .chain(self.arguments.clone())
+            .collect()
+    }
+
     /// Everything, and the part of it that did not come from the profile.
     pub(super) fn layers(&self) -> Result<(Layer, Layer)> {
         let here = std::env::current_dir().context("finding the current directory")?;
         let mut own = Layer::from_environment(&here)?;
         for (key, value) in &self.overrides {
             let mut layer = Layer::default();
-            layer.set(settings::require(key)?, value, &here).with_context(|| key.clone())?;
+            for setting in settings::named(key)? {
+                layer.set(setting, value, &here).with_context(|| key.clone())?;
+            }
             own = own.under(layer);
         }
-        let own = own.under(Layer::from_arguments(&self.arguments, &here)?.0);
+        let own = own.under(Layer::from_arguments(&self.server_arguments(|_| true), &here)?.0);
         Ok((Layer::defaults()?.under_profile(profile::read(&self.profile)?).under(own.clone()), own))
     }
 }

@@ -1,14 +1,16 @@
 //! The one step that turns a request into a setup.
 
+use super::claim::Claim;
 use super::models::Models;
 use super::request::Request;
 use super::server::Server;
-use super::setup::Setup;
+use super::setup::{Latitude, Setup};
 use super::{forecast, rules};
 use crate::finding::Findings;
 use crate::home::Home;
 use crate::host;
 use crate::plan::empirical::MIB;
+use crate::profile::{Passed, Purpose};
 use anyhow::Result;
 
 /// llama-server's own default, which suits a host with 32 GiB free.
@@ -16,6 +18,10 @@ const MAX_CACHE_RAM_MIB: u64 = 8192;
 
 impl Setup {
     pub fn resolve(home: &Home, request: &Request) -> Result<Self> {
+        Self::resolve_with(home, request, Latitude::default())
+    }
+
+    pub(super) fn resolve_with(home: &Home, request: &Request, latitude: Latitude) -> Result<Self> {
         let (layer, overridden) = request.layers()?;
         let mut profile = layer.settle()?;
         profile.env.extend(request.variables.iter().cloned());
@@ -26,13 +32,35 @@ impl Setup {
         }
         let (mut missing, mut faults) = (Findings::default(), Findings::default());
         let server = Server::find(home, &profile, &mut missing);
-        let models = Models::find(home, &profile, &mut missing, &mut faults)?;
-        let (arguments, forecast, violations) = (request.arguments.clone(), Default::default(), Findings::default());
-        let mut setup = Self { profile, arguments, overridden, server, models, forecast, missing, faults, violations };
+        let arguments = request.server_arguments(|flag| !server.is_known_to_lack(flag));
+        let passed = Passed::new(&profile, &arguments);
+        let purpose = passed.purpose();
+        if purpose != Purpose::Chat || passed.has(&["--spec-draft-hf"]) {
+            profile.speculation = "none".to_owned();
+        }
+        let models = match purpose {
+            Purpose::Chat | Purpose::Embedding => Models::find(home, &profile, &mut missing, &mut faults)?,
+            Purpose::OwnModels | Purpose::Printing => Models::unknown(),
+        };
+        let taken_cards = Claim::list(home).into_iter().filter_map(|claim| claim.card).collect();
+        let (forecast, violations) = (Default::default(), Findings::default());
+        let mut setup = Self {
+            profile,
+            arguments,
+            latitude,
+            taken_cards,
+            overridden,
+            server,
+            models,
+            forecast,
+            missing,
+            faults,
+            violations,
+        };
         setup.forecast = forecast::of(&setup);
         settle_drafts_from_inside(&mut setup);
         rules::check_runtime(&setup.models, &setup.server, &mut setup.faults);
-        setup.violations = rules::check(&setup);
+        setup.violations = rules::check(&setup, request);
         Ok(setup)
     }
 }

@@ -2,12 +2,14 @@
 
 use super::command::Invocation;
 use super::models::Models;
+use super::request::Request;
 use super::server::Server;
 use super::setup::Setup;
 use crate::finding::{Findings, Severity, nearest};
 use crate::inspect;
 use crate::plan::Shape;
-use crate::profile::{Profile, settings};
+use crate::profile::syntax::{self, Argument};
+use crate::profile::{Profile, Purpose};
 use crate::store::Backend;
 use std::net::IpAddr;
 
@@ -17,14 +19,16 @@ const AMBIENT_CONTEXT: u64 = 32_768;
 const FEW_CHECKPOINTS: u64 = 8;
 const ALL_PAIRS_OPTION: &str = "GGML_CUDA_FA_ALL_QUANTS";
 
-pub fn check(setup: &Setup) -> Findings {
+pub fn check(setup: &Setup, request: &Request) -> Findings {
     let mut findings = Findings::default();
+    // What llama-server would run is not refused to someone who asked for it in the server's own terms.
+    let weight = |flags: &[&str]| if setup.passed().has(flags) { Severity::Warning } else { Severity::Error };
     let shape = setup.models.target.header().ok().and_then(|header| Shape::of(header).ok());
-    check_context(&setup.profile, shape, &mut findings);
-    check_cache_types(&setup.profile, &setup.server, &mut findings);
-    check_speculation(setup, &mut findings);
+    check_context(&setup.profile, shape, &weight, &mut findings);
+    check_cache_types(&setup.profile, &setup.server, weight(&["-ctk", "-ctv"]), &mut findings);
+    check_speculation(setup, weight(&["--spec-draft-n-max", "--spec-draft-n-min"]), &mut findings);
     check_flags(setup, &mut findings);
-    check_exposure(setup, &mut findings);
+    check_exposure(setup, request, &mut findings);
     let projector = setup.models.projector.as_ref().and_then(|model| model.inspection());
     if setup.profile.slots > 1 && projector.is_some_and(|projector| projector.format == "BF16") {
         findings.warn("a BF16 projector with several slots risks running out of memory", "use the Q8_0 projector");
@@ -48,11 +52,17 @@ pub fn check_runtime(models: &Models, server: &Server, faults: &mut Findings) {
     }
 }
 
-fn check_context(profile: &Profile, shape: Option<Shape>, findings: &mut Findings) {
+fn check_context(
+    profile: &Profile,
+    shape: Option<Shape>,
+    weight: &dyn Fn(&[&str]) -> Severity,
+    findings: &mut Findings,
+) {
     let (total, slots) = (profile.context_total(), profile.slots);
     let each = total / slots;
     if !total.is_multiple_of(slots) {
-        findings.error(
+        findings.add(
+            weight(&["--ctx-size", "--parallel"]),
             format!("a total context of {total} does not divide into {slots} slots"),
             format!("make it {}, or set `context`, which is per slot", each.max(1) * slots),
         );
@@ -69,7 +79,7 @@ fn check_context(profile: &Profile, shape: Option<Shape>, findings: &mut Finding
     }
     if shape.state_bytes > 0 && profile.checkpoints <= FEW_CHECKPOINTS {
         findings.add(
-            if profile.checkpoints == 0 { Severity::Error } else { Severity::Warning },
+            if profile.checkpoints == 0 { weight(&["--ctx-checkpoints"]) } else { Severity::Warning },
             format!("with {} checkpoints, a recurrent model rereads a prompt that changed", profile.checkpoints),
             "leave `checkpoints` at its default",
         );
@@ -80,7 +90,7 @@ fn check_context(profile: &Profile, shape: Option<Shape>, findings: &mut Finding
     }
 }
 
-fn check_cache_types(profile: &Profile, server: &Server, findings: &mut Findings) {
+fn check_cache_types(profile: &Profile, server: &Server, weight: Severity, findings: &mut Findings) {
     let (key, value) = (profile.cache_type_k.as_str(), profile.cache_type_v.as_str());
     if profile.flash_attention == "off" {
         if !matches!(value, "f16" | "bf16" | "f32") {
@@ -96,22 +106,22 @@ fn check_cache_types(profile: &Profile, server: &Server, findings: &mut Findings
     let fix = format!("use f16, q8_0 or q4_0 for both, or `ambient-engine build -D {ALL_PAIRS_OPTION}=ON`");
     let is_on = |setting: &String| matches!(setting.to_uppercase().as_str(), "ON" | "1" | "TRUE" | "YES");
     match &server.build {
-        _ if [key, value].contains(&"iq4_nl") => findings.error(format!("there is {no_kernel}"), "use q4_0"),
+        _ if [key, value].contains(&"iq4_nl") => findings.add(weight, format!("there is {no_kernel}"), "use q4_0"),
         Some(build) if build.manifest.defines.get(ALL_PAIRS_OPTION).is_some_and(is_on) => {}
-        Some(_) => findings.error(format!("this build has {no_kernel}"), fix),
+        Some(_) => findings.add(weight, format!("this build has {no_kernel}"), fix),
         None => findings.warn(format!("a server built without {ALL_PAIRS_OPTION} has {no_kernel}"), fix),
     }
 }
 
-fn check_speculation(setup: &Setup, findings: &mut Findings) {
+fn check_speculation(setup: &Setup, weight: Severity, findings: &mut Findings) {
     let Profile { draft_min, draft_max, .. } = setup.profile;
     if setup.models.speculation.is_none() {
-        if setup.overridden.has("drafter") {
+        if setup.overridden.has("drafter") && setup.passed().purpose() == Purpose::Chat {
             findings.warn("a drafter is given, but speculation is none", "remove one of the two");
         }
     } else if draft_max < draft_min.unwrap_or(0).max(1) {
         let message = format!("draft_max is {draft_max}, below 1 or draft_min, so nothing would be drafted");
-        findings.error(message, "raise draft_max, or set speculation to none");
+        findings.add(weight, message, "raise draft_max, or set speculation to none");
     }
 }
 
@@ -120,7 +130,7 @@ fn check_flags(setup: &Setup, findings: &mut Findings) {
         Ok(invocation) => invocation,
         Err(error) => return findings.record(&error),
     };
-    for flag in invocation.arguments.iter().filter_map(|argument| settings::as_flag(argument)) {
+    for flag in syntax::split(&invocation.arguments).iter().filter_map(Argument::flag) {
         if setup.server.is_known_to_lack(&flag) {
             let known = setup.server.flags.iter().flatten().map(String::as_str);
             let fix = match (flag.split_once('='), nearest(&flag, known)) {
@@ -135,13 +145,13 @@ fn check_flags(setup: &Setup, findings: &mut Findings) {
     }
 }
 
-fn check_exposure(setup: &Setup, findings: &mut Findings) {
+fn check_exposure(setup: &Setup, request: &Request, findings: &mut Findings) {
     let Profile { host, api_key, api_key_file, .. } = &setup.profile;
     let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     if !is_loopback && api_key.is_none() && api_key_file.is_none() {
         findings.warn(format!("anyone who can reach {host} can use the server: it has no key"), "set api_key_file");
     }
-    if setup.arguments.iter().any(|argument| settings::by_flag(argument).is_some_and(|known| known.key == "api_key")) {
+    if syntax::split(&request.arguments).iter().any(|argument| argument.is_any(&["--api-key"])) {
         findings.warn("other users can read a key that is given as an argument", "use --api-key-file");
     }
 }

@@ -2,11 +2,15 @@
 
 use super::ready::Ready;
 use super::setup::Setup;
-use crate::files;
 use crate::home::Home;
+use crate::profile::list;
+use crate::progress::say;
+use crate::{files, host};
 use anyhow::{Context, Result};
+use procfs::process::Process;
 use serde::{Deserialize, Serialize};
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::PathBuf;
 
 const FORMAT: u32 = 1;
 
@@ -29,15 +33,15 @@ impl Running {
     pub fn list(home: &Home) -> Result<Vec<Self>> {
         let notes = files::entries(&dir(home))?;
         let notes = notes.iter().filter_map(|path| files::read_record::<Self>(path, FORMAT).ok());
-        Ok(notes.filter(|note| Path::new("/proc").join(note.pid.to_string()).exists()).collect())
+        Ok(notes.filter(|note| host::living(note.pid).is_some()).collect())
     }
 
     /// The first key that the server accepts. Wherever its keys came from, it was given them in its environment.
     pub(crate) fn api_key(&self) -> Result<Option<String>> {
-        let path = format!("/proc/{}/environ", self.pid);
-        let variables = std::fs::read(&path).with_context(|| format!("reading the server's key from {path}"))?;
-        let keys = variables.split(|&byte| byte == 0).find_map(|variable| variable.strip_prefix(b"LLAMA_API_KEY="));
-        Ok(keys.map(|keys| first_item(&String::from_utf8_lossy(keys))))
+        let variables = Process::new(self.pid.cast_signed()).and_then(|process| process.environ());
+        let variables = variables.context("reading the server's key from its environment")?;
+        let keys = variables.get(OsStr::new("LLAMA_API_KEY"));
+        Ok(keys.and_then(|keys| list::items(&keys.to_string_lossy()).into_iter().next()))
     }
 
     pub(super) fn announce(home: &Home, setup: &Setup, ready: &Ready, pid: u32, restarts: u32) -> Note {
@@ -51,7 +55,7 @@ impl Running {
         };
         let path = dir(home).join(format!("{}.json", setup.profile.port));
         if let Err(error) = files::write_record(&path, FORMAT, &running) {
-            eprintln!("warning: `status` will need --url to find this server: {error:#}");
+            say!("warning: `status` will need --url to find this server: {error:#}");
         }
         Note(path)
     }
@@ -61,17 +65,6 @@ impl Drop for Note {
     fn drop(&mut self) {
         std::fs::remove_file(&self.0).ok();
     }
-}
-
-/// Of one of llama-server's lists, in which quotes protect commas and a doubled quote is a quote.
-fn first_item(list: &str) -> String {
-    let mut is_quoted = false;
-    let ends_item = |letter: char| {
-        is_quoted ^= letter == '"';
-        letter == ',' && !is_quoted
-    };
-    let item = list.split(ends_item).next().unwrap_or_default();
-    item.strip_prefix('"').and_then(|item| item.strip_suffix('"')).unwrap_or(item).replace("\"\"", "\"")
 }
 
 fn dir(home: &Home) -> PathBuf {

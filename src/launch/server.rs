@@ -9,6 +9,7 @@ use crate::store::{Backend, Build, Store};
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -31,6 +32,8 @@ pub struct Server {
     pub flags: Option<BTreeSet<String>>,
     pub has_engine: bool,
     variables: BTreeMap<String, String>,
+    /// Keeps `prune` from the build, between a supervised server's lives too.
+    _use: Option<File>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +50,7 @@ impl Server {
             flags: None,
             has_engine: profile.server.is_none(),
             variables: profile.env.clone(),
+            _use: None,
         };
         if let Err(error) = server.identify(home, profile) {
             missing.record(&error);
@@ -66,6 +70,7 @@ impl Server {
             self.build = Build::open(dir).ok().filter(|build| build.server() == self.path);
             self.build.as_ref().map(Build::check_cpu).transpose()?;
         }
+        self._use = self.build.as_ref().and_then(Build::keep);
         self.flags = Some(self.list_flags()?).filter(|flags| flags.contains("--ctx-size"));
         self.has_engine = match &self.build {
             Some(build) => build.manifest.engine.is_some(),

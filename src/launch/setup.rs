@@ -8,13 +8,23 @@ use crate::profile::{Layer, Passed, Profile};
 use crate::store::{Backend, Build};
 use anyhow::Result;
 
-const PLACING_FLAGS: [&str; 8] =
-    ["--device", "-dev", "--split-mode", "-sm", "--tensor-split", "-ts", "--main-gpu", "-mg"];
+const PLACING_FLAGS: [&str; 5] = ["--device", "--split-mode", "--tensor-split", "--main-gpu", "--rpc"];
+
+/// What is left to llama-server although no argument asks for that.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Latitude {
+    pub cards: bool,
+    pub sizes: bool,
+}
 
 /// [`Setup::resolve`] makes one.
 pub struct Setup {
     pub profile: Profile,
+    /// In llama-server's own terms, with the settings that its variables give.
     pub(super) arguments: Vec<String>,
+    pub(super) latitude: Latitude,
+    /// The cards on which servers from this home were running.
+    pub(super) taken_cards: Vec<String>,
     /// The keys that the user set outside the profile.
     pub(super) overridden: Layer,
     pub(super) server: Server,
@@ -51,12 +61,21 @@ impl Setup {
 
     /// Whether the user chose the devices in llama-server's own terms.
     pub(super) fn places_itself(&self) -> bool {
-        self.passed().has(&PLACING_FLAGS) || self.profile.variable("LLAMA_ARG_DEVICE").is_some()
+        self.latitude.cards || self.passed().has(&PLACING_FLAGS)
+    }
+
+    /// Whether llama-server chooses the context and the layers that the user did not.
+    pub(super) fn fits_itself(&self) -> bool {
+        self.latitude.sizes || self.passed().asks_for_fitting()
+    }
+
+    pub(super) fn api_keys(&self) -> Result<Vec<String>> {
+        self.profile.api_keys_with(&self.arguments)
     }
 
     pub(super) fn stays_on_cpu(&self) -> bool {
         self.profile.gpu_layers == 0
             || self.server.backend() == Some(Backend::Cpu)
-            || self.passed().value(&["--device", "-dev"], "DEVICE").as_deref() == Some("none")
+            || self.passed().value("--device").as_deref() == Some("none")
     }
 }

@@ -10,7 +10,10 @@ use super::{liveness, port, systemd};
 use crate::engine::{self, Report};
 use crate::hint::{self, hinted};
 use crate::home::Home;
+use crate::logbook::Logbook;
+use crate::progress::say;
 use anyhow::{Result, anyhow};
+use signal_hook::consts::{SIGILL, SIGKILL};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
@@ -31,6 +34,7 @@ pub(super) struct Service<'a> {
     pub placement: Placement,
     pub invocation: Invocation,
     pub key: Option<String>,
+    pub log: Option<&'a Logbook>,
 }
 
 enum Ending {
@@ -53,7 +57,7 @@ impl Service<'_> {
                 return Err(error);
             }
             let delay = back_off.after(served_for);
-            eprintln!("{}\nRestarting in {} s", hint::render(&error), delay.as_secs());
+            say!("{}\nRestarting in {} s", hint::render(&error), delay.as_secs());
             if stop_requests.wait(delay).is_some() {
                 break;
             }
@@ -91,11 +95,13 @@ impl Service<'_> {
         on_first_ready.take().map(|on_ready| on_ready(&ready)).transpose()?;
 
         let (since, patience) = (Instant::now(), self.stall_patience(&ready));
+        let sleeps_after = self.setup.passed().value("--sleep-idle-seconds").and_then(|text| text.parse().ok());
+        let watch = liveness::Watch { pid, patience, sleeps_after: sleeps_after.map(Duration::from_secs) };
         let stall = move |is_abandoned: &dyn Fn() -> bool| {
             while !supervise && !is_abandoned() {
                 std::thread::sleep(Duration::from_secs(1));
             }
-            liveness::await_stall(&ready.client, pid, patience, is_abandoned)
+            watch.await_stall(&ready.client, is_abandoned)
         };
         let error = match process.watch(stop_requests, stall) {
             Ok(reason) => anyhow!("the server is stuck: {reason}"),
@@ -113,7 +119,11 @@ impl Service<'_> {
                 self.setup.server.require_device(self.placement.pinned_card())?;
             }
         }
-        Process::spawn(self.invocation.command())
+        let mut command = self.invocation.command();
+        if let Some(log) = self.log {
+            command.stderr(log.writer()?);
+        }
+        Process::spawn(command)
     }
 
     fn stall_patience(&self, ready: &Ready) -> Duration {
@@ -129,27 +139,27 @@ impl Service<'_> {
             0 => "not drafting".to_owned(),
             _ => format!("drafting ({accepted} of {drafted} accepted in the warm-up)"),
         };
-        eprintln!("Ready at {}/v1: {model} on {}, {drafting}", client.url, self.placement.describe());
+        say!("Ready at {}/v1: {model} on {}, {drafting}", client.url, self.placement.describe());
     }
 }
 
 fn say_what_is_off(report: Result<Option<Report>>) {
     match report {
         Ok(Some(report)) => {
-            engine::losses(&report.features).iter().for_each(|loss| eprintln!("warning: {loss}"));
+            engine::losses(&report.features).iter().for_each(|loss| say!("warning: {loss}"));
             if report.rtx_occupancy {
-                eprintln!("warning: {}", engine::RTX_OCCUPANCY_NOTE);
+                say!("warning: {}", engine::RTX_OCCUPANCY_NOTE);
             }
         }
         Ok(None) => {}
-        Err(error) => eprintln!("warning: there is no telling which fast paths are on: {error:#}"),
+        Err(error) => say!("warning: there is no telling which fast paths are on: {error:#}"),
     }
 }
 
 fn exit_error(status: ExitStatus, when: &str) -> anyhow::Error {
     let hint = match status.signal() {
-        Some(libc::SIGKILL) => "if nobody killed it, the host ran out of memory: lower cache_ram_mib",
-        Some(libc::SIGILL) => "it was compiled for another processor: run `ambient-engine build` here",
+        Some(SIGKILL) => "if nobody killed it, the host ran out of memory: lower cache_ram_mib",
+        Some(SIGILL) => "it was compiled for another processor: run `ambient-engine build` here",
         _ => "its log above says why; `ambient-engine inspect` and `ambient-engine doctor` check the usual causes",
     };
     hinted(anyhow!("the server ended {when} ({status})"), hint)

@@ -1,25 +1,44 @@
 //! Reads settings out of llama-server's own arguments and variables, so that rules and plans see them.
 
 use super::Layer;
-use super::settings::{self, SETTINGS};
+use super::settings::{SETTINGS, Setting};
+use super::syntax;
 use anyhow::{Context, Result};
 use std::path::Path;
+use toml::Value;
+
+const KEY_FILE: &str = "api_key_file";
+
+type Reader = fn(&Setting, &str, &Path) -> Result<Option<Value>>;
 
 impl Layer {
-    /// The settings among `arguments`, and the arguments that name none.
+    /// The settings among `arguments`, read as llama-server reads them, and the arguments that name none.
     pub fn from_arguments(arguments: &[String], dir: &Path) -> Result<(Self, Vec<String>)> {
+        Self::gather(arguments, dir, Setting::read_as_server)
+    }
+
+    fn gather(arguments: &[String], dir: &Path, read: Reader) -> Result<(Self, Vec<String>)> {
         let (mut layer, mut others) = (Self::default(), Vec::new());
-        let mut arguments = arguments.iter();
-        while let Some(argument) = arguments.next() {
-            let Some(setting) = settings::by_flag(argument) else {
-                others.push(argument.clone());
+        for argument in syntax::split(arguments) {
+            let Some(setting) = argument.setting() else {
+                others.extend_from_slice(argument.words);
                 continue;
             };
-            let value = if setting.takes_value() { arguments.next().map(String::as_str) } else { Some("true") };
-            let value = value.with_context(|| format!("{argument} needs a value"))?;
-            // llama-server reads -1 slots as "automatic", which is four.
-            let value = if setting.key == "slots" && value == "-1" { "4" } else { value };
-            layer.set(setting, value, dir).with_context(|| argument.clone())?;
+            let flag = &argument.words[0];
+            let text = if setting.takes_value() { argument.value() } else { Some("true") };
+            let text = text.with_context(|| format!("{flag} needs a value"))?;
+            let Some(value) = read(setting, text, dir).with_context(|| flag.clone())? else { continue };
+            match (layer.0.remove(setting.key), value) {
+                (Some(Value::String(earlier)), Value::String(later)) if setting.adds_up() => {
+                    layer.0.insert(setting.key.to_owned(), sum(setting, &earlier, &later).into());
+                }
+                (earlier, value) => {
+                    // The key holds one file, and the server reads them all.
+                    let file = earlier.as_ref().and_then(Value::as_str).filter(|_| setting.key == KEY_FILE);
+                    others.extend(file.into_iter().flat_map(|file| [flag.clone(), file.to_owned()]));
+                    layer.0.insert(setting.key.to_owned(), value);
+                }
+            }
         }
         Ok((layer, others))
     }
@@ -27,11 +46,10 @@ impl Layer {
     /// The settings in this process's `LLAMA_ARG_*` variables.
     pub fn from_environment(dir: &Path) -> Result<Self> {
         let mut layer = Self::default();
-        for setting in SETTINGS {
-            let Some(name) = setting.server_variable() else { continue };
-            if let Some(text) = std::env::var(&name).ok().filter(|text| !text.is_empty()) {
-                layer.set(setting, &text, dir).with_context(|| format!("the variable {name}"))?;
-            }
+        for (setting, text) in variables() {
+            let name = || format!("the variable {}", setting.server_variable().unwrap_or_default());
+            let value = setting.read_as_server(&text, dir).with_context(name)?;
+            layer.0.extend(value.map(|value| (setting.key.to_owned(), value)));
         }
         Ok(layer)
     }
@@ -47,10 +65,31 @@ impl Layer {
 
     /// Adds a profile's own `args`. Those that have a key become that key.
     pub(super) fn with_own_arguments(self, arguments: &[String], dir: &Path) -> Result<Self> {
-        let (mut upper, others) = Self::from_arguments(arguments, dir).context("args")?;
+        let (mut upper, others) = Self::gather(arguments, dir, read_strictly).context("args")?;
         if !others.is_empty() {
             upper.0.insert("args".to_owned(), others.into());
         }
         Ok(self.under(upper))
+    }
+}
+
+/// The settings that this process's variables give, with their text.
+pub(crate) fn variables() -> impl Iterator<Item = (&'static Setting, String)> {
+    let text = |setting: &Setting| std::env::var(setting.server_variable()?).ok().filter(|text| !text.is_empty());
+    SETTINGS.iter().filter_map(move |setting| Some((setting, text(setting)?)))
+}
+
+fn sum(setting: &Setting, earlier: &str, later: &str) -> String {
+    match (setting.key, earlier, later) {
+        ("speculation", "none", other) | ("speculation", other, "none") => other.to_owned(),
+        _ => format!("{earlier},{later}"),
+    }
+}
+
+/// A profile's arguments become keys and are not passed as typed, so nothing in them may be approximated.
+fn read_strictly(setting: &Setting, text: &str, dir: &Path) -> Result<Option<Value>> {
+    match (setting.key, text) {
+        ("slots", "-1") => setting.read_as_server(text, dir),
+        _ => setting.read(text, dir).map(Some),
     }
 }

@@ -1,7 +1,7 @@
 //! `KEY=value` files, as a serve script or a systemd `EnvironmentFile` reads them.
 
 use super::Layer;
-use super::settings::{SETTINGS, Setting};
+use super::settings::{self, BOTH_CACHE_TYPES, SETTINGS, Setting, WHERE_KEYS_ARE};
 use crate::finding::nearest;
 use crate::hint::hinted;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -39,13 +39,18 @@ fn assign(line: &str, dir: &Path, layer: &mut Layer, arguments: &mut Vec<String>
     match SETTINGS.iter().find(|setting| setting.env_names().any(|known| known == name)) {
         Some(setting) if value.is_empty() => drop(layer.0.remove(setting.key)),
         Some(setting) => layer.set(setting, &value, dir).context(name)?,
+        None if name.eq_ignore_ascii_case(BOTH_CACHE_TYPES) => {
+            for setting in settings::named(BOTH_CACHE_TYPES)? {
+                assign(&format!("{}={raw}", setting.key), dir, layer, arguments)?;
+            }
+        }
         None if name == ARGUMENTS => *arguments = shlex::split(&value).context("EXTRA_ARGS has an unclosed quote")?,
         None if PASSED_ON.iter().any(|start| name.starts_with(start)) => layer.set_variable(&name, &value)?,
         None => {
             let known: Vec<_> = SETTINGS.iter().flat_map(Setting::env_names).chain([ARGUMENTS.to_owned()]).collect();
             let hint = match nearest(&name, known.iter().map(String::as_str)) {
                 Some(known) => format!("did you mean {known}?"),
-                None => format!("docs/profiles.md lists the keys; other llama-server flags go in {ARGUMENTS}"),
+                None => format!("{WHERE_KEYS_ARE}; other llama-server flags go in {ARGUMENTS}"),
             };
             return Err(hinted(anyhow!("unknown key {name:?}"), hint));
         }

@@ -32,8 +32,8 @@ impl Layer {
                 "weights" => layer.set_weights(value),
                 "env" => layer.set_variables(&value),
                 _ => {
-                    let setting = settings::require(&key)?;
-                    scalar_text(&value).and_then(|text| layer.set(setting, &text, dir))
+                    let settings = settings::named(&key)?;
+                    scalar_text(&value).and_then(|text| settings.iter().try_for_each(|it| layer.set(it, &text, dir)))
                 }
             }
             .context(key)?;
@@ -111,7 +111,9 @@ impl Layer {
         ensure!(is_name, "{name:?} is not the name of a variable");
         ensure!(!text.contains(char::is_control), "{name} holds a control character");
         if let Some(setting) = SETTINGS.iter().find(|setting| setting.server_variable().as_deref() == Some(name)) {
-            bail!("set {name} through the key {}", setting.key);
+            // These two had no key of their own in the first release, whose profiles may hold them here.
+            let is_tolerated = matches!(setting.key, "draft_vocabulary" | "draft_copy");
+            ensure!(is_tolerated, "set {name} through the key {}", setting.key);
         }
         let variables = self.0.entry("env").or_insert_with(|| Table::new().into());
         variables.as_table_mut().expect("env is a table").insert(name.to_owned(), text.into());

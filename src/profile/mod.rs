@@ -4,12 +4,16 @@ mod arguments;
 mod env_file;
 mod keys;
 mod layer;
+pub(crate) mod list;
 mod passed;
 mod pinned;
 pub mod settings;
+pub(crate) mod syntax;
+mod values;
 
+pub(crate) use arguments::variables;
 pub use layer::Layer;
-pub(crate) use passed::Passed;
+pub(crate) use passed::{Passed, Purpose};
 pub(crate) use pinned::Pinned;
 
 use crate::finding::nearest;
@@ -147,6 +151,13 @@ impl Profile {
 /// The name and text of every built-in profile.
 pub(crate) fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
     BUILT_IN.into_iter().chain(YIELDING)
+}
+
+/// The names and paths of the profiles in the home, less those that a built-in one hides.
+pub(crate) fn stored(home: &Home) -> Result<Vec<(String, PathBuf)>> {
+    let named = |path: PathBuf| Some((path.file_name()?.to_str()?.strip_suffix(".toml")?.to_owned(), path));
+    let found = crate::files::entries(&home.profiles())?.into_iter().filter_map(named);
+    Ok(found.filter(|(name, _)| BUILT_IN.iter().all(|(built_in, _)| built_in != name)).collect())
 }
 
 /// A built-in or local profile by name, or a TOML or `KEY=value` file.

@@ -1,57 +1,114 @@
-//! The options of llama-server's that have no profile key, as the user passed them.
+//! What the user said to llama-server in its own terms.
 
-use super::Profile;
-use super::settings::{as_flag, truth};
+use super::syntax::{self, Argument};
+use super::{Profile, settings};
 
-/// The profile's `args` and what followed `--`, over the `LLAMA_ARG_*` variables. Of two arguments the last wins.
+/// The profile's `args` and what followed `--`, over the server's variables. An option is named by any of its flags.
 pub(crate) struct Passed<'a> {
     profile: &'a Profile,
-    words: Vec<&'a str>,
+    arguments: Vec<Argument<'a>>,
 }
+
+/// What the server is to do, which decides how many of a profile's settings mean anything.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Purpose {
+    Chat,
+    Embedding,
+    /// It fetches a model itself, or routes to several.
+    OwnModels,
+    /// It prints something and ends.
+    Printing,
+}
+
+const PRINTING: [&str; 5] = ["--help", "--version", "--list-devices", "--completion-bash", "--cache-list"];
+const REMOTE: [&str; 3] = ["--hf-repo", "--model-url", "--docker-repo"];
+const ROUTING: [&str; 2] = ["--models-dir", "--models-preset"];
 
 impl<'a> Passed<'a> {
     pub(crate) fn new(profile: &'a Profile, further: &'a [String]) -> Self {
-        Self { profile, words: profile.args.iter().chain(further).map(String::as_str).collect() }
+        Self { profile, arguments: [syntax::split(&profile.args), syntax::split(further)].concat() }
     }
 
     pub(crate) fn has(&self, flags: &[&str]) -> bool {
-        self.places(flags).next().is_some()
+        flags.iter().any(|flag| self.uses(flag).next().is_some() || self.variable(flag).is_some())
     }
 
-    /// What follows each of these flags.
-    pub(crate) fn values(&self, flags: &[&str]) -> Vec<&'a str> {
-        self.places(flags).filter_map(|at| self.words.get(at + 1).copied()).collect()
+    /// In the order in which the server applies them.
+    pub(crate) fn values(&self, flag: &str) -> Vec<String> {
+        let arguments = self.uses(flag).filter_map(|argument| argument.value()).map(str::to_owned);
+        self.variable(flag).into_iter().chain(arguments).collect()
     }
 
-    /// `variable` is the name after `LLAMA_ARG_`.
-    pub(crate) fn value(&self, flags: &[&str], variable: &str) -> Option<String> {
-        self.values(flags).pop().map(str::to_owned).or_else(|| self.variable(variable))
+    pub(crate) fn value(&self, flag: &str) -> Option<String> {
+        self.values(flag).pop()
     }
 
-    /// An option that has flags to turn it on and flags to turn it off.
-    pub(crate) fn switch(&self, on: &[&str], off: &[&str], variable: &str) -> Option<bool> {
-        match (self.places(on).last(), self.places(off).last()) {
-            (None, None) if self.variable(&format!("NO_{variable}")).is_some() => Some(false),
-            (None, None) => truth(&self.variable(variable)?),
-            (on, off) => Some(on > off),
-        }
+    /// Of an option that takes no value.
+    pub(crate) fn switch(&self, flag: &str) -> Option<bool> {
+        let by_argument = self.uses(flag).last().map(|argument| !argument.turns_off());
+        by_argument.or_else(|| self.variable(flag).map(|word| is_true(&word)))
     }
 
     pub(crate) fn offloads_caches(&self) -> bool {
-        self.switch(&["--kv-offload", "-kvo"], &["--no-kv-offload", "-nkvo"], "KV_OFFLOAD").unwrap_or(true)
+        self.switch("--kv-offload").unwrap_or(true)
     }
 
     /// Whether all slots share one KV cache, as they do when llama-server picks their number.
     pub(crate) fn unifies_cache(&self) -> bool {
-        self.values(&["--parallel", "-np"]).last() == Some(&"-1")
-            || self.switch(&["--kv-unified", "-kvu"], &["--no-kv-unified", "-no-kvu"], "KV_UNIFIED") == Some(true)
+        self.value("--parallel").is_some_and(|slots| slots.starts_with('-'))
+            || self.switch("--kv-unified") == Some(true)
     }
 
-    fn variable(&self, name: &str) -> Option<String> {
-        self.profile.variable(&format!("LLAMA_ARG_{name}"))
+    /// Whether the server is asked to choose the context and the layers by the memory that is free.
+    pub(crate) fn asks_for_fitting(&self) -> bool {
+        let layers = self.value("--n-gpu-layers");
+        let is_implied = self.has(&["--fit-target", "--fit-ctx"]) || matches!(layers.as_deref(), Some("auto" | "-1"));
+        self.value("--fit").map_or(is_implied, |word| is_true(&word))
     }
 
-    fn places(&self, flags: &[&str]) -> impl Iterator<Item = usize> {
-        (0..self.words.len()).filter(|&at| as_flag(self.words[at]).is_some_and(|flag| flags.contains(&flag.as_str())))
+    /// Whether thinking is turned on or off by something other than `--reasoning`.
+    pub(crate) fn decides_thinking(&self) -> bool {
+        let decides = |kwargs: &String| kwargs.contains("enable_thinking") || kwargs.contains("reasoning_effort");
+        self.has(&["--reasoning-effort"]) || self.values("--chat-template-kwargs").iter().any(decides)
     }
+
+    pub(crate) fn routes_to_models(&self) -> bool {
+        self.has(&ROUTING) && !self.has(&REMOTE) && self.profile.model.is_none()
+    }
+
+    pub(crate) fn purpose(&self) -> Purpose {
+        let flags: Vec<_> = self.arguments.iter().filter_map(Argument::flag).collect();
+        // Such as --gpt-oss-20b-default and --fim-qwen-7b-spec, each of which names a model on the hub.
+        let is_preset =
+            |flag: &String| (flag.ends_with("-default") && flag != "--spec-default") || flag.starts_with("--fim-");
+        if self.has(&PRINTING) || flags.iter().any(|flag| flag == "--license") {
+            Purpose::Printing
+        } else if self.has(&REMOTE) || self.routes_to_models() || flags.iter().any(is_preset) {
+            Purpose::OwnModels
+        } else if ["--embeddings", "--reranking"].iter().any(|flag| self.switch(flag) == Some(true)) {
+            Purpose::Embedding
+        } else {
+            Purpose::Chat
+        }
+    }
+
+    fn uses(&self, flag: &str) -> impl Iterator<Item = &Argument<'a>> {
+        self.arguments.iter().filter(move |argument| argument.is_any(&[flag]))
+    }
+
+    fn variable(&self, flag: &str) -> Option<String> {
+        let option = syntax::option(flag)?;
+        let name = option.variable?;
+        // This process's variable for a setting has become an argument, unless a flag overrode it.
+        if settings::by_flag(flag).is_some() {
+            return self.profile.env.get(name).cloned();
+        }
+        let is_negated =
+            option.is_negatable() && self.profile.variable(&name.replace("LLAMA_ARG_", "LLAMA_ARG_NO_")).is_some();
+        if is_negated { Some("0".to_owned()) } else { self.profile.variable(name).filter(|value| !value.is_empty()) }
+    }
+}
+
+pub(super) fn is_true(word: &str) -> bool {
+    matches!(word, "1" | "true" | "on" | "enabled")
 }

@@ -2,13 +2,11 @@
 
 use crate::finding::nearest;
 use crate::hint::hinted;
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::path::Path;
-use toml::Value;
+use anyhow::{Result, anyhow};
 
 pub struct Setting {
     pub key: &'static str,
-    kind: Kind,
+    pub(super) kind: Kind,
     /// llama-server's spellings; we pass the first.
     pub flags: &'static [&'static str],
     /// llama-server's variable, after `LLAMA_ARG_`.
@@ -18,7 +16,7 @@ pub struct Setting {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Whole(i64, i64),
     Real(f64, f64),
     Switch,
@@ -31,14 +29,15 @@ enum Kind {
 
 use Kind::{File, OneOf, Real, SomeOf, Switch, Text, Whole};
 
-const COMPOUND_KEYS: [&str; 4] = ["format", "weights", "args", "env"];
+/// Sets `cache_type_k` and `cache_type_v` together.
+pub(crate) const BOTH_CACHE_TYPES: &str = "cache_type";
+const COMPOUND_KEYS: [&str; 5] = ["format", "weights", "args", "env", BOTH_CACHE_TYPES];
+pub(super) const WHERE_KEYS_ARE: &str = "`ambient-engine profile --keys` lists the keys";
 const MAX_TOKENS: i64 = 1 << 24;
 const MAX_MIB: i64 = 1 << 24;
 const DAY: i64 = 86_400;
-const ALL_LAYERS: i64 = 999;
-const ON_OFF_AUTO: Kind = OneOf(&["on", "off", "auto"]);
-const CACHE_TYPE: Kind = OneOf(&["f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]);
-const TERNARY_TYPES: [&str; 6] = ["ptq1_0", "pq2_0", "q2_0", "q1_0", "tq1_0", "tq2_0"];
+pub(super) const ON_OFF_AUTO: Kind = OneOf(&["on", "off", "auto"]);
+pub(super) const CACHE_TYPE: Kind = OneOf(&["f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]);
 const SPECULATION: Kind = SomeOf(&[
     "auto",
     "none",
@@ -90,8 +89,8 @@ pub const SETTINGS: &[Setting] = &[
     key("draft_max", Whole(0, 1024), &["--spec-draft-n-max"]).variable("SPEC_DRAFT_N_MAX"),
     key("draft_min", Whole(0, 1024), &["--spec-draft-n-min"]).variable("SPEC_DRAFT_N_MIN"),
     key("draft_min_probability", Real(0.0, 1.0), &["--spec-draft-p-min", "--draft-p-min"]).variable("SPEC_DRAFT_P_MIN"),
-    key("draft_vocabulary", Whole(0, MAX_TOKENS), &["--spec-draft-vocab"]),
-    key("draft_copy", Whole(0, 1024), &["--spec-draft-copy"]),
+    key("draft_vocabulary", Whole(0, MAX_TOKENS), &["--spec-draft-vocab"]).variable("SPEC_DRAFT_VOCAB"),
+    key("draft_copy", Whole(0, 1024), &["--spec-draft-copy"]).variable("SPEC_DRAFT_COPY"),
     key("reasoning", ON_OFF_AUTO, &["--reasoning", "-rea"]).variable("REASONING"),
     key("reasoning_budget", Whole(-1, MAX_TOKENS), &["--reasoning-budget"]).variable("THINK_BUDGET"),
     key("max_tokens", Whole(-2, MAX_TOKENS), &["--n-predict", "-n", "--predict"]).variable("N_PREDICT"),
@@ -121,13 +120,16 @@ pub fn require(key: &str) -> Result<&'static Setting> {
         let keys = SETTINGS.iter().map(|setting| setting.key).chain(COMPOUND_KEYS);
         let hint = match same.map(|setting| setting.key).or_else(|| nearest(key, keys)) {
             Some(known) if known != key => format!("did you mean {known}?"),
-            _ => {
-                "docs/profiles.md lists the keys; other llama-server flags go after `--`, or in a TOML profile's `args`"
-                    .to_owned()
-            }
+            _ => format!("{WHERE_KEYS_ARE}; other llama-server flags go after `--`, or in a TOML profile's `args`"),
         };
         hinted(anyhow!("unknown key {key:?}"), hint)
     })
+}
+
+/// The settings that a key sets.
+pub(crate) fn named(key: &str) -> Result<Vec<&'static Setting>> {
+    let keys = if key == BOTH_CACHE_TYPES { vec!["cache_type_k", "cache_type_v"] } else { vec![key] };
+    keys.into_iter().map(require).collect()
 }
 
 pub fn by_flag(argument: &str) -> Option<&'static Setting> {
@@ -140,21 +142,6 @@ pub fn as_flag(argument: &str) -> Option<String> {
     let name = argument.strip_prefix('-')?.trim_start_matches('-');
     let is_flag = name.starts_with(|first: char| first.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
     is_flag.then(|| argument.replace('_', "-"))
-}
-
-/// The arguments less one setting's flag and value.
-pub(crate) fn without(arguments: &[String], key: &str) -> Vec<String> {
-    let is_it = |argument: &String| by_flag(argument).is_some_and(|setting| setting.key == key);
-    let mut kept = Vec::new();
-    let mut rest = arguments.iter();
-    while let Some(argument) = rest.next() {
-        if is_it(argument) {
-            rest.next();
-        } else {
-            kept.push(argument.clone());
-        }
-    }
-    kept
 }
 
 impl Setting {
@@ -170,6 +157,11 @@ impl Setting {
         self.kind != Switch
     }
 
+    /// Whether llama-server keeps every value that it is given, and not only the last.
+    pub(crate) fn adds_up(&self) -> bool {
+        matches!(self.key, "alias" | "api_key" | "speculation")
+    }
+
     /// The environment variable through which llama-server takes this setting.
     pub fn server_variable(&self) -> Option<String> {
         match self.key {
@@ -183,60 +175,4 @@ impl Setting {
         let names = [self.script_name, self.variable].into_iter().flatten().map(str::to_owned);
         names.chain([self.key.to_uppercase()]).chain(self.server_variable())
     }
-
-    /// Checks a value and brings it to its one form. `dir` anchors relative paths.
-    pub fn read(&self, text: &str, dir: &Path) -> Result<Value> {
-        ensure!(!text.contains(char::is_control), "the value holds a control character");
-        ensure!(!text.trim().is_empty(), "the value is empty");
-        let word = text.trim().to_lowercase();
-        Ok(match self.kind {
-            Whole(..) if self.key == "gpu_layers" && matches!(&*word, "all" | "auto" | "-1" | "-2") => {
-                ALL_LAYERS.into()
-            }
-            Whole(low, high) => {
-                let number = word.parse().ok().filter(|number| (low..=high).contains(number));
-                number.with_context(|| format!("{text:?} is not a whole number from {low} to {high}"))?.into()
-            }
-            Real(low, high) => {
-                let number = word.parse().ok().filter(|number| (low..=high).contains(number));
-                number.with_context(|| format!("{text:?} is not a number from {low} to {high}"))?.into()
-            }
-            Switch => truth(&word).with_context(|| format!("{text:?} is not true or false"))?.into(),
-            Text => text.into(),
-            File => {
-                let in_home = text.strip_prefix("~/").and_then(|rest| Some(dirs::home_dir()?.join(rest)));
-                in_home.unwrap_or_else(|| dir.join(text)).to_str().context("the path is not UTF-8")?.into()
-            }
-            OneOf(_) if self.kind == CACHE_TYPE && TERNARY_TYPES.contains(&&*word) => {
-                bail!("{word} is a ternary weight type and cannot back a KV cache; use f16, q8_0 or q4_0")
-            }
-            OneOf(choices) => match truth(&word).filter(|_| self.kind == ON_OFF_AUTO) {
-                Some(on) => if on { "on" } else { "off" }.into(),
-                None => choose(&word, choices)?.into(),
-            },
-            SomeOf(choices) => {
-                let chosen = word.split(',').map(|word| choose(word.trim(), choices)).collect::<Result<Vec<_>>>()?;
-                let stands_alone = chosen.iter().find(|choice| matches!(**choice, "auto" | "none"));
-                if let (Some(choice), 2..) = (stands_alone, chosen.len()) {
-                    bail!("{choice} cannot be combined with another type");
-                }
-                chosen.join(",").into()
-            }
-        })
-    }
-}
-
-pub(super) fn truth(word: &str) -> Option<bool> {
-    match word {
-        "1" | "true" | "on" | "yes" | "enabled" => Some(true),
-        "0" | "false" | "off" | "no" | "disabled" => Some(false),
-        _ => None,
-    }
-}
-
-fn choose(word: &str, choices: &[&'static str]) -> Result<&'static str> {
-    choices.iter().copied().find(|choice| *choice == word).ok_or_else(|| {
-        let guess = nearest(word, choices.iter().copied()).map(|choice| format!("; did you mean {choice}?"));
-        anyhow!("{word:?} is not one of {}{}", choices.join(", "), guess.unwrap_or_default())
-    })
 }

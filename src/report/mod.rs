@@ -8,6 +8,7 @@ pub use chart::{Bar, Chart};
 
 use crate::files;
 use crate::home::Home;
+use crate::progress::say;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use std::fs;
@@ -87,7 +88,7 @@ impl Destination {
         let page = self.0.with_extension("html");
         files::write_record(&self.0.with_extension("json"), FORMAT, data)?;
         files::write_atomically(&page, document.html().as_bytes())?;
-        eprintln!("The report is {}, with its JSON beside it", page.display());
+        say!("The report is {}, with its JSON beside it", page.display());
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! A document as aligned columns.
 
 use super::{Document, Section};
+use crate::table::{self, printable};
 
 impl Document {
     pub fn text(&self) -> String {
@@ -12,19 +13,8 @@ impl Document {
 
 impl Section {
     fn text(&self) -> String {
-        let rows = [&self.columns].into_iter().chain(&self.rows);
-        let rows: Vec<Vec<_>> = rows.map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let pad = |(column, cell): (usize, &String)| match self.is_numeric(column) {
-            true => format!("  {cell:>0$}", width(column)),
-            false => format!("  {cell:<0$}", width(column)),
-        };
-        let line = |row: &Vec<String>| row.iter().enumerate().map(pad).collect::<String>().trim_end().to_owned() + "\n";
-        format!("{}\n{}", printable(&self.heading), rows.iter().map(line).collect::<String>())
+        let rows = [&self.columns].into_iter().chain(&self.rows).cloned();
+        let table = table::render(rows, |column| self.is_numeric(column));
+        format!("{}\n", printable(&self.heading)) + &table.lines().map(|line| format!("  {line}\n")).collect::<String>()
     }
-}
-
-/// A server's words must not move the cursor.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -1,14 +1,17 @@
 //! The systemd unit that keeps a supervised server running.
 
+pub(crate) mod cards;
 pub mod timer;
 
 pub use crate::launch::systemd::notify_ready;
 
 use crate::files;
+use crate::finding::Findings;
 use crate::hint::Hint;
 use crate::home::Home;
 use crate::launch::Request;
-use crate::profile::settings;
+use crate::profile::syntax;
+use crate::progress::say;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 
@@ -36,7 +39,13 @@ impl Unit<'_> {
     }
 
     pub fn render(&self) -> Result<String> {
-        let execution = self.execution()?;
+        self.render_on(None)
+    }
+
+    /// With the server held to the card that has this UUID.
+    pub(crate) fn render_on(&self, card: Option<&str>) -> Result<String> {
+        let card = card.map(|uuid| format!("Environment={}\n", quote(&format!("CUDA_VISIBLE_DEVICES={uuid}"))));
+        let execution = card.unwrap_or_default() + &self.execution()?;
         let (user, target) = match self.user {
             Some(user) => (format!("User={}\n", bare(user)?), "multi-user.target"),
             None => (String::new(), "default.target"),
@@ -64,6 +73,18 @@ WantedBy={target}
     }
 }
 
+/// SELinux does not let systemd itself run a program that is labelled as a user's file.
+pub(crate) fn check_labels(program: &Path, findings: &mut Findings) {
+    const SYSTEM_DIRS: [&str; 4] = ["/usr", "/bin", "/sbin", "/opt"];
+    let is_enforcing = std::fs::read("/sys/fs/selinux/enforce").is_ok_and(|state| state.starts_with(b"1"));
+    if is_enforcing && !SYSTEM_DIRS.iter().any(|dir| program.starts_with(dir)) {
+        findings.warn(
+            format!("SELinux will not let a system unit run {}, and it will fail with 203/EXEC", program.display()),
+            "copy the program to /usr/local/bin and run `service` from there, or leave out --user for a user unit",
+        );
+    }
+}
+
 pub fn user_dir() -> Result<PathBuf> {
     Ok(dirs::config_dir().context("this user has no home directory")?.join("systemd/user"))
 }
@@ -73,16 +94,20 @@ pub fn install<'a>(path: &'a Path, text: &str) -> Result<&'a Path> {
     if let Some(old) = std::fs::read(path).ok().filter(|old| old != text.as_bytes()) {
         let kept = files::with_suffix(path, ".old");
         files::write_atomically(&kept, &old)?;
-        eprintln!("The unit that was there is now {}", kept.display());
+        say!("The unit that was there is now {}", kept.display());
     }
     files::write_atomically(path, text.as_bytes())?;
     Ok(path)
 }
 
 pub fn refuse_key(request: &Request) -> Result<()> {
-    let flags = request.arguments.iter().filter_map(|argument| settings::by_flag(argument).map(|known| known.key));
+    let flags = syntax::split(&request.arguments).into_iter().filter_map(|argument| Some(argument.setting()?.key));
     if flags.chain(request.overrides.iter().map(|(key, _)| key.as_str())).any(|key| key == "api_key") {
         return Err(anyhow!("every user can read a unit file, so it cannot hold a key")).hint("use --api-key-file");
+    }
+    if syntax::split(&request.arguments).iter().any(|argument| argument.is_any(&["--hf-token"])) {
+        return Err(anyhow!("every user can read a unit file, so it cannot hold a token"))
+            .hint("set HF_TOKEN in the profile's `env`");
     }
     Ok(())
 }

@@ -15,7 +15,9 @@ Description=ambient-engine: try a newer llama.cpp
 
 [Service]
 Type=oneshot
-{}Nice=10
+{}Nice=19
+CPUWeight=1
+OOMScoreAdjust=1000
 IOSchedulingClass=idle
 ",
             self.execution()?

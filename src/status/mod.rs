@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// `/metrics` waits for the batch in hand.
+const ASLEEP: &str = "it is asleep, and asking for them would wake it";
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
@@ -104,7 +105,8 @@ impl Survey {
             let key = Profile { api_key_file, ..profile.clone() }.api_keys()?.into_iter().next();
             let client = Client::new(&url, key)?;
             let live = Live::ask(&client, launched);
-            let engine = if live.state == State::Serving { client.report(ANSWER_WITHIN).unwrap_or(None) } else { None };
+            let is_awake = live.state == State::Serving && live.problem.as_deref() != Some(ASLEEP);
+            let engine = if is_awake { client.report(ANSWER_WITHIN).unwrap_or(None) } else { None };
             Ok(Surveyed { live, engine })
         };
         let servers = urls.into_iter().map(ask).collect::<Result<_>>()?;
@@ -141,6 +143,10 @@ impl Live {
         }
         let models = client.get("/v1/models", ANSWER_WITHIN).and_then(|answer| answer.json()).unwrap_or_default();
         live.model = models["data"][0]["id"].as_str().map(str::to_owned);
+        if client.is_asleep(ANSWER_WITHIN).unwrap_or(false) {
+            live.problem = Some(ASLEEP.to_owned());
+            return live;
+        }
         match client.get("/metrics", ANSWER_WITHIN) {
             Ok(answer) if answer.status == 200 => live.counters = Some(Counters::parse(&answer.body)),
             Ok(answer) if answer.status == 401 => live.problem = Some("it wants a key; pass --api-key-file".to_owned()),

@@ -108,6 +108,11 @@ impl Build {
         self.dir.join(ON_TRIAL).exists()
     }
 
+    /// Marks the build as in use, until the file is dropped.
+    pub(crate) fn keep(&self) -> Option<File> {
+        File::open(self.dir.join(MANIFEST)).ok().filter(|manifest| manifest.try_lock_shared().is_ok())
+    }
+
     fn touched(&self) -> Option<SystemTime> {
         fs::metadata(self.dir.join(MANIFEST)).and_then(|file| file.modified()).ok()
     }

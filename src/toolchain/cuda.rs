@@ -1,12 +1,13 @@
 //! A CUDA toolkit, and the cards, drivers and compilers that it can work with.
 
 use super::{Compiler, CudaNeeds, Toolchain, ask, numbers};
-use crate::gpu;
+use crate::gpu::{self, verdict::oldest_driver};
 use crate::hint::hinted;
 use anyhow::{Context, Result, anyhow};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+const OLDEST_RELEASE: [u32; 2] = [11, 8];
 /// Each release with the driver it shipped with. Older drivers of the same series run native code but not PTX.
 const PAIRED_DRIVERS: [([u32; 2], &str); 14] = [
     ([11, 8], "520.61.05"),
@@ -69,7 +70,7 @@ impl Toolkit {
     /// This toolkit with each compiler it accepts, or the reason why it cannot serve.
     pub(super) fn toolchains(&self, needs: &CudaNeeds, compilers: &[Compiler]) -> Result<Vec<Toolchain>> {
         let serves = check_architectures(&self.architectures, needs).and_then(|()| check_driver(&self.version, needs));
-        serves.with_context(|| self.to_string())?;
+        serves.and_then(|()| self.check_age()).with_context(|| self.to_string())?;
         let limit = self.newest_gcc.unwrap_or(u32::MAX);
         let (accepted, too_new): (Vec<_>, Vec<_>) =
             compilers.iter().partition(|compiler| compiler.gcc_major.is_none_or(|major| major <= limit));
@@ -82,6 +83,19 @@ impl Toolkit {
             .into_iter()
             .map(|compiler| Toolchain { compiler: compiler.clone(), cuda: Some(self.clone()) })
             .collect())
+    }
+
+    fn check_age(&self) -> Result<()> {
+        if numbers(&self.version)[..] >= OLDEST_RELEASE[..] {
+            return Ok(());
+        }
+        let error = anyhow!("it lacks the instruction movmatrix, which the engine's kernels use");
+        Err(hinted(error, "install CUDA 11.8 or newer, or pass --managed for a private toolkit"))
+    }
+
+    /// Whether the driver could run its kernels only unpacked.
+    pub(crate) fn must_not_compress(&self, needs: &CudaNeeds) -> bool {
+        needs.driver.as_ref().is_some_and(|driver| numbers(driver) < vec![oldest_driver(&self.version, true)])
     }
 
     /// Reasons for care that do not rule the toolkit out.
@@ -130,11 +144,7 @@ pub(super) fn check_architectures(known: &[u32], needs: &CudaNeeds) -> Result<()
 }
 
 pub(super) fn check_driver(version: &str, needs: &CudaNeeds) -> Result<()> {
-    let lowest = match numbers(version).first() {
-        Some(13..) => 580,
-        Some(12) => 525,
-        _ => 450,
-    };
+    let lowest = oldest_driver(version, false);
     match &needs.driver {
         Some(driver) if numbers(driver) < vec![lowest] => {
             let error = anyhow!("its programs need driver {lowest} or newer, and this machine has {driver}");

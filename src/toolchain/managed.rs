@@ -6,16 +6,19 @@ use crate::download::{self, Download, Expected};
 use crate::files::{self, Lock};
 use crate::hint::hinted;
 use crate::home::Home;
+use crate::progress::{is_agreed, say};
 use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::HumanBytes;
 use serde::Deserialize;
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-const CUDA_VERSION: &str = "12.4";
-const CUDA_ARCHITECTURES: [u32; 5] = [80, 86, 87, 89, 90];
+/// Each toolkit with its release and architectures. The first serves older drivers, and is the smaller.
+pub(super) const TOOLKITS: [(Component, &str, &[u32]); 2] = [
+    (Component::Cuda, "12.4", &[80, 86, 87, 89, 90]),
+    (Component::BlackwellCuda, "12.9", &[80, 86, 87, 89, 90, 100, 101, 103, 120, 121]),
+];
 /// The packages and their contents together take at most this many times their download size.
 const UNPACKED_RATIO: u64 = 7;
 
@@ -36,6 +39,7 @@ pub(super) enum Component {
     Tools,
     Gcc,
     Cuda,
+    BlackwellCuda,
 }
 
 impl Component {
@@ -44,6 +48,7 @@ impl Component {
             Self::Tools => "tools",
             Self::Gcc => "gcc",
             Self::Cuda => "cuda",
+            Self::BlackwellCuda => "cuda-blackwell",
         }
     }
 
@@ -52,6 +57,7 @@ impl Component {
             Self::Tools => "CMake, Ninja",
             Self::Gcc => "GCC 12",
             Self::Cuda => "CUDA 12.4 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)",
+            Self::BlackwellCuda => "CUDA 12.9 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)",
         }
     }
 
@@ -116,7 +122,7 @@ impl Managed {
         files::require_space(&self.root, size * UNPACKED_RATIO, "the managed toolchain")?;
 
         let _lock = Lock::acquire(&self.root.join("install.lock"), "the managed toolchain")?;
-        eprintln!("Installing {offer}");
+        say!("Installing {offer}");
         let downloads = self.root.join("downloads");
         for &component in missing.into_iter().filter(is_missing) {
             let prefix = self.prefix(component);
@@ -144,24 +150,19 @@ impl Package {
     }
 }
 
-/// Rules the managed toolkit out before hundreds of megabytes are fetched.
-pub(super) fn check_serves(needs: &CudaNeeds) -> Result<()> {
-    let serves =
-        cuda::check_architectures(&CUDA_ARCHITECTURES, needs).and_then(|()| cuda::check_driver(CUDA_VERSION, needs));
-    serves.with_context(|| format!("nor would the managed CUDA {CUDA_VERSION}"))
+/// The toolkit to install. It rules them out before hundreds of megabytes are fetched.
+pub(super) fn toolkit_for(needs: &CudaNeeds) -> Result<Component> {
+    let judge = |(component, version, known): (Component, &str, &[u32])| {
+        let serves = cuda::check_architectures(known, needs).and_then(|()| cuda::check_driver(version, needs));
+        serves.map(|()| component).with_context(|| format!("nor would the managed CUDA {version}"))
+    };
+    let [usual, newer] = TOOLKITS.map(judge);
+    usual.or(newer)
 }
 
 fn confirm(offer: &str, consent: Consent) -> Result<()> {
-    if consent == Consent::Given {
+    if consent == Consent::Given || is_agreed(&format!("Install {offer}?"))? {
         return Ok(());
     }
-    let mut answer = String::new();
-    if io::stdin().is_terminal() {
-        eprint!("Install {offer}? [y/N] ");
-        io::stdin().read_line(&mut answer)?;
-    }
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err(hinted(anyhow!("nothing was installed"), format!("pass --yes to install {offer}"))),
-    }
+    Err(hinted(anyhow!("nothing was installed"), format!("pass --yes to install {offer}")))
 }

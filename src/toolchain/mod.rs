@@ -12,6 +12,7 @@ pub use cuda::Toolkit;
 pub use managed::{Consent, Managed};
 pub use search::{BuildTools, Search};
 
+use crate::gpu::verdict::numbers;
 use crate::hint::{self, hinted};
 use crate::progress::say;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -92,8 +93,7 @@ pub fn provide(
     }
     let mut wanted = vec![Component::Gcc];
     if let Some(needs) = needs {
-        managed::check_serves(needs).context(problem)?;
-        wanted.push(Component::Cuda);
+        wanted.push(managed::toolkit_for(needs).context(problem)?);
     }
     wanted.extend(search.build_tools().is_none().then_some(Component::Tools));
     search.managed().install(&wanted, consent).context(problem)?;
@@ -118,9 +118,4 @@ fn ask(program: &Path, argument: &str) -> Result<String> {
     let output = output.with_context(|| format!("running {}", program.display()))?;
     ensure!(output.status.success(), "`{} {argument}` ended with {}", program.display(), output.status);
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-/// The leading numbers of a dotted version, which compare in the right order.
-fn numbers(version: &str) -> Vec<u32> {
-    version.trim().split(['.', '-']).map_while(|part| part.parse().ok()).collect()
 }

@@ -1,6 +1,6 @@
 //! Where compilers and build tools are looked for.
 
-use super::managed::{Component, Managed};
+use super::managed::{Component, Managed, TOOLKITS};
 use super::{Compiler, Toolkit, ask, numbers};
 use crate::home::Home;
 use crate::{files, host};
@@ -81,7 +81,8 @@ impl Search {
 
     /// Every nvcc, best first.
     pub fn toolkits(&self) -> Vec<Result<Toolkit>> {
-        let found = programs(&self.toolkit_dirs, "nvcc").chain(self.managed.program(Component::Cuda, "nvcc"));
+        let managed = TOOLKITS.iter().filter_map(|(component, ..)| self.managed.program(*component, "nvcc"));
+        let found = programs(&self.toolkit_dirs, "nvcc").chain(managed);
         let mut toolkits = probe_each(self.nvcc.as_ref(), found, Toolkit::probe, "nvcc");
         toolkits.sort_by_key(|toolkit| toolkit.as_ref().is_ok_and(Toolkit::miscompiles));
         toolkits

@@ -8,16 +8,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 const HOST_PROGRAM: &str = "#include <filesystem>\nint main() { return std::filesystem::exists(\"\"); }\n";
-const CUDA_PROGRAM: &str = "\
-#include <cmath>
-#include <cublas_v2.h>
-__global__ void scale(float * x) { *x = rsqrtf(*x); }
-int main() {
-    cublasHandle_t handle;
-    scale<<<1, 1>>>(nullptr);
-    return cublasCreate(&handle);
-}
-";
+const CUDA_PROGRAM: &str = include_str!("trial.cu");
 
 /// Compiles and links a small program. It is not run, so no GPU is needed.
 pub fn compile(toolchain: &Toolchain, needs: Option<&CudaNeeds>) -> Result<()> {
@@ -27,7 +18,7 @@ pub fn compile(toolchain: &Toolchain, needs: Option<&CudaNeeds>) -> Result<()> {
         Some((toolkit, needs)) => {
             let mut nvcc = Command::new(&toolkit.nvcc);
             nvcc.arg("-ccbin").arg(cxx).arg("-lcublas");
-            nvcc.args(needs.architectures.last().map(|newest| format!("-arch=sm_{newest}")));
+            nvcc.args(needs.architectures.iter().map(|it| format!("-gencode=arch=compute_{it},code=sm_{it}")));
             nvcc.args(toolkit.library_dir.iter().flat_map(|dir| ["-L".as_ref(), dir.as_os_str()]));
             (nvcc, "trial.cu", CUDA_PROGRAM, format!("{toolkit} with {}", cxx.display()))
         }

@@ -11,6 +11,7 @@ use crate::files;
 use crate::home::Home;
 use crate::launch::{Prepared, Request};
 use crate::plan::empirical::MIB;
+use crate::progress::say;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -96,7 +97,7 @@ fn axes(request: &Request, server: &Prepared, options: &Options) -> Result<Vec<A
     let mut free = Vec::new();
     for axis in if options.axes.is_empty() { Axis::usual(server) } else { options.axes.clone() } {
         if axis.keys().into_iter().map(|key| request.overrides(key)).collect::<Result<Vec<_>>>()?.contains(&true) {
-            eprintln!("Leaving {} as you set it", axis.name);
+            say!("Leaving {} as you set it", axis.name);
         } else {
             free.push(axis);
         }
@@ -106,7 +107,7 @@ fn axes(request: &Request, server: &Prepared, options: &Options) -> Result<Vec<A
 
 impl Trial {
     fn run(home: &Home, change: String, request: &Request, size: u64, runs: usize) -> Self {
-        eprintln!("Trying {change}");
+        say!("Trying {change}");
         let mut planned_device_mib = None;
         let measured = Contender::local(home, request).and_then(|mut server| {
             let fit = server.prepared().and_then(|prepared| prepared.fit.as_ref());
@@ -137,7 +138,7 @@ fn store(path: &Path, mut best: Request, identity: &Identity) -> Result<()> {
     if let Some(old) = std::fs::read(path).ok().filter(|old| old != text.as_bytes()) {
         let kept = files::with_suffix(path, ".old");
         write_privately(&kept, &old)?;
-        eprintln!("The profile that was there is now {}", kept.display());
+        say!("The profile that was there is now {}", kept.display());
     }
     write_privately(path, text.as_bytes())
 }

@@ -45,7 +45,12 @@ pub struct Report {
     pub gate: Option<gate::Report>,
 }
 
-pub fn run(home: &Home, mut request: Request) -> Result<Report> {
+pub fn run(home: &Home, request: Request) -> Result<Report> {
+    run_beside(home, request, false)
+}
+
+/// Unless `beside_server` allows it, a build is not gated while that would slow an endpoint.
+pub(crate) fn run_beside(home: &Home, mut request: Request, beside_server: bool) -> Result<Report> {
     let (store, pin) = (Store::new(home), request.build.pin.clone());
     let active = || anyhow::Ok(store.active()?.map(|active| active.build));
     let serving = active()?;
@@ -63,13 +68,19 @@ pub fn run(home: &Home, mut request: Request) -> Result<Report> {
         gate: None,
     };
     if report.commit != report.from {
-        report.outcome = try_out(home, &request, serving, &mut report)?;
+        report.outcome = try_out(home, &request, serving, beside_server, &mut report)?;
     }
     report.active = active()?.map(|build| build.manifest.id);
     Ok(report)
 }
 
-fn try_out(home: &Home, request: &Request, serving: Option<Build>, report: &mut Report) -> Result<Outcome> {
+fn try_out(
+    home: &Home,
+    request: &Request,
+    serving: Option<Build>,
+    beside_server: bool,
+    report: &mut Report,
+) -> Result<Outcome> {
     let tree = request.build.pin.pristine(home)?;
     if let Some(Err(error)) = request.build.engine.as_ref().map(|series| series.changes(&tree)) {
         report.problem = Some(format!("{error:#}"));
@@ -88,8 +99,17 @@ fn try_out(home: &Home, request: &Request, serving: Option<Build>, report: &mut 
     if candidate.verdict().is_some() {
         return Ok(Outcome::AlreadyGated);
     }
-    let _machine = bench::take_machine(home)?;
-    let gated = gate::run(home, profile, &candidates::distinct([candidate].into_iter().chain(serving)), options)?;
+    if let Some(rival) = bench::rival(home, profile).filter(|_| !beside_server) {
+        report.problem = Some(format!(
+            "It is built, but not gated, because that would slow the server on port {}.\n\
+            Stop that server and run `ambient-engine update` again.",
+            rival.port
+        ));
+        return Ok(Outcome::HooksApply);
+    }
+    let reserved = bench::reserve(home, profile, beside_server)?;
+    let builds = candidates::distinct([candidate].into_iter().chain(serving));
+    let gated = gate::run(home, &reserved.request, &builds, options)?;
     let gated = report.gate.insert(gated);
     Ok(match gated.candidates[0].passed {
         true if gated.winner == report.build => Outcome::Promoted,

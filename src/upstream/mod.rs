@@ -2,6 +2,7 @@
 
 mod archive;
 mod git;
+mod program;
 
 use crate::files::{self, Lock};
 use crate::hint::{Hint, hinted};

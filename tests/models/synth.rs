@@ -45,6 +45,7 @@ fn the_full_vocabulary_has_the_real_size_and_special_ids() {
 }
 
 #[test]
+#[expect(clippy::print_stderr, reason = "a test has no other way to say that it skipped")]
 fn packing_the_levels_of_real_blocks_gives_their_bytes() {
     let Some(vectors) = std::env::var_os("AMBIENT_TEST_VECTORS") else {
         return eprintln!("skipped: AMBIENT_TEST_VECTORS is not set");

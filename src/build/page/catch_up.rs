@@ -29,7 +29,7 @@ fn attempt(home: &Home, active: &Build, repeat: impl FnOnce() -> Result<Request>
     }
     let request = Request { on_trial: true, ..repeat()? };
     let has_objects = Workspace::new(home.work().join(active.manifest.workspace())).objects().is_dir();
-    ensure!(has_objects && request.pin.is_fetched(home), "the build's objects have been pruned");
+    ensure!(has_objects && request.pin.is_fetched(home), "the build's objects are not here");
     if Page::of(&request.pin.pristine(home)?, home, Retry::UnlessSlow)?.is_none_or(|page| page.is_notice()) {
         return Ok(());
     }

@@ -2,11 +2,12 @@
 
 use super::Files;
 use super::absence::{Absence, Setback};
+use crate::child;
 use crate::files;
 use crate::progress::say;
 use anyhow::{Context, Result};
+use rustix::process::Signal;
 use std::fs::{self, File};
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -67,13 +68,7 @@ impl Npm {
         command.args(["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]);
         command.current_dir(&self.dir).env_remove("LLAMA_UI_OUT_DIR").env_remove("NODE_ENV");
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        // SAFETY: prctl is safe between fork and exec, and this option takes one integer.
-        unsafe {
-            command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
-                Ok(())
-            })
-        };
+        child::tie(&mut command, Signal::TERM);
         Ok(match command.status().context("running timeout")?.code() {
             Some(0) => None,
             Some(124) | None => Some(Absence::TimeLimit),

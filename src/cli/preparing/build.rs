@@ -3,6 +3,7 @@ use crate::build::fallback::{Order, SECOND_TREE};
 use crate::build::{self, Outcome, Request, architecture};
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
+use crate::progress::say;
 use crate::store::{Backend, Build, Manifest, Store};
 use crate::toolchain::{Consent, Search};
 use anyhow::{Context, Result, ensure};
@@ -144,7 +145,7 @@ impl Options {
 
     pub fn build(self, home: &Home) -> Result<Outcome> {
         let outcome = build::run(home, &self.request(home)?)?;
-        eprintln!("{outcome}");
+        say!("{outcome}");
         Ok(outcome)
     }
 }
@@ -164,7 +165,7 @@ impl Args {
         let home = Home::from_env()?;
         let Outcome { build, source, objects, reused } = self.options.build(&home)?;
         if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != build.manifest.id) {
-            eprintln!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");
+            say!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");
         }
         if self.json {
             emit_json(&Report { server: build.server(), source, objects, reused, build })

@@ -10,9 +10,9 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where the model is to run. Only cuda needs a card and nvcc.
-    #[arg(long, default_value = "cuda")]
-    backend: Backend,
+    /// Where the model is to run. Only cuda needs a card and nvcc. [default: cuda, unless the profile runs without it]
+    #[arg(long)]
+    backend: Option<Backend>,
     /// Try this nvcc instead of searching.
     #[arg(long, value_name = "PATH")]
     nvcc: Option<PathBuf>,
@@ -27,7 +27,9 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let home = Home::from_env()?;
         let search = Search::from_env(&home, self.nvcc.as_deref());
-        let report = doctor::examine(&home, &search, self.backend, &self.selection.request())?;
+        let request = self.selection.request();
+        let backend = self.backend.map_or_else(|| doctor::backend_for(&home, &request), Ok)?;
+        let report = doctor::examine(&home, &search, backend, &request)?;
         if self.json { emit_json(&report) } else { emit(&report.to_string()) }?;
         Ok(exit_code(report.is_healthy()))
     }

@@ -1,5 +1,6 @@
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
+use crate::progress::say;
 use crate::store::prune::{self, Policy};
 use anyhow::Result;
 use clap::CommandFactory;
@@ -32,7 +33,7 @@ impl Prune {
             removed.iter().try_for_each(|entry| emit(&entry.path.to_string_lossy()))?;
         }
         let total = HumanBytes(removed.iter().map(|entry| entry.bytes).sum());
-        eprintln!("{} {total}", if dry_run { "Would free" } else { "Freed" });
+        say!("{} {total}", if dry_run { "Would free" } else { "Freed" });
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ pub mod build;
 mod doctor;
 mod housekeeping;
 mod patch;
+mod travel;
 mod up;
 mod weights;
 
@@ -14,6 +15,7 @@ use std::process::ExitCode;
 #[derive(Subcommand)]
 pub enum Command {
     /// Do whatever is missing of toolchain, build and weights, then launch.
+    #[command(visible_alias = "serve")]
     Up(Box<up::Args>),
     /// Fetch llama.cpp, lay the engine over it, compile it and add it to the store.
     Build(build::Args),
@@ -26,6 +28,10 @@ pub enum Command {
     Patch(patch::Command),
     /// Fetch a pinned llama.cpp tree, unmodified, and print its directory.
     FetchSource(patch::Upstream),
+    /// Pack a build as one checksummed archive, for another machine.
+    Export(travel::Export),
+    /// Add an exported build to the store, if it suits this machine's card, driver and processor.
+    Import(travel::Import),
     /// Remove old builds and their object files.
     Prune(housekeeping::Prune),
     /// Print a completion script for a shell.
@@ -43,6 +49,8 @@ impl Command {
             Self::Build(args) => args.run()?,
             Self::Patch(command) => command.run()?,
             Self::FetchSource(upstream) => upstream.fetch()?,
+            Self::Export(args) => args.run()?,
+            Self::Import(args) => args.run()?,
             Self::Prune(args) => args.run()?,
             Self::Completions { shell } => housekeeping::completions(shell)?,
             Self::RunCmake { job } => crate::build::compile::run_as_child(&job)?,

@@ -1,6 +1,7 @@
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
 use crate::patch::{Changes, Series};
+use crate::progress::say;
 use crate::upstream::Pin;
 use anyhow::Result;
 use clap::Subcommand;
@@ -96,7 +97,7 @@ impl Target {
         action(&changes)?;
         let hooks: Vec<_> = series.hooks().collect();
         let files: Vec<_> = changes.files().map(|(path, _)| path).collect();
-        eprintln!("{verb} {} hooks to {}, writing {} files", hooks.len(), self.dir.display(), files.len());
+        say!("{verb} {} hooks to {}, writing {} files", hooks.len(), self.dir.display(), files.len());
         if self.json {
             emit_json(&json!({ "digest": series.digest(), "hooks": hooks, "files": files }))?;
         }

@@ -2,9 +2,11 @@ use super::build;
 use crate::build::{Job, add_page, fallback::Order};
 use crate::cli::output::emit;
 use crate::cli::selection::{Conduct, Selection};
+use crate::gpu::verdict::Wish;
 use crate::hint::{self, Hint};
 use crate::home::Home;
 use crate::launch::{Ready, port};
+use crate::profile::Profile;
 use crate::progress::{alarm, say};
 use crate::store::{Age, Backend, Build, Store};
 use crate::{gpu, weights};
@@ -43,6 +45,9 @@ impl Args {
 
         let store = Store::new(&home);
         let active = if profile.server.is_none() { store.active()?.map(|active| active.build) } else { None };
+        let misfit = active.as_ref().filter(|_| profile.gpu_layers > 0).and_then(|build| misfit(build, &profile));
+        misfit.iter().for_each(|error| say!("note: {error:#}, so `up` builds for this machine"));
+        let active = active.filter(|_| misfit.is_none());
         let has_gpu_build = active.as_ref().is_some_and(|build| build.manifest.backend != Backend::Cpu);
         let options = if profile.server.is_none() && (build.names_a_build() || !has_gpu_build) {
             if build.backend() == Backend::Cuda && profile.gpu_layers > 0 {
@@ -69,13 +74,18 @@ impl Args {
         };
         let Some(order) = order else {
             if let Some((fact, remedy)) = active.and_then(|build| build.outdated()) {
-                eprintln!("note: {fact}\nhint: {remedy}");
+                say!("note: {fact}\nhint: {remedy}");
             }
             fetch()?;
             return serve(None, &|| ());
         };
         let built = build_and_fetch(&home, &order, fetch)?;
-        let Some(old) = &order.old else { return serve(Some(&built?), &|| ()) };
+        let Some(old) = &order.old else {
+            let built = built?;
+            // A promoted build would otherwise stay the one that `launch` runs.
+            let unfit = store.active()?.map(|active| active.build).filter(|it| misfit.is_some() && it.dir != built.dir);
+            return serve(Some(&built), &|| unfit.iter().for_each(|old| replace(&store, old, &built)));
+        };
 
         let has_answered = Cell::new(false);
         let served = built.and_then(|new| {
@@ -95,11 +105,22 @@ impl Args {
     }
 }
 
+/// Why a GPU build cannot run here, if this machine has a card that a new one could use.
+fn misfit(build: &Build, profile: &Profile) -> Option<anyhow::Error> {
+    let visible = profile.variable("CUDA_VISIBLE_DEVICES");
+    let judge = |build| {
+        let wish = Wish { build, visible: visible.as_deref(), ..Wish::default() };
+        gpu::inventory().ok().flatten().map(|inventory| inventory.judge(&wish))
+    };
+    judge(None)?.ok()?;
+    build.check_cpu().err().or(judge(Some(&build.manifest))?.err())
+}
+
 /// Compiles while `fetch` runs, and lets each end even if the other fails.
 /// The inner error is the build's, which an older build can make up for.
 fn build_and_fetch(home: &Home, order: &Order, fetch: impl FnOnce() -> Result<()> + Send) -> Result<Result<Build>> {
     if let Some(old) = &order.old {
-        eprintln!("Build {} has an older release's engine; building this release's", old.manifest.id);
+        say!("Build {} has an older release's engine; building this release's", old.manifest.id);
     }
     let job = match Job::prepare(home, &order.first) {
         Ok(job) => job,
@@ -124,7 +145,7 @@ fn build_and_fetch(home: &Home, order: &Order, fetch: impl FnOnce() -> Result<()
         (built, fetching.join().expect("fetching does not panic"))
     });
     if let (Err(error), Err(_)) = (&built, &fetched) {
-        eprintln!("{}", hint::render(error));
+        say!("{}", hint::render(error));
     }
     fetched.map(|()| built)
 }
@@ -132,8 +153,8 @@ fn build_and_fetch(home: &Home, order: &Order, fetch: impl FnOnce() -> Result<()
 fn replace(store: &Store, old: &Build, new: &Build) {
     let (old_id, new_id) = (&old.manifest.id, &new.manifest.id);
     match store.replace(old, new) {
-        Ok(()) => eprintln!("{new_id} has replaced {old_id}; `ambient-engine rollback` returns to that one"),
-        Err(error) => eprintln!("warning: `launch` may still run {old_id}: {error:#}"),
+        Ok(()) => say!("{new_id} has replaced {old_id}; `ambient-engine rollback` returns to that one"),
+        Err(error) => say!("warning: `launch` may still run {old_id}: {error:#}"),
     }
 }
 
@@ -142,7 +163,8 @@ fn chat(ready: &Ready) -> Result<()> {
     let request = json!({"model": ready.model, "messages": [{"role": "user", "content": question}], "max_tokens": 32});
     let reply = ready.client.post("/v1/chat/completions", &request, Duration::from_secs(120))?.json()?;
     let answer = reply["choices"][0]["message"]["content"].as_str().context("the reply has no text")?;
-    emit(&format!("user: {question}\nassistant: {}", answer.trim()))?;
-    eprintln!("The weights are random, so the words are too. Serving at {}/v1 until Ctrl-C", ready.client.url);
+    // An output that is full is no reason to stop serving.
+    emit(&format!("user: {question}\nassistant: {}", answer.trim())).ok();
+    say!("The weights are random, so the words are too. Serving at {}/v1 until Ctrl-C", ready.client.url);
     Ok(())
 }

@@ -1,6 +1,7 @@
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
 use crate::profile::{self, Pinned};
+use crate::progress::say;
 use crate::weights::{self, Named, Source};
 use anyhow::Result;
 use serde::Serialize;
@@ -58,7 +59,7 @@ impl Args {
         let profile = profile::load(&self.profile)?;
         let sources = profile.sources();
         if sources.is_empty() {
-            eprintln!("The profile {} pins no weights, so there is nothing to fetch", self.profile);
+            say!("The profile {} pins no weights, so there is nothing to fetch", self.profile);
         }
         weights::fetch(home, &sources, self.dir.as_deref())?;
         let locate =
@@ -76,7 +77,7 @@ impl Args {
             pinned.save(&source, &named.check(&path)?)?;
         }
         let Pinned { name, path: saved } = pinned;
-        eprintln!("{} pins it. To serve it:\n  ambient-engine launch --profile {name}", saved.display());
+        say!("{} pins it. To serve it:\n  ambient-engine launch --profile {name}", saved.display());
         Ok(Fetched { path, source, profile: Some(name) })
     }
 }

@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_name = "LIST")]
     disable: Option<String>,
     /// Prompt lengths to measure at [default: 512,10000,28000, scaled by --size]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = crate::size::tokens)]
     depths: Vec<u64>,
     /// Runs at each depth; 0 leaves the depths out
     #[arg(long, value_name = "N", default_value_t = 3)]
@@ -83,7 +83,9 @@ impl Args {
         }
         let request = self.disable.iter().fold(request, |request, list| request.disabling(list));
         let destination = self.measuring.destination(home, "bench")?;
-        let _machine = self.url.is_none().then(|| bench::take_machine(home)).transpose()?;
+        let reserve = || bench::reserve(home, &request, self.measuring.beside_server);
+        let reserved = self.url.is_none().then(reserve).transpose()?;
+        let request = reserved.as_ref().map_or(request, |reserved| reserved.request.clone());
         let mut contenders = vec![match &self.url {
             Some(address) => Contender::Remote(Endpoint::connect(address, &request.settle()?)?),
             None => Contender::local(home, &request)?,

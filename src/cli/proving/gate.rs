@@ -8,10 +8,10 @@ use crate::hint::Hint;
 use crate::home::Home;
 use crate::judge::{Address, Endpoint};
 use crate::launch::Request;
+use crate::progress::{is_agreed, say};
 use crate::store::{Build, Store};
 use anyhow::{Result, anyhow};
 use clap::value_parser;
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -67,11 +67,11 @@ impl Args {
             refuse_own_server(&request)?;
             let named = self.builds.iter().map(|name| store.find(name)).collect::<Result<Vec<_>>>()?;
             let builds = if named.is_empty() { candidates::usual(&store)? } else { candidates::distinct(named) };
-            let _machine = bench::take_machine(home)?;
+            let reserved = bench::reserve(home, &request, self.measuring.beside_server)?;
             if let Some(first) = builds.first().filter(|_| options.reference.is_none()) {
                 offer_reference(home, first, self.yes)?;
             }
-            gate::run(home, &request, &builds, &options)?
+            gate::run(home, &reserved.request, &builds, &options)?
         };
         self.measuring.publish(&destination, &report, &report.document())?;
         Ok(exit_code(report.passed))
@@ -88,15 +88,11 @@ fn offer_reference(home: &Home, like: &Build, yes: bool) -> Result<()> {
     if candidates::stock_prism(&Store::new(home), like.manifest.backend)?.is_some() {
         return Ok(());
     }
-    let mut answer = String::new();
-    if !yes && io::stdin().is_terminal() {
-        eprint!("Build PrismML's stock fork to check against? It takes as long as the first build did. [y/N] ");
-        io::stdin().read_line(&mut answer)?;
-    }
-    if !yes && !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-        eprintln!("note: without the stock prism build the check of the logits is weaker; --yes builds it");
+    let offer = "Build PrismML's stock fork to check against? It takes as long as the first build did.";
+    if !yes && !is_agreed(offer)? {
+        say!("note: without the stock prism build the check of the logits is weaker; --yes builds it");
     } else if let Err(error) = build::Options::stock_prism(yes).like(&like.manifest).build(home) {
-        eprintln!("warning: going on with the weaker check, since the stock prism build cannot be had: {error:#}");
+        say!("warning: going on with the weaker check, since the stock prism build cannot be had: {error:#}");
     }
     Ok(())
 }

@@ -8,9 +8,10 @@ mod update;
 use super::output::{emit, emit_json};
 use crate::home::Home;
 use crate::judge::Scale;
+use crate::progress::say;
 use crate::report::{Destination, Document};
 use crate::store::Store;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::Subcommand;
 use serde::Serialize;
 use std::path::PathBuf;
@@ -45,7 +46,7 @@ impl Command {
             Self::Rollback { json } => {
                 let build = Store::new(&home).roll_back()?;
                 if json { emit_json(&build) } else { emit(&build.manifest.id) }?;
-                eprintln!("Rolled back. A running server changes build when `launch` is started again");
+                say!("Rolled back. A running server changes build when `launch` is started again");
                 Ok(ExitCode::SUCCESS)
             }
         }
@@ -56,14 +57,23 @@ impl Command {
 #[derive(clap::Args)]
 struct Measuring {
     /// Scale ambient's prompts to a context of this many tokens; `gate` compares none longer [default: 32768 if a slot holds it; 2048 on the CPU]
-    #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(Scale::SMALLEST..=Scale::FULL))]
+    #[arg(long, value_name = "TOKENS", value_parser = parse_size)]
     size: Option<u64>,
     /// Where to write the JSON and HTML reports [default: reports/ in the home]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Measure even while a server from this home uses the same card, and slow it
+    #[arg(long)]
+    beside_server: bool,
     /// Print JSON in place of the tables
     #[arg(long)]
     json: bool,
+}
+
+fn parse_size(text: &str) -> Result<u64> {
+    let (size, range) = (crate::size::tokens(text)?, Scale::SMALLEST..=Scale::FULL);
+    ensure!(range.contains(&size), "{size} is not in {range:?}");
+    Ok(size)
 }
 
 impl Measuring {

@@ -42,9 +42,9 @@ impl Args {
             request = request.with("server", find_server(home, name)?.display());
         }
         let destination = self.measuring.destination(home, "tune")?;
-        let _machine = bench::take_machine(home)?;
+        let reserved = bench::reserve(home, &request, self.measuring.beside_server)?;
         let options = Options { size: self.measuring.size, runs: self.runs.into(), axes: self.sweep, name: self.name };
-        let report = tune::run(home, &request, &options)?;
+        let report = tune::run(home, &reserved.request, &options)?;
         self.measuring.publish(&destination, &report, &report.document())?;
         Ok(ExitCode::SUCCESS)
     }

@@ -6,6 +6,7 @@ use crate::cli::selection::Selection;
 use crate::finding::Severity;
 use crate::home::Home;
 use crate::launch::Setup;
+use crate::progress::say;
 use crate::service::{self, Unit, timer};
 use crate::store::Store;
 use crate::update::{self, Request};
@@ -66,7 +67,7 @@ impl Args {
         }
         let destination = self.measuring.destination(home, "update")?;
         let gate = Some((profile, self.rigour.options(home, &self.measuring)?)).filter(|_| !self.check);
-        let report = update::run(home, Request { build, to: self.to, gate })?;
+        let report = update::run_beside(home, Request { build, to: self.to, gate }, self.measuring.beside_server)?;
         self.measuring.publish(&destination, &report, &report.document())?;
         Ok(exit_code(report.is_good()))
     }
@@ -82,7 +83,7 @@ fn write_timer(home: &Home, calendar: &str, install: bool) -> Result<()> {
     }
     if install {
         let enable = format!("systemctl --user enable --now {}.timer", timer::NAME);
-        eprintln!("To start it:\n  systemctl --user daemon-reload && {enable} && loginctl enable-linger");
+        say!("To start it:\n  systemctl --user daemon-reload && {enable} && loginctl enable-linger");
     }
     Ok(())
 }

@@ -1,11 +1,12 @@
 use super::selection::Selection;
 use super::{emit, emit_json};
+use crate::cli::address::Address;
 use crate::hint::hinted;
 use crate::home::Home;
 use crate::launch::client::{Client, local_url};
 use crate::launch::running::Running;
-use anyhow::{Context, Result, anyhow, ensure};
-use reqwest::Url;
+use crate::progress::say;
+use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -14,18 +15,18 @@ use std::time::Duration;
 const TIMEOUT_MS: &str = "15000";
 /// The SDKs do not start without a key, and a server that has none ignores it.
 const NO_KEY: &str = "none";
+const SEEN_AS: &str =
+    "This machine as the client sees it: NAME, NAME:PORT or http://NAME:PORT [default: the server's address]";
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
+#[command(mut_arg("host", |host| host.help(SEEN_AS)))]
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Whose variables to print; coding agents read the SDKs' too
     #[arg(long, ignore_case = true, default_value = "ambient")]
     client: ClientName,
-    /// This machine as the client sees it: NAME, NAME:PORT or http://NAME:PORT [default: the server's address]
-    #[arg(long, value_parser = Address::parse)]
-    host: Option<Address>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -38,12 +39,6 @@ enum ClientName {
     Anthropic,
 }
 
-#[derive(Clone)]
-struct Address {
-    host: String,
-    port: Option<u16>,
-}
-
 /// What a client must know of a server.
 struct Endpoint {
     host: String,
@@ -52,11 +47,12 @@ struct Endpoint {
     key: Option<String>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
+    let seen = args.selection.host.take();
     let names_profile = args.selection.names_profile();
     let request = args.selection.request();
     let profile = request.settle()?;
-    let (seen_host, seen_port) = args.host.map_or((None, None), |seen| (Some(seen.host), seen.port));
+    let (seen_host, seen_port) = seen.map_or((None, None), |seen| (Some(seen.host), seen.port));
     let key = profile.api_keys()?.into_iter().next();
     let mut endpoint = Endpoint { host: profile.host.clone(), port: profile.port, model: profile.model_id(), key };
 
@@ -87,7 +83,7 @@ fn running(port: Option<u16>, key: Option<&str>) -> Result<Option<Endpoint>> {
         if port.is_none_or(|port| server.url.ends_with(&format!(":{port}"))) {
             match Endpoint::ask(&server, key) {
                 Ok(endpoint) => found.push(endpoint),
-                Err(error) => eprintln!("warning: passing over the server at {}: {error:#}", server.url),
+                Err(error) => say!("warning: passing over the server at {}: {error:#}", server.url),
             }
         }
     }
@@ -128,25 +124,5 @@ impl ClientName {
                 vec![("ANTHROPIC_BASE_URL", url), ("ANTHROPIC_MODEL", model), ("ANTHROPIC_API_KEY", any_key)]
             }
         }
-    }
-}
-
-impl Address {
-    /// People paste a whole address, so a scheme and a route are dropped.
-    fn parse(text: &str) -> Result<Self> {
-        let (scheme, rest) = text.trim().split_once("://").unwrap_or(("http", text.trim()));
-        ensure!(scheme.eq_ignore_ascii_case("http"), "the server speaks plain http");
-        let authority = rest.split('/').next().unwrap_or_default();
-        let is_bare_ipv6 = !authority.starts_with('[') && authority.matches(':').count() > 1;
-        let (host, port) = match authority.rsplit_once(':').filter(|_| !is_bare_ipv6 && !authority.ends_with(']')) {
-            Some((host, port)) => {
-                (host, Some(port.parse().ok().filter(|&port| port > 0).context("it has a bad port")?))
-            }
-            None => (authority, None),
-        };
-        let host = host.trim_start_matches('[').trim_end_matches(']');
-        let is_plain = !host.contains(|letter: char| letter.is_control() || "@?#\\".contains(letter));
-        ensure!(is_plain && Url::parse(&local_url(host, 1)).is_ok(), "it names no host");
-        Ok(Self { host: host.to_owned(), port })
     }
 }

@@ -4,10 +4,13 @@ mod chat;
 mod client_env;
 mod inspect;
 mod launch;
+mod logs;
 mod plan;
 mod profile;
+mod router;
 mod service;
 mod status;
+mod stop;
 mod synth;
 
 use super::output::{emit, emit_json, exit_code};
@@ -20,11 +23,15 @@ use std::process::ExitCode;
 pub enum Command {
     /// Check a profile, run llama-server with it, and say when it is ready
     Launch(launch::Args),
+    /// Stop a server that was started from this home
+    Stop(stop::Args),
+    /// Print a server's log
+    Logs(logs::Args),
     /// Show the device and host memory that a profile needs, and whether it fits
     Plan(plan::Args),
     /// Say what a GGUF file is and which builds can run it, from its header alone
     Inspect(inspect::Args),
-    /// List the built-in profiles, or print any profile as TOML
+    /// List the profiles or their keys, or print any profile as TOML
     Profile(profile::Args),
     /// Show the active build, the weights, and the live server's speed, cache hits and acceptance
     Status(status::Args),
@@ -32,6 +39,8 @@ pub enum Command {
     Chat(chat::Args),
     /// Write a systemd unit that keeps a supervised server running
     Service(service::Args),
+    /// Print an HAProxy configuration that keeps each conversation on one of several servers
+    Router(router::Args),
     /// Print the running server's settings for ambient's cere.env, or for the OpenAI or Anthropic SDK
     ClientEnv(client_env::Args),
     /// Write a seeded stand-in model and its drafter, for tests and benchmarks
@@ -42,6 +51,9 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
             Self::Launch(args) => launch::run(args),
+            Self::Stop(args) => stop::run(args),
+            Self::Logs(args) => logs::run(args),
+            Self::Router(args) => router::run(args),
             Self::Plan(args) => plan::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Profile(args) => profile::run(args),

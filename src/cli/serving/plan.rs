@@ -5,6 +5,7 @@ use crate::finding::{Findings, Severity};
 use crate::home::Home;
 use crate::launch::Setup;
 use crate::plan::{Fit, Item, empirical::MIB};
+use crate::progress::say;
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -14,9 +15,9 @@ use std::process::ExitCode;
 pub struct Args {
     #[command(flatten)]
     selection: Selection,
-    /// Plan for a card with this many MiB free, rather than for the one in this machine
-    #[arg(long, value_name = "MIB")]
-    vram: Option<u32>,
+    /// Plan for a card with this much free, in MiB or as in 24G, rather than for the one in this machine
+    #[arg(long, value_name = "SIZE", value_parser = crate::size::mib)]
+    vram: Option<u64>,
     /// Print JSON, with sizes in bytes
     #[arg(long)]
     json: bool,
@@ -33,9 +34,9 @@ struct Report<'a> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let setup = Setup::resolve(&Home::from_env()?, &args.selection.request())?;
     let mut findings = setup.findings(Severity::Warning);
-    let fit = setup.fit(args.vram.map(|mib| u64::from(mib) * MIB)).inspect_err(|_| findings.print())?;
+    let fit = setup.fit(args.vram.map(|mib| mib * MIB)).inspect_err(|_| findings.print())?;
     if !setup.models.target.is_present {
-        eprintln!("The model is not here, so this plan uses the dimensions of the published file of that name.");
+        say!("The model is not here, so this plan uses the dimensions of the published file of that name.");
     }
     if let Some((problem, remedy)) = fit.shortfall() {
         findings.error(format!("this profile does not fit: {problem}"), remedy);
@@ -69,7 +70,7 @@ fn render(fit: &Fit, features: &[Feature]) -> String {
     }
     text + match (fit.fits, fit.available.device_bytes) {
         (false, _) => "\nIt does not fit.",
-        (true, None) if !plan.device.is_empty() => "\nNo card is seen; --vram MIB tries one.",
+        (true, None) if !plan.device.is_empty() => "\nNo card is seen; --vram 24G tries one.",
         (true, _) => "\nIt fits.",
     }
 }

@@ -1,17 +1,23 @@
 use super::{emit, emit_json};
-use crate::profile::{self, Layer};
+use crate::home::Home;
+use crate::profile::{self, Layer, settings::SETTINGS};
+use crate::table;
 use anyhow::Result;
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A built-in profile, a TOML file, or a KEY=value file to convert
+    /// A built-in or stored profile, a TOML file, or a KEY=value file to convert
     #[arg(value_name = "P")]
     profile: Option<String>,
     /// Include the keys that P leaves at their defaults
     #[arg(long, requires = "profile")]
     full: bool,
+    /// List the keys, with their defaults and the values that they take
+    #[arg(long, conflicts_with = "profile")]
+    keys: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -19,14 +25,51 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let Some(name) = args.profile else {
-        let summary = |text: &'static str| text.lines().next().unwrap_or_default().trim_start_matches("# ");
-        let summaries = || profile::built_in().map(|(name, text)| (name, summary(text)));
-        let lines: String = summaries().map(|(name, summary)| format!("{name:<12}{summary}\n")).collect();
-        if args.json { emit_json(&BTreeMap::from_iter(summaries())) } else { emit(&lines) }?;
+        if args.keys { list_keys(args.json) } else { list_profiles(args.json) }?;
         return Ok(ExitCode::SUCCESS);
     };
     let own = profile::read(&name)?;
     let layer = if args.full { Layer::defaults()?.under_profile(own) } else { own };
     if args.json { emit_json(&layer) } else { emit(&layer.to_toml()?) }?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn list_profiles(json: bool) -> Result<()> {
+    let summary = |text: &str| text.lines().next().unwrap_or_default().trim_start_matches("# ").to_owned();
+    let stored = profile::stored(&Home::from_env()?)?;
+    let built_in = profile::built_in().filter(|(name, _)| stored.iter().all(|(other, _)| other != name));
+    let mut rows: Vec<_> = built_in.map(|(name, text)| (name.to_owned(), summary(text))).collect();
+    rows.extend(stored.iter().map(|(name, path)| (name.clone(), format!("Stored in {}", path.display()))));
+    if json {
+        return emit_json(&BTreeMap::from_iter(rows));
+    }
+    emit(&table::render(rows.into_iter().map(|(name, summary)| vec![name, summary]), |_| false))
+}
+
+#[derive(Serialize)]
+struct Key {
+    key: &'static str,
+    default: serde_json::Value,
+    flag: Option<&'static str>,
+    takes: String,
+}
+
+fn list_keys(json: bool) -> Result<()> {
+    let defaults = serde_json::to_value(Layer::defaults()?)?;
+    let keys = SETTINGS.iter().map(|setting| Key {
+        key: setting.key,
+        default: defaults[setting.key].clone(),
+        flag: setting.flags.first().copied(),
+        takes: setting.takes(),
+    });
+    if json {
+        return emit_json(&keys.collect::<Vec<_>>());
+    }
+    let rows = keys.map(|Key { key, default, flag, takes }| {
+        let default = if default.is_null() { String::new() } else { default.to_string() };
+        vec![key.to_owned(), default, flag.unwrap_or_default().to_owned(), takes]
+    });
+    let heading = ["key", "default", "llama-server flag", "takes"].map(String::from).to_vec();
+    let others = "cache_type sets both cache types. A TOML profile may also have args, env and weights.";
+    emit(&format!("{}\n{others}", table::render([heading].into_iter().chain(rows), |_| false)))
 }

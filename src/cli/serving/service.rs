@@ -3,12 +3,13 @@ use super::selection::Selection;
 use crate::finding::Severity;
 use crate::home::Home;
 use crate::launch::{Request, Setup};
+use crate::progress::say;
 use crate::service::{self, Unit};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-const UNIT: &str = "ambient-engine.service";
+const NAME: &str = "ambient-engine";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +18,9 @@ pub struct Args {
     /// Write a system unit that runs as this user, rather than a user unit
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
+    /// Write a unit for each card that the build can use, on ports that count up from the profile's
+    #[arg(long)]
+    each_card: bool,
     /// Save the unit where systemd finds it, rather than printing it
     #[arg(long)]
     install: bool,
@@ -24,25 +28,45 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let (home, request) = (Home::from_env()?, args.selection.request());
-    let command = launch_command(&request)?;
-    Setup::resolve(&home, &request)?.findings(Severity::Warning).settle()?;
-    let directory = std::env::current_dir()?;
-    let text = Unit { command: &command, home: &home, directory: &directory, user: args.user.as_deref() }.render()?;
+    service::refuse_key(&request)?;
+    let setup = Setup::resolve(&home, &request)?;
+    let mut findings = setup.findings(Severity::Warning);
+    if args.user.is_some() {
+        service::check_labels(&std::env::current_exe()?, &mut findings);
+    }
+    findings.settle()?;
+
+    let (directory, user) = (std::env::current_dir()?, args.user.as_deref());
+    let render = |request: &Request, card: Option<&str>| {
+        Unit { command: &launch_command(request)?, home: &home, directory: &directory, user }.render_on(card)
+    };
+    let mut units = Vec::new();
+    if args.each_card {
+        for (port, card) in service::cards::ports(&setup)? {
+            units
+                .push((format!("{NAME}-{port}.service"), render(&request.clone().forcing("port", port), Some(&card))?));
+        }
+    } else {
+        units.push((format!("{NAME}.service"), render(&request, None)?));
+    }
     if !args.install {
-        emit(&text)?;
+        let heading = |name: &str| if args.each_card { format!("# {name}\n") } else { String::new() };
+        emit(&units.iter().map(|(name, text)| heading(name) + text).collect::<Vec<_>>().join("\n"))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (dir, systemctl, at_boot) = match args.user {
+    let (dir, systemctl, at_boot) = match user {
         Some(_) => (PathBuf::from("/etc/systemd/system"), "systemctl", ""),
         None => (service::user_dir()?, "systemctl --user", " && loginctl enable-linger"),
     };
-    emit(&service::install(&dir.join(UNIT), &text)?.to_string_lossy())?;
-    eprintln!("To start it now and at boot:\n  {systemctl} daemon-reload && {systemctl} enable --now {UNIT}{at_boot}");
+    for (name, text) in &units {
+        emit(&service::install(&dir.join(name), text)?.to_string_lossy())?;
+    }
+    let names = units.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" ");
+    say!("To start now and at boot:\n  {systemctl} daemon-reload && {systemctl} enable --now {names}{at_boot}");
     Ok(ExitCode::SUCCESS)
 }
 
 fn launch_command(request: &Request) -> Result<Vec<String>> {
-    service::refuse_key(request)?;
     let program = std::env::current_exe()?.to_str().context("this program's path is not UTF-8")?.to_owned();
     let mut words =
         vec![program, "launch".to_owned(), "--supervise".to_owned(), format!("--profile={}", request.profile)];

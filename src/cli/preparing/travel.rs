@@ -1,0 +1,67 @@
+use crate::bundle::{self, Checks};
+use crate::cli::output::{emit, emit_json};
+use crate::home::Home;
+use crate::progress::say;
+use crate::store::Store;
+use anyhow::Result;
+use serde_json::json;
+use std::path::PathBuf;
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// A build's id, or the start of one. [default: the active build]
+    build: Option<String>,
+    /// The file to write, or a directory for ID.tar.zst.
+    #[arg(long, short, value_name = "PATH", default_value = ".")]
+    out: PathBuf,
+    /// Print the id, the archive's path and its SHA-256 as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// What `export` wrote. Its programs are run, so take it only from someone you trust.
+    archive: PathBuf,
+    /// The SHA-256 that `export` printed.
+    #[arg(long, value_name = "HEX")]
+    sha256: Option<String>,
+    /// Do not ask for a card and a driver that suit the build.
+    #[arg(long)]
+    any_card: bool,
+    /// Print the build as JSON.
+    #[arg(long)]
+    json: bool,
+}
+
+impl Export {
+    pub fn run(self) -> Result<()> {
+        let home = Home::from_env()?;
+        let store = Store::new(&home);
+        let build = self.build.map_or_else(|| Ok(store.require_active()?.build), |start| store.find(&start))?;
+        let (id, out) = (&build.manifest.id, std::path::absolute(&self.out)?);
+        let is_directory = out.is_dir() || self.out.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let archive = if is_directory { out.join(format!("{id}.{}", bundle::EXTENSION)) } else { out };
+        let sha256 = bundle::export(&home, &build, &archive)?;
+        if build.provenance().is_none_or(|made| !made.portable) {
+            say!("note: {id} needs a processor like this one; `ambient-engine build --portable` makes one for any");
+        }
+        match self.json {
+            true => emit_json(&json!({"id": id, "archive": archive, "sha256": sha256})),
+            false => emit(&format!("{sha256}  {}", archive.display())),
+        }
+    }
+}
+
+impl Import {
+    pub fn run(self) -> Result<()> {
+        let (home, checks) = (Home::from_env()?, Checks { sha256: self.sha256.as_deref(), card: !self.any_card });
+        let (build, reused) = bundle::import(&home, &self.archive, &checks)?;
+        let id = &build.manifest.id;
+        say!("{} {id}", if reused { "Already here:" } else { "Imported" });
+        if let Some(active) = Store::new(&home).active()?.map(|active| active.build.manifest.id).filter(|it| it != id) {
+            say!("note: `launch` runs {active} until `ambient-engine gate {id}` promotes this build");
+        }
+        if self.json { emit_json(&build) } else { emit(&build.server().to_string_lossy()) }
+    }
+}
