@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -11,7 +12,9 @@ from typing import Any
 
 import pytest
 
+from support.sandbox import Sandbox
 from support.server import Server, serving
+from support.slim_model import slim
 
 REPOSITORY = Path(__file__).parents[1]
 
@@ -70,6 +73,19 @@ def tiny_model(output_of: Callable[..., str], tmp_path_factory: pytest.TempPathF
         return directory
 
     return synthesise
+
+
+@pytest.fixture(scope="session")
+def slim_model(tiny_model: Callable[[str], Path], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return slim(tiny_model("q2_0") / "target.gguf", tmp_path_factory.mktemp("slim") / "target.gguf")
+
+
+@pytest.fixture
+def built(cli: Path, cpu_build: dict[str, Any], tmp_path: Path) -> Sandbox:
+    """A home of its own with a copy of the real build."""
+    sandbox = Sandbox(cli, tmp_path)
+    shutil.copytree(cpu_build["dir"], sandbox.home / "builds" / cpu_build["id"], symlinks=True)
+    return sandbox
 
 
 @pytest.fixture(scope="session")

@@ -3,13 +3,10 @@
 import pytest
 from apis import APIS, SERVER_BUDGET
 
-from support.slim_model import slim
-
 
 @pytest.fixture(scope="session")
-def serve_tiny(serve, tiny_model, tmp_path_factory):
-    model = slim(tiny_model("q2_0") / "target.gguf", tmp_path_factory.mktemp("slim") / "target.gguf")
-    settings = ["--model", model, "--set=alias=demo", "--set=speculation=none", "--set=context=8192"]
+def serve_tiny(serve, slim_model):
+    settings = ["--model", slim_model, "--set=alias=demo", "--set=speculation=none", "--set=context=8192"]
     return lambda *args, env=None: serve(*settings, "--", "--threads", 1, *args, env=env)
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from support.git_host import commit, git, hosting, pin
-from support.sandbox import free_port, snapshot
+from support.sandbox import free_port, snapshot, write
+from support.socks import socks_proxy
 from support.toy import greeting
 
 
@@ -45,6 +46,27 @@ def test_a_missing_commit_is_not_replaced_by_another(sandbox, host):
     assert not any(path.is_dir() for path in sandbox.home.glob("sources/*"))
 
 
+@pytest.mark.parametrize("rewritten", ["git@git.invalid:", "ssh://git@git.invalid/"])
+def test_an_address_that_the_users_git_sends_to_ssh_is_fetched_that_way(sandbox, toy, rewritten):
+    git(toy.tree, "init")
+    pin(sandbox, "https://git.invalid/toy", commit(toy.tree, "pinned"))
+    write(sandbox.root / "user/.gitconfig", f'[url "{rewritten}"]\ninsteadOf = https://git.invalid/\n')
+    ssh = write(sandbox.root / "ssh", f'#!/bin/sh\nexec git upload-pack "{toy.tree}"\n', executable=True)
+    sandbox.env["GIT_SSH"] = str(ssh)
+    assert Path(sandbox.ok("fetch-source").stdout.strip(), "note").read_text() == "pinned"
+
+
+def test_git_goes_through_a_socks_proxy(sandbox, toy, hub):
+    git(toy.tree, "init")
+    pin(sandbox, "http://git.invalid/toy", commit(toy.tree, "pinned"))
+    git(toy.tree, "update-server-info")
+    hub.files |= {f"/toy/{name}": content for name, content in snapshot(toy.tree / ".git").items()}
+    hub.files["/toy/info/refs?service=git-upload-pack"] = hub.files["/toy/info/refs"]
+    with socks_proxy(int(hub.url.rpartition(":")[2])) as (sandbox.env["ALL_PROXY"], asked):
+        assert Path(sandbox.ok("fetch-source").stdout.strip(), "note").read_text() == "pinned"
+    assert set(asked) == {b"git.invalid"}
+
+
 def test_an_unreachable_host_names_the_ways_on(sandbox):
     pin(sandbox, f"git://127.0.0.1:{free_port()}/x", "1" * 40)
     said = sandbox.fails("fetch-source")
@@ -76,6 +98,13 @@ def test_without_the_git_host_the_tree_comes_from_the_index(sandbox, toy, index)
     result = sandbox.ok("fetch-source")
     assert "taking the same commit from toy-1.tar.gz" in result.stderr
     assert snapshot(Path(result.stdout.strip())) == snapshot(toy.tree)
+
+
+def test_downloads_go_through_a_socks_proxy(sandbox, toy, index):
+    sandbox.env["PIP_INDEX_URL"] = "http://index.invalid/simple/"
+    with socks_proxy(int(index.url.rpartition(":")[2])) as (sandbox.env["ALL_PROXY"], asked):
+        assert snapshot(Path(sandbox.ok("fetch-source").stdout.strip())) == snapshot(toy.tree)
+    assert set(asked) == {b"index.invalid"}
 
 
 def test_an_archive_with_other_bytes_is_not_unpacked(sandbox, index):

@@ -99,13 +99,35 @@ def test_a_driver_too_old_for_the_toolkit_is_refused_and_a_marginal_one_draws_a_
     assert "came with driver 570.26" in said
 
 
+@pytest.mark.parametrize(("driver", "mode"), [("535.54.03", "none"), ("550.54.14", None)])
+def test_kernels_are_not_packed_in_a_way_that_the_driver_cannot_unpack(sandbox, toy, driver, mode):
+    nvidia.install_driver(sandbox, version=driver)
+    build = sandbox.json(*toy.build_cuda, "--nvcc", nvidia.toolkit(sandbox.root / "cuda", "12.9"))
+    assert build["defines"].get("GGML_CUDA_COMPRESSION_MODE") == mode
+    assert mode is None or cached(build, "GGML_CUDA_COMPRESSION_MODE") == mode
+
+
+def test_ubuntu_22_04s_toolkit_is_passed_over_for_the_managed_one(sandbox, toy):
+    nvidia.install_driver(sandbox, architecture=86)
+    sandbox.move_home("home")
+    put_first_on_path(sandbox, nvidia.toolkit(sandbox.root / "cuda", "11.5", architectures="80 86"))
+    said = sandbox.fails(*toy.build_cuda)
+    assert "lacks the instruction movmatrix" in said and "pass --yes to install" in said and "CUDA 12.4" in said
+
+
+def test_an_rtx_5090_is_offered_a_toolkit_that_knows_it(sandbox, toy):
+    nvidia.install_driver(sandbox, architecture=120)
+    sandbox.move_home("home")
+    assert "pass --yes to install GCC 12, CUDA 12.9" in sandbox.fails(*toy.build_cuda, "--managed")
+
+
 def test_nothing_is_installed_without_consent_or_in_vain(sandbox, toy, hub):
     sandbox.env["AMBIENT_CONDA_FORGE_URL"] = hub.url
     assert "a path with a space" in sandbox.fails(*toy.build_cuda, "--managed", "--yes")
     sandbox.move_home("home")
     said = sandbox.fails(*toy.build_cuda, "--managed")
     assert "pass --yes to install GCC 12, CUDA 12.4" in said
-    assert "nor would the managed CUDA 12.4" in sandbox.fails(*toy.build_cuda, "--managed", "--yes", "--arch", 120)
+    assert "nor would the managed CUDA 12.9" in sandbox.fails(*toy.build_cuda, "--managed", "--yes", "--arch", 110)
     assert not hub.requests and not sandbox.home.exists()
 
 

@@ -60,6 +60,18 @@ def test_a_harmless_commit_is_promoted_and_a_rollback_lasts(yard, toy):
     assert "no branch or tag" in yard.fails("update", "--check", "--to", "v3")
 
 
+def test_beside_a_server_an_update_builds_gently_and_gates_later(yard, toy):
+    first = yard.json("build", "--backend", "cpu")["id"]
+    toy.extend_cmake(f'execute_process(COMMAND nice OUTPUT_FILE "{yard.root}/niceness")')
+    commit(toy.tree, "harmless")
+    with yard.serving() as server:
+        report = update(yard)
+        assert report["gate"] is None and f"would slow the server on port {server.port}" in report["problem"]
+        assert (yard.root / "niceness").read_text() == "19\n"
+        assert yard.active == (first, "newest") and server.process.poll() is None
+    assert update(yard)["outcome"] == "promoted"
+
+
 def test_moving_the_pin_changes_the_forks_table_alone(yard, toy):
     pins = Path(yard.env["AMBIENT_ENGINE_PINS"])
     other = f'[other]\nrepository = "elsewhere"\ncommit = "{40 * "0"}"\nbuild_number = 7\n'

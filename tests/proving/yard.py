@@ -66,10 +66,13 @@ class Yard(Sandbox):
     def gate(self, *args, status=0):
         return self.report("gate", "--turns", 2, "--runs", 1, *args, status=status)
 
+    def serving(self, *args, **variables):
+        arguments = list(map(str, [*self.files, *args]))
+        return serving(self.cli, "launch", arguments, self.env | variables, self.root / "log")
+
     def launched(self, *args, **variables):
         """What `launch` has said by the time that it serves."""
-        arguments = list(map(str, [*self.files, *args]))
-        with serving(self.cli, "launch", arguments, self.env | variables, self.root / "log") as server:
+        with self.serving(*args, **variables) as server:
             return server.log
 
     @property

@@ -15,7 +15,8 @@ FLAGS = """-m,--model -a,--alias --host --port --api-key --api-key-file -np,--pa
 --mmproj --lora --lora-scaled --reasoning --reasoning-budget --n-predict --temp --presence-penalty --verbosity --metrics
 --jinja,--no-jinja --cache-prompt --context-shift,--no-context-shift --no-cache-idle-slots --fit --device
 -t,--threads --api-prefix -otd,--spec-draft-override-tensor -nkvo,--no-kv-offload --repack,-nr,--no-repack
---tensor-split --split-mode --kv-unified --top-p --top-k --min-p"""
+--tensor-split --split-mode --kv-unified --top-p --top-k --min-p --embeddings --pooling --chat-template-kwargs
+-hf,--hf-repo -hft,--hf-token --models-preset"""
 
 
 def faults() -> list[str]:
@@ -65,6 +66,8 @@ def main() -> None:
     else:
         with (DIRECTORY / "starts").open("a") as starts:
             print(json.dumps({"pid": os.getpid(), "arguments": sys.argv[1:], "env": dict(os.environ)}), file=starts)
+        if "chatters" in faults():
+            print("more than a pipe holds\n" * 10_000, file=sys.stderr, flush=True)
         if "exits" in faults():
             sys.exit(3)
         if "ignores-term" in faults():

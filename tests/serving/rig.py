@@ -3,13 +3,15 @@
 import json
 import shlex
 import struct
+import subprocess
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from support.nvidia import install_driver
-from support.sandbox import Sandbox, write
+from support.sandbox import Sandbox, free_port, wait_until, write
 from support.server import Server, serving
 
 
@@ -82,4 +84,21 @@ class Rig(Sandbox):
         return said
 
     def serving(self, *args: object) -> AbstractContextManager[Server]:
-        return serving(self.cli, "launch", [*self.files, *map(str, args)], self.env, self.root / "log")
+        log = self.root / f"log-{len(self.starts)}"
+        return serving(self.cli, "launch", [*self.files, *map(str, args)], self.env, log)
+
+    @contextmanager
+    def dropping_in(self, *args: object) -> Iterator[Any]:
+        """The start that `ambient-llama-server` makes, while its server runs."""
+        command = [self.cli.with_name("ambient-llama-server"), "--port", str(free_port()), *map(str, args)]
+        earlier = len(self.starts)
+        with subprocess.Popen(command, env=self.env, cwd=self.root) as process:
+            try:
+                wait_until(lambda: len(self.starts) > earlier or process.poll() is not None)
+                yield self.starts[earlier]
+            finally:
+                process.terminate()
+
+    def dropped_in(self, *args: object) -> Any:
+        with self.dropping_in(*args) as start:
+            return start

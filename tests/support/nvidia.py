@@ -8,6 +8,7 @@ from pathlib import Path
 from support.sandbox import Sandbox, write
 
 VERSION_MISMATCH = 18
+LOST_CARD = "0 0 lost"
 
 
 def install_driver(sandbox: Sandbox, version: str = "580.65.06", architecture: int = 89, status: int = 0) -> Path:
@@ -15,8 +16,15 @@ def install_driver(sandbox: Sandbox, version: str = "580.65.06", architecture: i
     library.parent.mkdir(exist_ok=True)
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("nvml.c")], check=True)
     sandbox.env["LD_LIBRARY_PATH"] = str(library.parent)
-    sandbox.env |= {"FAKE_DRIVER": version, "FAKE_ARCHITECTURE": str(architecture), "FAKE_STATUS": str(status)}
+    sandbox.env |= {"FAKE_DRIVER": version, "FAKE_STATUS": str(status)}
+    set_cards(sandbox, f"{architecture} 24 Fake RTX")
     return library
+
+
+def set_cards(sandbox: Sandbox, *cards: str) -> list[str]:
+    """Each is its architecture, its free GiB and its name. Returns their UUIDs."""
+    sandbox.env["FAKE_CARDS"] = "\n".join(cards)
+    return [f"GPU-{index:04}-fake" for index in range(len(cards))]
 
 
 def toolkit(root: Path, version: str, architectures: str = "80 86 89 90", gcc: int = 99, error: str = "") -> Path:

@@ -1,11 +1,21 @@
-// A stand-in for libnvidia-ml.so.1 with one card, described by FAKE_* environment variables.
+// A stand-in for libnvidia-ml.so.1. FAKE_CARDS has a line for each card: its architecture, its free GiB and its name.
+// A card of architecture 0 has fallen off the bus.
 #include <stdio.h>
 #include <stdlib.h>
+
+#define GPU_IS_LOST 15
+#define MAX_CARDS 8
 
 struct memory {
     unsigned version;
     unsigned long long total, reserved, free, used;
 };
+
+static struct card {
+    int architecture;
+    unsigned long long free_gib;
+    char name[64];
+} cards[MAX_CARDS];
 
 static int copy(char *out, unsigned size, const char *text) {
     snprintf(out, size, "%s", text);
@@ -15,27 +25,40 @@ static int copy(char *out, unsigned size, const char *text) {
 int nvmlInit_v2(void) { return atoi(getenv("FAKE_STATUS")); }
 int nvmlShutdown(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *out, unsigned size) { return copy(out, size, getenv("FAKE_DRIVER")); }
-int nvmlDeviceGetUUID(void *card, char *out, unsigned size) { return copy(out, size, "GPU-0000-fake"); }
-int nvmlDeviceGetName(void *card, char *out, unsigned size) { return copy(out, size, "Fake RTX"); }
+int nvmlDeviceGetName(struct card *card, char *out, unsigned size) { return copy(out, size, card->name); }
+
+int nvmlDeviceGetUUID(struct card *card, char *out, unsigned size) {
+    snprintf(out, size, "GPU-%04d-fake", (int)(card - cards));
+    return 0;
+}
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
-    *count = 1;
+    const char *text = getenv("FAKE_CARDS");
+    struct card *card = cards;
+    for (int length; card < cards + MAX_CARDS; text += length, card++) {
+        if (sscanf(text, "%d %llu %63[^\n]%n", &card->architecture, &card->free_gib, card->name, &length) != 3) {
+            break;
+        }
+    }
+    *count = card - cards;
     return 0;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **card) {
-    *card = card;
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, struct card **card) {
+    *card = cards + index;
+    return (*card)->architecture ? 0 : GPU_IS_LOST;
+}
+
+int nvmlDeviceGetCudaComputeCapability(struct card *card, int *major, int *minor) {
+    *major = card->architecture / 10;
+    *minor = card->architecture % 10;
     return 0;
 }
 
-int nvmlDeviceGetCudaComputeCapability(void *card, int *major, int *minor) {
-    *major = atoi(getenv("FAKE_ARCHITECTURE")) / 10;
-    *minor = atoi(getenv("FAKE_ARCHITECTURE")) % 10;
-    return 0;
-}
-
-int nvmlDeviceGetMemoryInfo_v2(void *card, struct memory *memory) {
-    memory->total = memory->free = 24ull << 30;
-    memory->reserved = memory->used = 0;
+int nvmlDeviceGetMemoryInfo_v2(struct card *card, struct memory *memory) {
+    memory->total = 24ull << 30;
+    memory->free = card->free_gib << 30;
+    memory->used = memory->total - memory->free;
+    memory->reserved = 0;
     return 0;
 }

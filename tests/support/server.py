@@ -22,6 +22,10 @@ class Server:
     log_path: Path
 
     @property
+    def port(self) -> int:
+        return int(self.url.rpartition(":")[2])
+
+    @property
     def log(self) -> str:
         """Everything that the command and the server have printed so far."""
         return self.log_path.read_text(errors="replace")

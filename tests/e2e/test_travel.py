@@ -1,0 +1,122 @@
+"""`export` and `import`."""
+
+import hashlib
+import random
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from support import nvidia
+from support.archive import Archive
+from support.sandbox import write
+from support.server import serving
+from support.toy import greeting
+
+EMPTY_FILE = {"file": {"size": 0, "sha256": hashlib.sha256().hexdigest()}}
+
+
+def test_a_real_build_serves_from_another_home_when_its_own_is_gone(built, slim_model):
+    exported = built.json("export", "--out", "out/")
+    shutil.rmtree(built.home)
+    built.move_home("another home")
+    assert built.json("import", exported["archive"], "--sha256", exported["sha256"])["id"] == exported["id"]
+    with serving(built.cli, "launch", ["--model", str(slim_model)], built.env, built.root / "log") as server:
+        reply = server.post("/v1/chat/completions", {"messages": [{"role": "user", "content": "hi"}], "max_tokens": 4})
+        assert reply["usage"]["completion_tokens"] == 4
+        pid = built.json("status")["servers"][0]["launched"]["pid"]
+        mapped = [line for line in Path(f"/proc/{pid}/maps").read_text().splitlines() if "libggml" in line]
+        assert mapped and all(str(built.home) in line for line in mapped)
+
+
+@pytest.fixture
+def exported(sandbox, toy):
+    """The toy build's archive, and an empty home."""
+    sandbox.ok(*toy.build)
+    path = Path(sandbox.json("export")["archive"])
+    sandbox.move_home("another home")
+    return path
+
+
+def refusal(sandbox, *args):
+    said = sandbox.fails("import", *args)
+    assert not [path for path in sandbox.home.glob("builds/*") if path.is_dir()]
+    return said
+
+
+def test_an_export_is_repeatable_and_an_import_harmless_to_repeat(sandbox, exported):
+    server = sandbox.ok("import", exported).stdout.strip()
+    assert greeting(server) == "engine" and "Already here" in sandbox.ok("import", exported).stderr
+    sandbox.move_home("engine home")
+    assert sandbox.ok("export", "--out", "again").stdout.split()[0] == hashlib.sha256(exported.read_bytes()).hexdigest()
+
+
+def test_any_damage_is_refused(sandbox, exported):
+    whole, rng = exported.read_bytes(), random.Random(1)
+    assert "its SHA-256 is" in refusal(sandbox, exported, "--sha256", "0" * 64)
+    flipped = [whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :] for at in rng.sample(range(len(whole)), 40)]
+    cut = [whole[:at] for at in (0, 3, len(whole) // 2, len(whole) - 1)]
+    for damaged in [*flipped, *cut, b"<html>Not Found</html>"]:
+        exported.write_bytes(damaged)
+        assert "is not a whole export of a build" in refusal(sandbox, exported)
+
+
+def test_members_must_be_what_the_listing_says(sandbox, exported):
+    def altered(change):
+        archive = Archive(shutil.copy(exported, sandbox.root / "altered"))
+        change(archive.members)
+        return refusal(sandbox, archive.save())
+
+    assert "it lacks" in altered(lambda members: members.pop())
+    assert "which its listing does not" in altered(lambda members: members.append(members[1]))
+    assert "wrong bytes" in altered(lambda members: members.__setitem__(1, (members[1][0], members[1][1].swapcase())))
+    assert greeting(sandbox.ok("import", Archive(exported).save()).stdout.strip()) == "engine"
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_nothing_leaves_the_builds_folder(sandbox, exported, is_listed):
+    outside = sandbox.root / "escaped"
+    files = [(name, None) for name in ("../../../escaped", "bin/../../../../escaped", str(outside))]
+    for name, target in [*files, ("bin/link", "../../../.."), ("bin/link", str(sandbox.root)), ("link", "bin")]:
+        archive = Archive(shutil.copy(exported, sandbox.root / "altered"))
+        link = {"type": tarfile.SYMTYPE, "linkname": target} if target else {}
+        archive.add(name if name.startswith("/") else f"{archive.folder}/{name}", **link)
+        if is_listed:
+            archive.contents["members"][name] = {"link": target} if target else EMPTY_FILE
+        assert ("leaves" if is_listed else "which its listing does not") in refusal(sandbox, archive.save())
+    archive.contents["manifest"]["id"] = "../../escaped"
+    assert "is not a build's id" in refusal(sandbox, archive.save())
+    assert not outside.exists()
+
+
+def test_a_verdict_does_not_travel(sandbox, toy):
+    write(Path(sandbox.json(*toy.build)["dir"], "gate.json"), "{}")
+    archive = Archive(sandbox.json("export")["archive"])
+    assert "gate.json" not in archive.contents["members"]
+    archive.contents["members"]["gate.json"] = EMPTY_FILE
+    sandbox.move_home("another home")
+    assert "it may not hold gate.json" in refusal(sandbox, archive.save())
+
+
+def test_the_build_must_suit_the_processor_the_card_and_the_driver(sandbox, exported):
+    def made_for(machine="x86_64", **manifest):
+        archive = Archive(shutil.copy(exported, sandbox.root / "altered"))
+        archive.contents["manifest"] |= manifest
+        archive.contents["machine"] = machine
+        return archive.save()
+
+    assert "for riscv64 processors" in refusal(sandbox, made_for("riscv64"))
+    assert "uses avx2048, which this processor lacks" in refusal(sandbox, made_for(cpu_features=["avx2048"]))
+    for_4090 = made_for(backend="cuda", architectures=[89], cuda="13.0.88")
+    nvidia.install_driver(sandbox, architecture=86)
+    assert "has no code for the Fake RTX (sm_86)" in refusal(sandbox, for_4090)
+    nvidia.install_driver(sandbox, version="550.54.14")
+    assert "needs driver 580 or newer" in refusal(sandbox, for_4090)
+    sandbox.ok("import", for_4090, "--any-card")
+
+
+def test_a_later_format_asks_for_an_upgrade(sandbox, exported):
+    archive = Archive(exported)
+    archive.contents["format"] = 2
+    assert "upgrade ambient-engine" in refusal(sandbox, archive.save())

@@ -1,0 +1,72 @@
+"""Nothing that another command or a closed pipe does stops a server. tests/proving has the commands that measure."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from rig import Rig, is_alive
+
+from support.sandbox import free_port, wait_until, write
+
+
+def add_newer_build(rig: Rig) -> None:
+    newer = shutil.copytree(rig.home / "builds/fake", rig.home / "builds/newer")
+    manifest = json.loads((newer / "manifest.json").read_text())
+    write(newer / "manifest.json", json.dumps(manifest | {"id": "newer", "created": 1}))
+
+
+def test_prune_leaves_the_build_that_a_supervisor_will_start_again(rig: Rig) -> None:
+    with rig.serving("--supervise") as server:
+        add_newer_build(rig)
+        assert "which another run is using" in rig.ok("prune", "--keep", 1).stderr
+        os.kill(rig.starts[0]["pid"], signal.SIGKILL)
+        wait_until(lambda: server.log.count("Ready at") == 2)
+    assert rig.ok("prune", "--keep", 1).stdout == f"{rig.home}/builds/fake\n"
+
+
+def test_prune_takes_what_killed_runs_left_but_not_a_later_releases_build(rig: Rig) -> None:
+    write(rig.home / "gate-scratch/logits", "left by a killed gate")
+    write(rig.home / "builds/empty/manifest.json", "")
+    write(rig.home / "builds/later/manifest.json", '{"format": 2}')
+    removed = {entry["path"] for entry in rig.json("prune")}
+    assert removed == {f"{rig.home}/gate-scratch", f"{rig.home}/builds/empty"}
+    assert {path.name for path in (rig.home / "builds").iterdir()} == {"fake", "later"}
+
+
+@pytest.mark.parametrize("reader", ["gone", "stalled"])
+def test_supervision_outlives_the_reader_of_its_output(rig: Rig, reader: str) -> None:
+    rig.misbehave("chatters")
+    command = rig.command("launch", *rig.files, "--port", free_port(), "--supervise")
+    with subprocess.Popen(command, env=rig.env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as launch:
+        try:
+            if reader == "gone":
+                assert any(b"Ready" in line for line in launch.stdout)
+                launch.stdout.close()
+            for count in (1, 2):
+                wait_until(lambda count=count: rig.run("logs", "-n", 10**5).stdout.count("Ready at") == count)
+                assert is_alive(pid := rig.starts[-1]["pid"])
+                os.kill(pid, signal.SIGKILL)
+        finally:
+            launch.terminate()
+        assert launch.wait(timeout=30) == 0
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["--help", "profile", "plan", "doctor", "status", "completions zsh", "launch --print", "synth --size tiny --out x"],
+)
+def test_no_command_panics_on_a_closed_or_a_full_output(rig: Rig, command: str) -> None:
+    words = rig.command(*command.split(), *["--headers-only"] * command.startswith("synth"))
+
+    def status(output: int) -> int:
+        return subprocess.run(words, env=rig.env, cwd=rig.root, stdout=output, stderr=output).returncode
+
+    reading, closed = os.pipe()
+    os.close(reading)
+    assert status(closed) == status(subprocess.DEVNULL)
+    os.close(closed)
+    with open("/dev/full", "w") as full:
+        assert status(full.fileno()) in (0, 1)
