@@ -51,7 +51,7 @@ class Machine(Sandbox):
     def up(self, *args):
         """The id of the build that served, and all that was said."""
         with serving(self.cli, "up", [*self.files, *map(str, args)], self.env, self.root / "log") as server:
-            if "building this release's" in server.log and KEEPS_OLD not in server.log:
+            if re.search("building this release's|builds for this", server.log) and KEEPS_OLD not in server.log:
                 wait_until(lambda: "has replaced" in server.log)
         last_start = json.loads((self.root / "starts").read_text().splitlines()[-1])
         return Path(last_start["env"]["TOY_PATH"]).parents[1].name, server.log
@@ -122,6 +122,16 @@ def test_a_pin_that_fits_is_served(machine):
     machine.add_source("prism")
     served, said = machine.up()
     assert served.startswith("prism-cuda-") and FALLS_BACK not in said
+
+
+def test_another_card_gets_a_build_of_its_own(machine):
+    for_4090, _ = machine.up("--upstream", "mainline")
+    (machine.home / "promoted").symlink_to(f"builds/{for_4090}")
+    nvidia.install_driver(machine, architecture=86)
+    served, said = machine.up()
+    assert "has no code for the Fake RTX (sm_86), so `up` builds for this machine" in said
+    assert machine.manifest(served)["architectures"] == [86]
+    assert machine.launched == served
 
 
 def test_a_pin_that_does_not_take_a_hook_gives_way(machine):

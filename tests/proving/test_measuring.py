@@ -27,14 +27,24 @@ def test_a_pair_is_interleaved_and_each_gets_its_own_model_and_libraries(yard, t
     ]
     result = yard.ok("bench", *yard.files, *baseline, "--depths", "300,900", "--runs", 2, "--out", "out")
     assert re.findall(r"Run . of 2: (\w+)", result.stderr) == ["stock", "ours", "ours", "stock"]
-    assert re.search(r"depth 900 +2\.00 +2\.00 +1\.00", result.stdout)
     assert (yard.root / "libraries").read_text() == f"{server.parent}\n"
     ours, stock = json.loads((yard.root / "out/bench.json").read_text())["results"]
     assert "PTQ1_0" in ours["model"] and "Q2_0" in stock["model"] and ours["synthetic"]
     assert [depth["prompt_tokens"] for depth in ours["depths"]] == pytest.approx([300, 900], abs=60)
+    assert re.search(rf"{ours['depths'][1]['prompt_tokens']} tokens +2\.00 +2\.00 +1\.00", result.stdout)
     assert ours["depths"][0]["decode_tokens_per_second"]["median"] == pytest.approx(1000 / 12)
     assert ours["calls"]["round_ms"] == pytest.approx(12 * 15 / 7)
     assert (yard.root / "out/bench.html").read_text().count("<svg") == 7
+
+
+def test_the_page_leads_with_the_result_and_has_one_set_of_depths(yard):
+    yard.fake("build")
+    yard.ok("bench", *yard.files, "--size", 1024, "--runs", 1, "--turns", 1, "--out", "out")
+    [build] = json.loads((yard.root / "out/bench.json").read_text())["results"]
+    lengths, page = [depth["prompt_tokens"] for depth in build["depths"]], (yard.root / "out/bench.html").read_text()
+    assert re.search(r"<p>(.*?)</p>", page)[1].startswith(f"Decodes 83.3 tokens/s after {lengths[len(lengths) // 2]} ")
+    for part in (r"<table.*?</table>", r"<svg.*?</svg>"):
+        assert list(map(int, re.findall(r">(\d+) tokens", re.search(part, page, re.S)[0]))) == lengths
 
 
 def test_a_soak_reads_the_card_and_the_host(yard):

@@ -115,10 +115,25 @@ def test_generated_command_lines_mean_the_same(built, cpu_build, slim_model):
 
 
 def test_a_default_that_overruled_the_user_would_be_seen(built, cpu_build, slim_model):
-    trial, line = Trial(built, slim_model), Line(variables={"LLAMA_ARG_CHAT_TEMPLATE_KWARGS": '{"enable_thinking":false}'})
+    trial, line = (
+        Trial(built, slim_model),
+        Line(variables={"LLAMA_ARG_CHAT_TEMPLATE_KWARGS": '{"enable_thinking":false}'}),
+    )
     plain, bare = (trial.run([cpu_build["server"]], it)[0] for it in (Line(), line))
     overruled = trial.run([cpu_build["server"], "--reasoning", "on"], line)[0]
     assert differences(line, plain, bare, overruled).keys() == {"prompt"}
+
+
+def test_a_model_with_an_mtp_block_serves_the_same_embeddings(built, cpu_build):
+    built.ok("synth", "--size", "tiny", "--type", "ptq1_0", "--mtp-inside", "--out", "inside")
+    trial, line = (
+        Trial(built, built.root / "inside/target.gguf"),
+        Line(["--embeddings", "--pooling", "last", "-c", "512"]),
+    )
+    programs = [[cpu_build["server"]], [built.cli.with_name("ambient-llama-server")]]
+    bare, ours = (trial.run(program, line)[0]["embedding"] for program in programs)
+    launched = trial.run(built.command("launch", "--"), line, lambda log: "Ready at" in log.read_text())
+    assert bare and ours == bare and launched[0]["/v1/embeddings"] == 200
 
 
 def test_the_table_of_options_is_the_servers_own(cpu_build):

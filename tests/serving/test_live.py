@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import time
 import urllib.error
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -153,3 +154,13 @@ def test_a_killed_and_then_a_stopped_server_each_serve_again(
             os.kill(live["launched"]["pid"], sent)
             wait_until(lambda due=restarts + 2: supervised.log.count("Ready at") == due, seconds=120)
             assert supervised.post(CHAT, chat(max_tokens=4))["usage"]["completion_tokens"] == 4
+
+
+def test_a_supervised_server_sleeps_and_wakes_without_a_restart(serve: Callable[..., Any], slim_model: Path) -> None:
+    options = ["--model", slim_model, "--supervise", "--set", "stall_seconds=2"]
+    with serve(*options, "--", "--sleep-idle-seconds", 3) as supervised:
+        wait_until(lambda: supervised.get("/props")["is_sleeping"], seconds=20)
+        time.sleep(5)  # Longer than a stalled server would be given.
+        assert supervised.get("/props")["is_sleeping"]
+        assert supervised.post(CHAT, chat(max_tokens=4))["usage"]["completion_tokens"] == 4
+        assert supervised.log.count("Ready at") == 1

@@ -35,7 +35,9 @@ MISTAKES = [
 
 def said(rig: Rig, *args: object) -> str:
     result = rig.run(*args)
-    text = f"exit {result.returncode}\n{result.stderr}".replace(str(rig.root), "ROOT").replace(str(rig.models), "MODELS")
+    text = f"exit {result.returncode}\n{result.stderr}".replace(str(rig.root), "ROOT").replace(
+        str(rig.models), "MODELS"
+    )
     return re.sub(r"\d[\d,.]* ([MG]iB)", r"N \1", text)
 
 
