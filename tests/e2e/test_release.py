@@ -1,4 +1,4 @@
-"""The script that the release workflow and the Containerfile make engines with. scripts/check-install runs the other."""
+"""The script with which the workflow and the Containerfile make engines. scripts/check-install runs the other."""
 
 import os
 import subprocess

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import random
+import tomllib
 from pathlib import Path
 from urllib.parse import quote
 
 import numpy as np
 import pytest
-import tomllib
 
 from support.gguf_file import I32, STRING, U32, Gguf, Tensor
 from support.hub import resolve, running_hub, status

@@ -47,7 +47,8 @@ def test_supervision_outlives_the_reader_of_its_output(rig: Rig, reader: str) ->
                 launch.stdout.close()
             for count in (1, 2):
                 wait_until(lambda count=count: rig.run("logs", "-n", 10**5).stdout.count("Ready at") == count)
-                assert is_alive(pid := rig.starts[-1]["pid"])
+                pid = rig.starts[-1]["pid"]
+                assert is_alive(pid)
                 os.kill(pid, signal.SIGKILL)
         finally:
             launch.terminate()

@@ -151,13 +151,13 @@ impl Options {
 }
 
 #[derive(Serialize)]
-struct Report {
-    server: PathBuf,
-    source: Option<PathBuf>,
-    objects: Option<PathBuf>,
-    reused: bool,
+pub(super) struct Report {
+    pub server: PathBuf,
+    pub source: Option<PathBuf>,
+    pub objects: Option<PathBuf>,
+    pub reused: bool,
     #[serde(flatten)]
-    build: Build,
+    pub build: Build,
 }
 
 impl Args {
@@ -167,10 +167,12 @@ impl Args {
         if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != build.manifest.id) {
             say!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");
         }
-        if self.json {
-            emit_json(&Report { server: build.server(), source, objects, reused, build })
-        } else {
-            emit(&build.server().to_string_lossy())
-        }
+        Report { server: build.server(), source, objects, reused, build }.print(self.json)
+    }
+}
+
+impl Report {
+    pub(super) fn print(&self, as_json: bool) -> Result<()> {
+        if as_json { emit_json(self) } else { emit(&self.server.to_string_lossy()) }
     }
 }

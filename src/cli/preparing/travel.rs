@@ -1,3 +1,4 @@
+use super::build::Report;
 use crate::bundle::{self, Checks};
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
@@ -62,6 +63,6 @@ impl Import {
         if let Some(active) = Store::new(&home).active()?.map(|active| active.build.manifest.id).filter(|it| it != id) {
             say!("note: `launch` runs {active} until `ambient-engine gate {id}` promotes this build");
         }
-        if self.json { emit_json(&build) } else { emit(&build.server().to_string_lossy()) }
+        Report { server: build.server(), source: None, objects: None, reused, build }.print(self.json)
     }
 }
