@@ -7,7 +7,7 @@ use crate::gpu::verdict::COMPRESSION;
 use crate::hint::hinted;
 use crate::home::Home;
 use crate::store::{self, Backend, Manifest, PROGRAMS, Provenance};
-use crate::toolchain::{CudaNeeds, Toolchain};
+use crate::toolchain::{Compiler, CudaNeeds, Toolchain};
 use crate::upstream::Pin;
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
@@ -95,6 +95,9 @@ impl Recipe {
         }
         let mut defines = options(request, toolchain, architectures);
         defines.insert("LLAMA_BUILD_COMMIT".into(), version.into());
+        if miscompiles_amx(&toolchain.compiler, cpu_features) {
+            defines.extend(["CMAKE_C_FLAGS", "CMAKE_CXX_FLAGS"].map(|name| (name.into(), "-mno-amx-int8".into())));
+        }
         defines.extend(added.clone());
         let targets: Vec<String> =
             PROGRAMS.map(String::from).into_iter().chain(request.extra_targets.clone()).collect();
@@ -181,6 +184,12 @@ fn options(request: &Request, toolchain: &Toolchain, architectures: &[u32]) -> B
     }
     let fixed = FIXED_OPTIONS.map(|(name, value)| (name, value.to_owned()));
     fixed.into_iter().chain(options).map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// GCC drops the stores that fill ggml's table of AMX tiles, and the first product on them dies of SIGILL.
+fn miscompiles_amx(compiler: &Compiler, cpu_features: &[String]) -> bool {
+    const FIRST_GCC_WITH_AMX: u32 = 11;
+    compiler.gcc_major >= Some(FIRST_GCC_WITH_AMX) && cpu_features.iter().any(|feature| feature == "amx_int8")
 }
 
 fn text(path: &Path) -> String {

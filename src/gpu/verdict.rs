@@ -99,7 +99,10 @@ fn check_driver(build: &Manifest, driver: &str) -> Result<()> {
 
 fn check_card(build: Option<&Manifest>, card: Card) -> Result<Card> {
     let has_code = |build: &&Manifest| build.architectures.iter().any(|&built| runs_on(built, card.architecture));
-    let Some(build) = build.filter(|build| !has_code(build)) else { return Ok(card) };
+    // A manifest that lists no architecture rules no card out.
+    let Some(build) = build.filter(|build| !build.architectures.is_empty() && !has_code(build)) else {
+        return Ok(card);
+    };
     Err(hinted(anyhow!("build {} has no code for the {} (sm_{})", build.id, card.name, card.architecture), REBUILD))
 }
 

@@ -1,5 +1,6 @@
 """Choosing compilers for a build, with stand-in toolkits and drivers."""
 
+import json
 import os
 import pty
 import shutil
@@ -113,6 +114,16 @@ def test_ubuntu_22_04s_toolkit_is_passed_over_for_the_managed_one(sandbox, toy):
     put_first_on_path(sandbox, nvidia.toolkit(sandbox.root / "cuda", "11.5", architectures="80 86"))
     said = sandbox.fails(*toy.build_cuda)
     assert "lacks the instruction movmatrix" in said and "pass --yes to install" in said and "CUDA 12.4" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "major", "expected"), [("amx_int8", 12, "-mno-amx-int8"), ("amx_int8", 10, ""), ("", 12, "")]
+)
+def test_gcc_is_kept_from_miscompiling_amx(sandbox, toy, flags, major, expected):
+    write(sandbox.root / "cpuinfo", f"processor : 0\nflags : avx2 {flags}\n")
+    sandbox.env["CXX"] = str(nvidia.gcc(sandbox.root / "gcc", major))
+    result = sandbox.with_own_mounts('mount --bind cpuinfo /proc/cpuinfo; "$@"', *toy.build, "--json")
+    assert cached(json.loads(result.stdout), "CMAKE_CXX_FLAGS") == expected
 
 
 def test_an_rtx_5090_is_offered_a_toolkit_that_knows_it(sandbox, toy):
