@@ -55,8 +55,14 @@ def output_of(cli: Path, lasting_env: dict[str, str]) -> Callable[..., str]:
 
 
 @pytest.fixture(scope="session")
-def cpu_build(output_of: Callable[..., str]) -> dict[str, Any]:
-    return json.loads(output_of("build", "--upstream", "mainline", "--backend", "cpu", "--yes", "--json"))
+def cpu_recipe() -> list[str]:
+    quickly = f"CMAKE_PROJECT_llama.cpp_INCLUDE={REPOSITORY}/tests/support/quick-compile.cmake"
+    return ["build", "--upstream", "mainline", "--backend", "cpu", "--yes", "--define", quickly]
+
+
+@pytest.fixture(scope="session")
+def cpu_build(output_of: Callable[..., str], cpu_recipe: list[str]) -> dict[str, Any]:
+    return json.loads(output_of(*cpu_recipe, "--json"))
 
 
 @pytest.fixture(scope="session")

@@ -35,10 +35,10 @@ def browser():
 
 
 @pytest.fixture(scope="module")
-def server_with_page(cli, lasting_env):
+def server_with_page(cli, lasting_env, cpu_recipe):
     if not shutil.which("npm"):
         pytest.skip("npm is not installed")
-    command = [cli, "build", "--upstream", "mainline", "--backend", "cpu", "--yes"]
+    command = [cli, *cpu_recipe]
     return subprocess.check_output(command, env=lasting_env | {"AMBIENT_ENGINE_PAGE": "on"}, text=True).strip()
 
 

@@ -3,39 +3,57 @@
 import json
 import os
 import shlex
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 PATCHES = Path(__file__).parents[2] / "patches"
-# ccache replays warnings too.
-CACHE = ["ccache"] if shutil.which("ccache") else []
 
 
-def our_files(source):
-    folders = (PATCHES / "engine", PATCHES / "formats/files")
+@pytest.fixture(scope="module")
+def ours(cpu_build):
+    source, folders = Path(cpu_build["source"]).resolve(), (PATCHES / "engine", PATCHES / "formats/files")
     return {source / path.relative_to(folder) for folder in folders for path in folder.rglob("*") if path.is_file()}
 
 
-def diagnostics(entry):
-    command = shlex.split(entry["command"])
-    checked = [*CACHE, *command[: command.index("-o")], "-fsyntax-only", "-Wall", "-Wextra", "-c", entry["file"]]
-    result = subprocess.run(checked, cwd=entry["directory"], env=os.environ | {"LC_ALL": "C"}, capture_output=True)
-    assert result.returncode == 0, result.stderr.decode()
-    return result.stderr.decode().splitlines()
-
-
-def test_the_compiler_has_nothing_to_say_about_our_files(cpu_build):
-    ours = our_files(Path(cpu_build["source"]))
+@pytest.fixture(scope="module")
+def compilations(cpu_build, ours):
+    """The build's steps that compile our files, or files that include one."""
     names = {path.name for path in ours}
 
     def involves_ours(path):
-        return path in ours or (path.exists() and any(f'{name}"' in path.read_text(errors="replace") for name in names))
+        if path.suffix not in (".c", ".cpp") or not path.is_file():
+            return False
+        return path.resolve() in ours or any(f'{name}"' in path.read_text(errors="replace") for name in names)
 
-    entries = json.loads(Path(cpu_build["objects"], "compile_commands.json").read_text())
-    entries = [entry for entry in entries if involves_ours(Path(entry["file"]))]
-    assert entries
+    steps = json.loads(subprocess.check_output(["ninja", "-t", "compdb"], cwd=cpu_build["objects"]))
+    return [step for step in steps if step["output"].endswith(".o") and involves_ours(Path(step["file"]))]
+
+
+def warnings(step, ours, scratch, *more_flags):
+    """Repeats the build's own command, so that ccache only has to replay what the compiler said."""
+    objects, command = Path(step["directory"]), shlex.split(step["command"])
+    assert {"-Wall", "-Wextra"} <= set(command)
+    for flag in ("-o", "-MF"):
+        place = command.index(flag) + 1
+        command[place] = str(scratch / command[place].replace("/", "-"))
+    env = os.environ | {"LC_ALL": "C", "CCACHE_BASEDIR": str(objects.parent)}
+    result = subprocess.run([*command, *more_flags], cwd=objects, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    lines = result.stderr.splitlines()
+    return [line for line in lines if ": warning: " in line and (objects / line.split(":")[0]).resolve() in ours]
+
+
+def test_the_compiler_has_nothing_to_say_about_our_files(compilations, ours, tmp_path):
+    compiled = {Path(step["file"]).resolve() for step in compilations}
+    assert {path for path in ours if path.suffix in (".c", ".cpp")} <= compiled
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        lines = [line for lines in pool.map(diagnostics, entries) for line in lines]
-    assert [line for line in lines if ": warning: " in line and Path(line.split(":")[0]).resolve() in ours] == []
+        found = pool.map(lambda step: warnings(step, ours, tmp_path), compilations)
+    assert [line for lines in found for line in lines] == []
+
+
+def test_a_warning_about_our_files_would_be_seen(compilations, ours, tmp_path):
+    stricter = ("-Wpadded", "-fsyntax-only")
+    assert any(warnings(step, ours, tmp_path, *stricter) for step in compilations if "/ambient/" in step["file"])

@@ -3,6 +3,7 @@
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -140,8 +141,12 @@ def test_an_mtp_head_inside_a_rotated_target(engine_server, output_of, plain_tex
         text, drafted, accepted = talk(server, speakers()[0])
     assert text == plain_texts[0] and accepted > drafted / 4
 
+    without_graph = partial(engine_server, "draft-graph", model=tmp_path / "target.gguf", drafter=False)
+    with without_graph() as server:
+        assert talk(server, speakers()[0]) == (plain_texts[0], 0, 0)
+        assert "it serves without drafts" in server.log
     with pytest.raises(AssertionError, match="cannot draft with the MTP block inside"):
-        engine_server("draft-graph", model=tmp_path / "target.gguf", drafter=False).__enter__()
+        without_graph(speculation="draft-mtp").__enter__()
 
 
 def test_a_plain_draft_model_still_drafts(engine_server, plain_texts, tiny_model):

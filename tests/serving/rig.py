@@ -79,8 +79,14 @@ class Rig(Sandbox):
 
     def refusal(self, *args: object) -> str:
         """What `launch` said as it refused, before starting anything."""
-        said = self.fails("launch", *args)
-        assert not self.starts
+        port = [] if "--port" in args else ["--port", free_port()]
+        with self.start("launch", *port, *args) as process:
+            try:
+                wait_until(lambda: self.starts or process.poll() is not None)
+            finally:
+                process.terminate()
+            printed, said = process.communicate()
+        assert (process.returncode, printed, self.starts) == (1, "", []), said
         return said
 
     def serving(self, *args: object) -> AbstractContextManager[Server]:

@@ -80,12 +80,12 @@ def test_context_is_per_slot_and_a_small_share_is_warned_of(rig: Rig) -> None:
     assert value_of(rig.printed("--profile", "two-slots"), "--ctx-size") == "65536"
     assert value_of(rig.printed("--", "-np", 3), "--ctx-size") == "98304"
     assert "each slot gets 27306 tokens" in rig.warnings("--", "-c", 163836, "-np", 6)
+    assert "does not divide into 3 slots" in rig.warnings("--", "-c", 100000, "-np", 3)
 
 
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        ("-- -c 100000 -np 3", "does not divide into 3 slots"),
         ("--set flash_attention=off --set cache_type_v=q8_0", "needs flash attention"),
         ("--set cache_type_v=q8_0", "GGML_CUDA_FA_ALL_QUANTS=ON"),
         ("--set cache_type_k=q5_1 --set cache_type_v=q5_1", "no CUDA kernel for K q5_1"),

@@ -50,7 +50,10 @@ def behaviour(port, prefix):
     seen["names"] = [model["id"], model["aliases"], model["tags"]]
     for path in ("/metrics", "/slots"):
         answer(path)
-    seen["embedding"] = answer("/v1/embeddings", {"input": "hello"}).get("data")
+    seen["ranks"] = answer("/v1/rerank", {"query": "hello", "documents": ["there"]}).get("results")
+    # Asked for an embedding, a reranker of llama.cpp's reads past its one score.
+    if not seen["ranks"]:
+        seen["embedding"] = answer("/v1/embeddings", {"input": "hello"}).get("data")
     answer("/v1/chat/completions", CHAT | {"max_tokens": 2})
     return seen
 

@@ -144,4 +144,4 @@ def test_systemd_is_told_when_the_server_is_ready(rig: Rig) -> None:
         manager.settimeout(30)
         rig.env["NOTIFY_SOCKET"] = f"@{name}"
         with rig.serving("--supervise"):
-            assert manager.recv(64) == b"READY=1"
+            assert manager.recv(64).splitlines() == [b"READY=1"]

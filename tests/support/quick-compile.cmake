@@ -1,0 +1,30 @@
+# Takes a third off the tests' build of llama.cpp. Our files, the files that we hook, ggml and the core of libllama keep
+# the commands that users get.
+function(quicken_untouched_sources target)
+    get_target_property(directory ${target} SOURCE_DIR)
+    get_target_property(sources ${target} SOURCES)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    list(FILTER sources INCLUDE REGEX "\\.cpp$")
+    foreach (source IN LISTS sources)
+        get_filename_component(source ${source} ABSOLUTE BASE_DIR ${directory})
+        file(RELATIVE_PATH name ${directory} ${source})
+        file(STRINGS ${source} ours REGEX "ambient|hadamard")
+        file(STRINGS ${source} local_names REGEX "^static ")
+        if (ours)
+            continue()
+        elseif (name MATCHES "^models/" AND NOT local_names)
+            # Hundreds of small files for other architectures would each parse the same headers.
+            set_property(SOURCE ${source} TARGET_DIRECTORY ${target} PROPERTY UNITY_GROUP models)
+        elseif (NOT target STREQUAL "llama" AND NOT name MATCHES "^\\.\\./")
+            set_property(SOURCE ${source} TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS -Og)
+        endif()
+    endforeach()
+endfunction()
+
+function(quicken)
+    foreach (target llama llama-common mtmd cpp-httplib server-context llama-server-impl llama-bench-impl)
+        quicken_untouched_sources(${target})
+    endforeach()
+endfunction()
+
+cmake_language(DEFER CALL quicken)
