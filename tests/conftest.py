@@ -55,9 +55,13 @@ def output_of(cli: Path, lasting_env: dict[str, str]) -> Callable[..., str]:
 
 
 @pytest.fixture(scope="session")
-def cpu_recipe() -> list[str]:
-    quickly = f"CMAKE_PROJECT_llama.cpp_INCLUDE={REPOSITORY}/tests/support/quick-compile.cmake"
-    return ["build", "--upstream", "mainline", "--backend", "cpu", "--yes", "--define", quickly]
+def quick_compile() -> list[str]:
+    return ["--define", f"CMAKE_PROJECT_llama.cpp_INCLUDE={REPOSITORY}/tests/support/quick-compile.cmake"]
+
+
+@pytest.fixture(scope="session")
+def cpu_recipe(quick_compile: list[str]) -> list[str]:
+    return ["build", "--upstream", "mainline", "--backend", "cpu", "--yes", *quick_compile]
 
 
 @pytest.fixture(scope="session")
