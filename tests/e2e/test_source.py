@@ -62,7 +62,7 @@ def test_git_goes_through_a_socks_proxy(sandbox, toy, hub):
     git(toy.tree, "update-server-info")
     hub.files |= {f"/toy/{name}": content for name, content in snapshot(toy.tree / ".git").items()}
     hub.files["/toy/info/refs?service=git-upload-pack"] = hub.files["/toy/info/refs"]
-    with socks_proxy(int(hub.url.rpartition(":")[2])) as (sandbox.env["ALL_PROXY"], asked):
+    with socks_proxy(hub.server_port) as (sandbox.env["ALL_PROXY"], asked):
         assert Path(sandbox.ok("fetch-source").stdout.strip(), "note").read_text() == "pinned"
     assert set(asked) == {b"git.invalid"}
 
@@ -102,7 +102,7 @@ def test_without_the_git_host_the_tree_comes_from_the_index(sandbox, toy, index)
 
 def test_downloads_go_through_a_socks_proxy(sandbox, toy, index):
     sandbox.env["PIP_INDEX_URL"] = "http://index.invalid/simple/"
-    with socks_proxy(int(index.url.rpartition(":")[2])) as (sandbox.env["ALL_PROXY"], asked):
+    with socks_proxy(index.server_port) as (sandbox.env["ALL_PROXY"], asked):
         assert snapshot(Path(sandbox.ok("fetch-source").stdout.strip())) == snapshot(toy.tree)
     assert set(asked) == {b"index.invalid"}
 

@@ -50,7 +50,7 @@ def test_launch_and_doctor_give_one_reason_when_no_card_can_serve(rig: Rig, card
     install_driver(rig, version=driver)
     set_cards(rig, card)
     rig.install_build(**build)
-    assert reason in rig.refusal(*rig.files, "--port", free_port())
+    assert reason in rig.refusal(*rig.files)
     assert re.search(f"^error .*{re.escape(reason)}", doctor_on_launch(rig), re.M)
 
 

@@ -82,5 +82,5 @@ def test_with_no_profile_named_the_running_server_is_described(rig, serve, tiny_
 
         with launch("second", "--set=api_key=inline,other") as second:
             assert "choose one with --port" in rig.fails("client-env")
-            assert ambient(rig, "--port", second.url.rpartition(":")[2]) == [second.url + route, "second", "inline"]
+            assert ambient(rig, "--port", second.port) == [second.url + route, "second", "inline"]
     assert ambient(rig) == unstarted

@@ -86,6 +86,7 @@ def test_context_is_per_slot_and_a_small_share_is_warned_of(rig: Rig) -> None:
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
+        ("--set total_context=100000 --set slots=3", "does not divide into 3 slots"),
         ("--set flash_attention=off --set cache_type_v=q8_0", "needs flash attention"),
         ("--set cache_type_v=q8_0", "GGML_CUDA_FA_ALL_QUANTS=ON"),
         ("--set cache_type_k=q5_1 --set cache_type_v=q5_1", "no CUDA kernel for K q5_1"),

@@ -3,6 +3,7 @@
 import pytest
 from rig import Rig, value_of
 
+from support.nvidia import set_cards
 from support.sandbox import write
 
 
@@ -45,7 +46,7 @@ def test_a_server_that_is_to_fit_itself_is_given_no_sizes(rig: Rig, theirs: list
 
 def test_what_would_not_fit_with_our_sizes_is_left_to_the_server(rig: Rig) -> None:
     assert "--ctx-size" in rig.dropped_in("-m", rig.target)["arguments"]
-    rig.env["FAKE_CARDS"] = "89 6 Small RTX"
+    set_cards(rig, "89 6 Small RTX")
     assert not {"--ctx-size", "--n-gpu-layers", "--fit"} & set(rig.dropped_in("-m", rig.target)["arguments"])
 
 

@@ -49,7 +49,7 @@ def test_a_drafter_that_is_hardly_ever_right_is_warned_of(rig: Rig) -> None:
 
 def test_an_upgraded_driver_asks_for_a_reboot(rig: Rig) -> None:
     rig.env["FAKE_STATUS"] = str(VERSION_MISMATCH)
-    assert "reboot" in rig.refusal(*rig.files, "--port", free_port())
+    assert "reboot" in rig.refusal(*rig.files)
 
 
 def test_a_taken_port_names_its_holder(rig: Rig) -> None:
@@ -124,7 +124,7 @@ def test_a_busy_server_that_makes_progress_is_left_alone(rig: Rig) -> None:
 
 def test_supervision_waits_for_the_gpu_but_not_for_ever(rig: Rig) -> None:
     rig.misbehave("no-cuda")
-    said = rig.refusal(*rig.files, "--port", free_port(), "--supervise", "--set", "gpu_wait_seconds=1")
+    said = rig.refusal(*rig.files, "--supervise", "--set", "gpu_wait_seconds=1")
     assert "Waiting up to 1 s for the GPU" in said
     threading.Timer(3, rig.misbehave).start()
     with rig.serving("--supervise") as server:
@@ -144,4 +144,4 @@ def test_systemd_is_told_when_the_server_is_ready(rig: Rig) -> None:
         manager.settimeout(30)
         rig.env["NOTIFY_SOCKET"] = f"@{name}"
         with rig.serving("--supervise"):
-            assert manager.recv(64).splitlines() == [b"READY=1"]
+            assert manager.recv(64) == b"READY=1\n"

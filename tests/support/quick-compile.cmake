@@ -1,5 +1,5 @@
-# Takes a third off the tests' build of llama.cpp. Our files, the files that we hook, ggml and the core of libllama keep
-# the commands that users get.
+# Takes a third off the tests' build of llama.cpp. Our files, the files that call them, ggml and the core of libllama
+# keep the commands that users get.
 function(quicken_untouched_sources target)
     get_target_property(directory ${target} SOURCE_DIR)
     get_target_property(sources ${target} SOURCES)
