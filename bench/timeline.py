@@ -51,7 +51,9 @@ def read(trace: Path, since_ns: int) -> list[Span]:
 
 
 def report(spans: list[Span], passes: int) -> None:
-    marks = [index for index, span in enumerate(spans) if "recur" in span.name][::-RECURRENT_LAYERS]
+    marks = [index for index, span in enumerate(spans) if re.search("recur_(steps|scan)", span.name)][
+        ::-RECURRENT_LAYERS
+    ]
     window = spans[marks[passes] : marks[0] + 1]
     times = collections.defaultdict(list)
     for span, following in pairwise(window):

@@ -35,3 +35,17 @@ jobs:
         with:
           name: build-log
           path: ${{ env.AMBIENT_ENGINE_HOME }}/work/*/build.log
+
+  kernels:
+    runs-on: ubuntu-24.04
+    container: nvidia/cuda:12.9.1-devel-ubuntu24.04
+    timeout-minutes: 20
+    strategy:
+      matrix:
+        arch: [sm_86, sm_89]
+    steps:
+      - uses: actions/checkout@v4
+      # It fails if a kernel spills registers.
+      - run: bench/kernels/run compile
+        env:
+          ARCH: ${{ matrix.arch }}

@@ -3,18 +3,9 @@
 
 #include "ambient/cuda/attend.cuh"
 #include "ambient/cuda/rotate.cuh"
-#include "ggml.h"
 #include "harness.cuh"
 
 namespace bench {
-
-inline uint16_t to_half(float value) { return __half_as_ushort(__float2half_rn(value)); }
-
-inline std::vector<float> widened(const std::vector<uint16_t> &halves) {
-    std::vector<float> floats(halves.size());
-    ggml_fp16_to_fp32_row(halves.data(), floats.data(), halves.size());
-    return floats;
-}
 
 inline void check_rotate(int heads, int kv_heads, int tokens) {
     const size_t q_count = size_t(tokens) * heads * attention_head, kv_count = q_count / heads * kv_heads;
@@ -105,10 +96,11 @@ inline void check_attend(int heads, int kv_heads, int tokens, int streams, int u
 inline void check_attention(bool quick) {
     check_rotate(24, 4, 1);
     check_rotate(4, 2, 7);
+    check_rotate(4, 2, 70);
     check_attend(4, 2, 5, 2, 700, 3);
     check_attend(24, 4, 1, 1, 9, 32);
     if (!quick) {
-        for (const int tokens : {1, 2, 3, 4, 16}) {
+        for (const int tokens : {1, 2, 3, 4, 5, 9, 16}) {
             check_attend(24, 4, tokens, 1, 5000, 32);
         }
         check_attend(16, 4, 3, 3, 2100, 20);

@@ -36,9 +36,14 @@ struct recurrent_rig {
                 out.on(where) + first * layout.value_heads * delta_head};
     }
 
+    void run_stepwise(int first, int count, int sequences = 1) {
+        control.upload();
+        cuda::launch_stepwise(bind(side::device, first, count, sequences), card());
+    }
+
     void run_on_card(int first, int count, int sequences = 1) {
         control.upload();
-        cuda::run(bind(side::device, first, count, sequences), card());
+        cuda::run(bind(side::device, first, count, sequences), scratch(), card());
     }
 };
 
@@ -53,7 +58,7 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
     rig.control.host[0] = straight(side::host);
     run_reference(rig.bind(side::host, 0, tokens));
     rig.control.host[0] = straight(side::device);
-    rig.run_on_card(0, tokens);
+    rig.run_stepwise(0, tokens);
     const std::vector<float> outputs = rig.out.download(), state = last.download();
     expect_close(outputs, rig.out.host, 2e-4, what);
     expect_close(state, last.host, 2e-4, what + ", state");
@@ -63,13 +68,14 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
         require(cudaMemset(last.device, 0xff, last.bytes()));
         require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
         int half = 0, live = start ? 0 : -1;
-        for (int at = start; at < tokens; half = 1 - half) {
+        for (int at = start; at < tokens;) {
             const int count = std::min<int>(1 + random_bits() % 7, tokens - at), kept = std::min(count, layout.depth);
             const int rejected = at + count == tokens ? 0 : random_bits() % (kept + 1);
             rig.control.host[0] = {0, half, live, at + count == tokens, {count - 1}, {last.device}};
-            rig.run_on_card(at, count);
+            rig.run_stepwise(at, count);
             at += count - rejected;
-            live = kept - rejected;
+            const journal_plan plan = layout.plan(half, live, count);
+            half = plan.half, live = count - plan.base_at - rejected;
         }
         expect(same_bits(rig.out.download().data(), outputs.data(), outputs.size()) &&
                    same_bits(last.download().data(), state.data(), state.size()),
@@ -80,14 +86,59 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
     require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
     require(cudaMemset(rig.out.device, 0xff, rig.out.bytes()));
     rig.control.host = {{2, 1, -1}, {0, 0, 0}};
-    rig.run_on_card(0, restore_at, 2);
+    rig.run_stepwise(0, restore_at, 2);
     expect(same_bits(rig.out.download().data(), outputs.data(), outputs.size()), what + ": differs with two sequences");
 }
 
+// Wide batches round their operands to F16. Each batch here reads what the one before left: the base state, the journal
+// after a rollback, and the convolution's inputs. Snapshots fall at the edges of runs and inside them.
+inline void check_wide_recurrence(recurrent_layout layout, const std::vector<int> &batches, int sequences) {
+    constexpr double tolerance = 2e-2;
+    const std::string what = text("wide recurrence, %d heads, depth %d", layout.value_heads, layout.depth);
+    recurrent_rig rig{layout, sequences * *std::max_element(batches.begin(), batches.end())};
+    std::fill(rig.out.host.begin(), rig.out.host.end(), 0.0f);
+    rig.out.upload();
+    int half = 0, live = -1;
+    for (const int count : batches) {
+        const std::vector<int> after =
+            count > narrow_columns ? std::vector{0, 5, 15, count - 1} : std::vector{count - 1};
+        buffer<float> snapshots(after.size() * layout.snapshot_floats());
+        const auto aim = [&](side where) {
+            rig.control.host = {{2, half, live, int32_t(after.size())}, {0, half, live}};
+            for (size_t s = 0; s < after.size(); s++) {
+                rig.control.host[0].snapshot_after[s] = after[s];
+                rig.control.host[0].snapshot_to[s] = snapshots.on(where) + s * layout.snapshot_floats();
+            }
+        };
+        aim(side::device);
+        rig.run_on_card(0, count, sequences);
+        const std::vector<float> outputs = rig.out.download();
+        aim(side::host);
+        if (live > 0) {
+            const std::vector<float> cache = rig.cache.host;
+            rig.control.host[0].live--;
+            run_reference(rig.bind(side::host, 0, count, sequences));
+            expect(worst_error(outputs, rig.out.host) > 10 * tolerance, what + ": a lost token would pass");
+            rig.cache.host = cache, rig.control.host[0].live++;
+        }
+        run_reference(rig.bind(side::host, 0, count, sequences));
+        expect_close(outputs, rig.out.host, tolerance, text("%s, %d tokens", what.c_str(), count));
+        expect_close(snapshots.download(), snapshots.host, tolerance,
+                     text("%s, %d tokens, snapshots", what.c_str(), count));
+        const journal_plan plan = layout.plan(half, live, count);
+        half = plan.half, live = count - plan.base_at - std::min(layout.depth, 1);
+    }
+}
+
 inline void check_recurrences(bool quick) {
+    check_wide_recurrence({2, 6, 3}, {17, 32, 2, 67, 1}, 2);
+    check_wide_recurrence({1, 2, 0}, {48, 1, 1, 33}, 1);
+    check_wide_recurrence({1, 11, 20}, {40, 18, 17, 4}, 1);
+    check_recurrence({2, 6, 15}, 70);
     check_recurrence({2, 6, 3}, 70);
     check_recurrence({1, 2, 0}, 10);
     if (!quick) {
+        check_wide_recurrence({16, 48, 15}, {512, 17, 4, 100}, 1);
         check_recurrence({16, 48, 3}, 150);
         check_recurrence({16, 32, 15}, 100);
     }

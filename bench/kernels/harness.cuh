@@ -3,12 +3,14 @@
 
 #include "ambient/cuda/launch.cuh"
 #include "ambient/ops/ops.h"
+#include "ggml.h"
 
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <cuda_fp16.h>
 #include <functional>
 #include <random>
 #include <string>
@@ -72,6 +74,11 @@ template <typename T> struct buffer {
     }
 };
 
+inline void *scratch() {
+    static buffer<uint8_t> space(cuda::scratch_bytes);
+    return space.device;
+}
+
 inline auto normal(float mean = 0, float deviation = 1) {
     return [values = std::normal_distribution<float>(mean, deviation)](size_t) mutable { return values(random_bits); };
 }
@@ -102,18 +109,30 @@ inline void expect(bool holds, const std::string &what) {
     }
 }
 
-// Every error must be within `tolerance` times the reference's RMS. A NaN on either side fails.
+// The worst error over the reference's RMS; infinite for a NaN on either side.
 // A few sums may cancel by chance, so their RMS counts as at least `least_rms`.
-inline void expect_close(const std::vector<float> &got, const std::vector<float> &reference, double tolerance,
-                         const std::string &what, double least_rms = 0) {
+inline double worst_error(const std::vector<float> &got, const std::vector<float> &reference, double least_rms = 0) {
     double squares = 0, worst = 0;
     for (size_t i = 0; i < reference.size(); i++) {
         const double error = std::abs(double(got[i]) - reference[i]);
         squares += double(reference[i]) * reference[i];
         worst = std::isnan(error) ? INFINITY : std::max(worst, error);
     }
-    const double relative = worst / std::max(std::sqrt(squares / reference.size()), least_rms);
+    return worst / std::max(std::sqrt(squares / reference.size()), least_rms);
+}
+
+inline void expect_close(const std::vector<float> &got, const std::vector<float> &reference, double tolerance,
+                         const std::string &what, double least_rms = 0) {
+    const double relative = worst_error(got, reference, least_rms);
     expect(relative <= tolerance, text("%s: error %.2g of the RMS, limit %.2g", what.c_str(), relative, tolerance));
+}
+
+inline uint16_t to_half(float value) { return __half_as_ushort(__float2half_rn(value)); }
+
+inline std::vector<float> widened(const std::vector<uint16_t> &halves) {
+    std::vector<float> floats(halves.size());
+    ggml_fp16_to_fp32_row(halves.data(), floats.data(), halves.size());
+    return floats;
 }
 
 template <typename T> bool same_bits(const T *a, const T *b, size_t count) {

@@ -1,13 +1,16 @@
 // Checks every kernel against its CPU function, then times it.
 #include "check-fetch.cuh"
 #include "check-mask.cuh"
-#include "check-pick.cuh"
 #include "timings.cuh"
 
 int main(int argc, char **argv) {
     const std::string mode = argc > 1 ? argv[1] : "all";
+    if (mode == "tiles" && argc == 3 && std::atoi(argv[2]) > 0) {
+        bench::print_tiles(std::atoi(argv[2]));
+        return 0;
+    }
     if (argc > 2 || (mode != "all" && mode != "check" && mode != "quick" && mode != "time")) {
-        std::fprintf(stderr, "usage: %s [all | check | quick | time]\n", argv[0]);
+        std::fprintf(stderr, "usage: %s [all | check | quick | time | tiles MULTIPROCESSORS]\n", argv[0]);
         return 2;
     }
     cudaDeviceProp properties;
@@ -20,7 +23,7 @@ int main(int argc, char **argv) {
         bench::check_recurrences(quick);
         bench::check_attention(quick);
         bench::check_masks();
-        bench::check_picks();
+        bench::check_rankings(quick);
         bench::check_fetches();
         std::printf("%d passed, %d failed\n", bench::passed, bench::failed);
     }

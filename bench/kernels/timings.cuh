@@ -2,8 +2,11 @@
 #pragma once
 
 #include "check-attention.cuh"
+#include "check-project.cuh"
+#include "check-quantise.cuh"
+#include "check-rank.cuh"
 #include "check-recur.cuh"
-#include "check-ternary.cuh"
+#include "tiles.cuh"
 
 namespace bench {
 
@@ -29,6 +32,7 @@ class timings {
         quantisers();
         recurrence();
         attention();
+        rankings();
     }
 
   private:
@@ -51,19 +55,30 @@ class timings {
     }
 
     void products() {
-        const std::pair<const char *, project_op> shapes[] = {{"qkv+gate", {{}, 5120, 0, {10240, 6144}}},
-                                                              {"output", {{}, 6144, 0, {5120}}},
-                                                              {"ffn gate+up", {{}, 5120, 0, {17408, 17408}}},
-                                                              {"ffn down", {{}, 17408, 0, {5120}}},
-                                                              {"head", {{}, 5120, 0, {248320}}}};
-        for (const auto &[name, shape] : shapes) {
+        for (const auto &[name, shape] : products_of_27b) {
             const size_t bytes = size_t(shape.total_rows()) * shape.row_bytes();
             report(text("%s, only read", name), read_time(bytes), bytes);
-            for (const int columns : {1, 4, 8, 16, 64, widest}) {
+            for (const int columns : {1, 4, 8, 16, 24, 32, 64, 96, widest}) {
                 time_product(name, shape, weight_format::ptq1_0, columns);
             }
-            time_product(name, shape, weight_format::pq2_0, 1);
+            for (const int columns : {1, 16, widest}) {
+                time_product(name, shape, weight_format::pq2_0, columns);
+            }
+            for (const weight_format dense :
+                 {weight_format::q4_0, weight_format::q8_0, weight_format::q4_k, weight_format::q6_k}) {
+                if (shape.total_rows() < vocabulary) {
+                    time_product(name, shape, dense, 1);
+                    time_product(name, shape, dense, 5);
+                }
+            }
         }
+        buffer<int32_t> chosen(vocabulary / 8, [](size_t i) { return int32_t(8 * i + random_bits() % 8); });
+        project_op op = {{}, 5120, 1, {{vocabulary / 8}}, records.device, nullptr, chosen.device, results.device};
+        const double time = microseconds([&] {
+            op.stack.weights[0] = cold_memory::take(size_t(vocabulary) * op.row_bytes());
+            cuda::run(op, nullptr, card());
+        });
+        report("an eighth of the head, by index", time, size_t(op.total_rows()) * op.row_bytes());
     }
 
     void time_product(const char *name, project_op op, weight_format format, int columns) {
@@ -71,26 +86,31 @@ class timings {
         if (size_t(op.total_rows()) * columns > results.host.size()) {
             return;
         }
-        buffer<float> scratch(cuda::scratch_floats(op));
         const double time = microseconds([&] {
             for (int m = 0; m < max_matrices; m++) {
-                op.weights[m] = cold_memory::take(size_t(op.rows[m]) * op.row_bytes());
+                op.stack.weights[m] = cold_memory::take(size_t(op.stack.rows[m]) * op.row_bytes());
             }
-            cuda::run(op, scratch.device, card());
+            cuda::run(op, scratch(), card());
         });
-        report(text("%s, %s x %d", name, format == weight_format::pq2_0 ? "PQ2_0" : "PTQ1_0", columns), time,
-               size_t(op.total_rows()) * op.row_bytes(),
+        report(text("%s, %s x %d", name, name_of(format), columns), time, size_t(op.total_rows()) * op.row_bytes(),
                columns > narrow_columns ? text("%.0f TOPS", 2e-6 * op.total_rows() * op.width * columns / time) : "");
+    }
+
+    quantise_op with_side_rows(quantise_op op) {
+        op.side_rows = 48, op.side_is_bf16 = true, op.side[0] = op.side[1] = floats.device,
+        op.side_out = results.device;
+        return op;
     }
 
     void quantisers() {
         const std::pair<const char *, quantise_op> shapes[] = {
             {"norm", {prologue::rms_norm, {}, 5120, 0, 1024}},
+            {"norm and side rows", with_side_rows({prologue::rms_norm, {}, 5120, 0, 1024})},
             {"swiglu", {prologue::swiglu, {}, 17408, 0, 1024}},
             {"gated norm", {prologue::gated_norm, {}, 6144, 0, 1024, 16}},
             {"attention gate", {prologue::attention_gate, {}, 6144, 0, 1024}}};
         for (const auto &[name, shape] : shapes) {
-            for (const int columns : {1, 4, widest}) {
+            for (const int columns : {1, 4, 16, 32, widest}) {
                 quantise_op op = shape;
                 op.columns = columns, op.epsilon = 1e-6f, op.out = records.device;
                 op.x = op.weight = op.signs = op.gate = floats.device; // just written in a real step, so warm
@@ -101,23 +121,40 @@ class timings {
     }
 
     void recurrence() {
-        recurrent_rig rig{{16, 48, 3}, widest};
-        for (const int tokens : {1, 4, 64, widest}) {
+        recurrent_rig rig{{16, 48, 15}, widest};
+        for (const int tokens : {1, 4, 16, 32, 64, widest}) {
             rig.control.host[0] = {0, 0, tokens == 1 ? 1 : 2};
             rig.control.upload();
             recur_op op = rig.bind(side::device, 0, tokens);
             const double time = microseconds([&] {
                 op.cache = reinterpret_cast<float *>(cold_memory::take(sizeof(float) * op.layout.row_floats()));
-                cuda::run(op, card());
+                cuda::run(op, scratch(), card());
             });
             report(text("delta net x %d", tokens), time, 2 * sizeof(float) * op.layout.state_floats());
         }
     }
 
+    void rankings() {
+        buffer<float> scores(vocabulary, normal());
+        auto *const ids = reinterpret_cast<int32_t *>(results.device);
+        sifted_row *on_host;
+        require(cudaMallocHost(&on_host, 32 * sizeof(sifted_row)));
+        for (const int rows : {1, 4, 32}) {
+            const nominate_op nominate = {{vocabulary, 243}, rows, 135, floats.device, scores.device, ids};
+            const sift_op sift = {on_host, vocabulary, rows, floats.device};
+            const size_t bytes = sizeof(float) * vocabulary * rows;
+            report(text("nominate x %d", rows), microseconds([&] { cuda::run(nominate, card()); }), bytes);
+            report(text("sift x %d", rows), microseconds([&] { cuda::run(sift, card()); }), bytes);
+        }
+        const pick_op pick = {vocabulary / 8, 0, floats.device, nullptr, ids, ids + 1};
+        report("pick in an eighth", microseconds([&] { cuda::run(pick, card()); }), sizeof(float) * pick.count);
+        require(cudaFreeHost(on_host));
+    }
+
     void attention() {
-        buffer<uint16_t> mask(4 * 28672, [](size_t) { return 0; });
+        buffer<uint16_t> mask(16 * 28672, [](size_t) { return 0; });
         for (const int keys : {256, 8192, 28672}) {
-            for (const int tokens : {1, 4}) {
+            for (const int tokens : {1, 4, 8, 16}) {
                 attend_op op = {24,       4, tokens, 1, keys, std::min(max_attention_parts, keys / attention_tile),
                                 1.0f / 16};
                 op.q = floats.device, op.mask = mask.device,

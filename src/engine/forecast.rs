@@ -10,6 +10,7 @@ use crate::profile::{Passed, Profile};
 
 /// The most columns that the decoding kernels take.
 const NARROW_COLUMNS: u64 = 16;
+const MOST_SIFTED_TOKENS: u64 = 1 << 18;
 
 /// What the server can put layers on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -126,7 +127,10 @@ impl Conditions<'_> {
         has_work(!name.starts_with("draft-") || !matches!(self.mtp, Mtp::None), "there is no MTP drafter")?;
         match name {
             "draft-head" => has_work(!matches!(self.mtp, Mtp::Inside), "the drafter is inside the model"),
-            "draft-vocabulary" => has_work(self.profile.draft_vocabulary > 0, "draft_vocabulary is 0"),
+            "draft-vocabulary" => {
+                let narrows = (1..=geometry::tokens(self.target) * 3 / 4).contains(&self.profile.draft_vocabulary);
+                has_work(narrows, "draft_vocabulary is 0, or most of the vocabulary")
+            }
             "draft-copy" => has_work(self.profile.copied_drafts() > 0, "no drafts are to be copied"),
             _ => Ok(()),
         }
@@ -161,6 +165,11 @@ impl Conditions<'_> {
             "state" => needs(geometry::suits_recurrence(self.target), "it needs heads of 128 and a convolution of 4"),
             "attention" => self.attention(),
             "embedding" => needs(!self.adapts(|name| name == EMBEDDING), "the embedding has an adapter"),
+            "sift" => {
+                self.verdict("state")?;
+                self.verdict("sampling")?;
+                needs(geometry::tokens(self.target) <= MOST_SIFTED_TOKENS, "the vocabulary has over 262,144 tokens")
+            }
             "mask" => {
                 self.verdict("state")?;
                 needs(self.has_flash_attention(), "it needs flash attention")?;
@@ -214,8 +223,21 @@ impl Conditions<'_> {
             }
             ("draft-vocabulary", mtp) => {
                 self.verdict("draft-chain")?;
-                let is_folded = matches!(mtp, Mtp::Inside) && !self.plain_products.include(|name| name == HEAD);
-                needs(!is_folded || !self.disables("matvec"), "AMBIENT_DISABLE")
+                if matches!(mtp, Mtp::Apart(_)) {
+                    return self.verdict("draft-head");
+                }
+                self.verdict("state")?;
+                needs(!self.disables("matvec"), "AMBIENT_DISABLE")?;
+                self.products(|name| name == HEAD)
+            }
+            ("draft-layer", mtp) => {
+                self.verdict("draft-graph")?;
+                let holder = if let Mtp::Apart(drafter) = mtp { drafter } else { self.target };
+                let why = "it needs Q4_0, Q8_0, Q4_K or Q6_K weights, and widths in multiples of 1024";
+                needs(geometry::has_dense_mtp_block(holder), why)?;
+                let is_adapted =
+                    matches!(mtp, Mtp::Inside) && self.adapts(|name| geometry::is_mtp_product(holder, name));
+                needs(!is_adapted, "a weight has an adapter")
             }
             ("draft-copy", _) => {
                 self.verdict("draft-chain")?;

@@ -1,7 +1,7 @@
 //! Whether a model's types and dimensions are those that the engine's kernels are written for.
 
 use crate::gguf::{Header, Tensor, TensorType, Value};
-use crate::inspect::HEAD;
+use crate::inspect::{EMBEDDING, HEAD};
 use std::collections::HashSet;
 
 const PRODUCTS: [&str; 10] =
@@ -21,8 +21,7 @@ impl<'a> PlainProducts<'a> {
             Some(Value::Texts(names)) => names.iter().collect(),
             _ => HashSet::new(),
         };
-        let count = |key| header.dimension(key).unwrap_or(0);
-        let layers = count("block_count").saturating_sub(count("nextn_predict_layers"));
+        let layers = trunk_layers(header);
         let is_ternary =
             |it: &&Tensor| matches!(it.kind, TensorType::PTQ1_0 | TensorType::PQ2_0) && folded.contains(&it.name);
         let others = header.tensors.iter().filter(|tensor| !is_ternary(tensor)).map(|tensor| tensor.name.as_str());
@@ -32,6 +31,29 @@ impl<'a> PlainProducts<'a> {
     pub(super) fn include(&self, is_meant: impl Fn(&str) -> bool) -> bool {
         self.0.iter().any(|name| is_meant(name))
     }
+}
+
+fn trunk_layers(header: &Header) -> u64 {
+    let count = |key| header.dimension(key).unwrap_or(0);
+    count("block_count").saturating_sub(count("nextn_predict_layers"))
+}
+
+/// Whether the tensor of this name is one of the MTP block's matrices.
+pub(super) fn is_mtp_product(header: &Header, name: &str) -> bool {
+    let is_matrix = |kind| PRODUCTS.contains(&kind) || kind == "nextn.eh_proj";
+    in_layer(name).is_some_and(|(layer, kind)| layer >= trunk_layers(header) && is_matrix(kind))
+}
+
+pub(super) fn has_dense_mtp_block(header: &Header) -> bool {
+    let mut matrices = header.tensors.iter().filter(|tensor| is_mtp_product(header, &tensor.name));
+    matrices.all(|tensor| {
+        matches!(tensor.kind, TensorType::Q4_0 | TensorType::Q8_0 | TensorType::Q4_K | TensorType::Q6_K)
+            && tensor.shape.first().is_some_and(|width| width.is_multiple_of(1024))
+    })
+}
+
+pub(super) fn tokens(header: &Header) -> u64 {
+    header.tensor(EMBEDDING).map_or(0, Tensor::rows)
 }
 
 pub(super) fn suits_rotation(header: &Header) -> bool {

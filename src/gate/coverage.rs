@@ -3,7 +3,7 @@
 use super::arguments;
 use super::check::{Check, Outcome};
 use super::shapes::Reach;
-use crate::launch::{Model, Setup};
+use crate::launch::{self, Model, Setup};
 use crate::store::Build;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -62,7 +62,7 @@ impl Coverage {
                 ("drafter", listed(models.drafter.iter().map(name_and_size).collect())),
                 ("draft_max", profile.draft_max.to_string()),
                 ("draft_copy", profile.draft_copy.to_string()),
-                ("draft_vocabulary", profile.draft_vocabulary.to_string()),
+                ("draft_vocabulary", launch::draft_vocabulary(setup).to_string()),
                 ("draft_min_probability", profile.draft_min_probability.unwrap_or(0.0).to_string()),
             ]);
         }

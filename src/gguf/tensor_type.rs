@@ -50,6 +50,7 @@ const KNOWN: &[(u32, &str, u64, u64)] = &[
 impl TensorType {
     pub const F32: Self = Self(0);
     pub const F16: Self = Self(1);
+    pub(crate) const Q4_0: Self = Self(2);
     pub const Q8_0: Self = Self(8);
     pub const Q3_K: Self = Self(11);
     pub const Q4_K: Self = Self(12);

@@ -1,7 +1,7 @@
 //! The flags that a profile adds where the user gave none of that meaning. `launch/README.md` explains each.
 
 use super::forecast::{self, DRAFT_PLACING};
-use super::server::ENGINE_FLAG;
+use super::server::{ENGINE_FLAG, PREFETCH_FLAG};
 use super::setup::Setup;
 use crate::hint::Hint;
 use crate::profile::{Passed, list, settings};
@@ -44,6 +44,7 @@ pub fn of(setup: &Setup) -> Result<Vec<String>> {
     ours.set("checkpoints", profile.checkpoints);
     ours.maybe("device_checkpoints", server.is_known_to_have(ENGINE_FLAG).then_some(profile.device_checkpoints));
     ours.maybe("cache_ram_mib", profile.cache_ram_mib);
+    ours.maybe("prefetch_kib", server.is_known_to_have(PREFETCH_FLAG).then_some(profile.prefetch_kib));
     ours.drafting(setup);
     if !ours.passed.has(&["--mmproj-url"]) {
         ours.maybe("mmproj", models.projector.as_ref().map(|projector| projector.path.display()));
@@ -74,6 +75,16 @@ pub fn of(setup: &Setup) -> Result<Vec<String>> {
     Ok(ours.arguments)
 }
 
+/// An engine from before the prefetch flag takes the first so many ids, and our default would leave it no Chinese.
+pub(crate) fn draft_vocabulary(Setup { profile, server, .. }: &Setup) -> u64 {
+    const DEFAULT: u64 = 32_768;
+    if profile.draft_vocabulary == DEFAULT && server.is_known_to_lack(PREFETCH_FLAG) {
+        0
+    } else {
+        profile.draft_vocabulary
+    }
+}
+
 impl Gaps<'_> {
     fn address(&mut self, Setup { profile, .. }: &Setup) {
         self.set("host", &profile.host);
@@ -89,10 +100,7 @@ impl Gaps<'_> {
         self.set("draft_max", profile.draft_max);
         self.maybe("draft_min", profile.draft_min);
         self.maybe("draft_min_probability", profile.draft_min_probability);
-        self.maybe(
-            "draft_vocabulary",
-            server.is_known_to_have("--spec-draft-vocab").then_some(profile.draft_vocabulary),
-        );
+        self.maybe("draft_vocabulary", server.is_known_to_have("--spec-draft-vocab").then(|| draft_vocabulary(setup)));
         self.maybe("draft_copy", server.is_known_to_have("--spec-draft-copy").then(|| profile.copied_drafts()));
         self.add_if(forecast::leaves_draft_head_on_host(setup), &[DRAFT_PLACING, HEAD_ON_THE_HOST]);
     }

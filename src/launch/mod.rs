@@ -24,10 +24,12 @@ mod supervise;
 pub(crate) mod systemd;
 
 pub use command::Invocation;
+pub(crate) use defaults::draft_vocabulary;
 pub use models::{Model, Models};
 pub use private::{Prepared, Private};
 pub use ready::Ready;
 pub use request::Request;
+pub(crate) use server::PREFETCH_FLAG;
 pub use setup::Setup;
 
 use crate::finding::Findings;

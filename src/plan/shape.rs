@@ -71,7 +71,8 @@ impl Shape {
 
     /// What the engine keeps beside one state to roll back `depth` tokens: two halves, used in turn.
     pub fn journal_bytes(&self, depth: u64) -> u64 {
-        self.convolution_bytes + 2 * depth * self.journal_entry_bytes
+        const LEAST_ENTRIES: u64 = 3;
+        self.convolution_bytes + 2 * depth.max(LEAST_ENTRIES) * self.journal_entry_bytes
     }
 
     /// K and V for one token in one attention layer.

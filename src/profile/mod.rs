@@ -80,6 +80,8 @@ pub struct Profile {
     pub checkpoints: u64,
     pub device_checkpoints: u64,
     pub cache_ram_mib: Option<i64>,
+    #[serde(default)]
+    pub(crate) prefetch_kib: u64,
 
     pub speculation: String,
     pub draft_max: u64,

@@ -3,8 +3,6 @@
 use crate::gguf::TensorType;
 use half::{bf16, f16};
 
-pub const Q4_0: TensorType = TensorType(2);
-
 /// Appends a row as it lies in a file.
 pub fn append(kind: TensorType, row: &[f32], out: &mut Vec<u8>) {
     let super_blocks = row.as_chunks().0.iter();
@@ -12,7 +10,7 @@ pub fn append(kind: TensorType, row: &[f32], out: &mut Vec<u8>) {
         TensorType::F32 => out.extend(row.iter().flat_map(|value| value.to_le_bytes())),
         TensorType::BF16 => out.extend(row.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes())),
         TensorType::Q8_0 => row.as_chunks().0.iter().for_each(|block| q8_0(block, out)),
-        Q4_0 => row.as_chunks().0.iter().for_each(|block| q4_0(block, out)),
+        TensorType::Q4_0 => row.as_chunks().0.iter().for_each(|block| q4_0(block, out)),
         TensorType::Q3_K => super_blocks.for_each(|block| q3_k(block, out)),
         TensorType::Q4_K => super_blocks.for_each(|block| q4_k(block, out)),
         TensorType::Q6_K => super_blocks.for_each(|block| q6_k(block, out)),

@@ -35,7 +35,8 @@ pub struct Language {
 }
 
 impl Language {
-    pub fn new(seed: u64, vocabulary: &Vocabulary) -> Self {
+    /// Of more than so many `words`, it takes those with the highest ids, where a cut of the vocabulary would lose them.
+    pub fn new(seed: u64, vocabulary: &Vocabulary, words: u32) -> Self {
         let mut random = Random::new(seed, "language");
         let [prose, thought, thought_before_call, argument, json_string] = [(); 5].map(|()| random.bits());
         let [stop, call, end_thought, end_before_call, end_argument, end_string] = [(); 6].map(|()| random.bits());
@@ -47,8 +48,8 @@ impl Language {
         };
 
         // Each kind of passage has words of its own, which is how one token knows where it stands.
-        let sixteenth = vocabulary.words.len() / 16;
-        let mut unused = &vocabulary.words[..];
+        let mut unused = &vocabulary.words[vocabulary.words.len().saturating_sub(words as usize)..];
+        let sixteenth = unused.len() / 16;
         for (start, sixteenths, length, end) in [
             (prose, 10, 48, [call, stop]),
             (thought, 2, 24, [end_thought; 2]),

@@ -3,7 +3,7 @@
 use super::geometry::{ATTENTION_INTERVAL, CONV_TAPS, Geometry, HEAD_WIDTH, STATE_WIDTH};
 use super::values::Content;
 use super::vocabulary::Vocabulary;
-use super::{Recipe, Release, floats, rotation};
+use super::{Recipe, Release, rotation};
 use crate::gguf::{Header, Tensor, TensorType, Value};
 
 const CHAT_TEMPLATE: &str = include_str!("chat_template.jinja");
@@ -26,7 +26,7 @@ impl Layout {
         let mut layout = Self::new(recipe, recipe.mtp_inside);
         let mut mtp_type = TensorType::Q8_0;
         if release == Release::TwoAndAHalf {
-            (layout.geometry.gate_type, mtp_type) = (TensorType::F32, floats::Q4_0);
+            (layout.geometry.gate_type, mtp_type) = (TensorType::F32, TensorType::Q4_0);
             layout.header.set("general.sampling.min_p", Value::F32(0.0));
         }
         let geometry = layout.geometry;

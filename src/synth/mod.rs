@@ -26,6 +26,10 @@ use vocabulary::Vocabulary;
 pub const TARGET_FILE: &str = "target.gguf";
 pub const DRAFTER_FILE: &str = "drafter.gguf";
 pub const DEFAULT_OUTPUT_GAIN: f32 = 1.0;
+/// About what one real language uses.
+pub(crate) const DEFAULT_WORDS: u32 = 24_576;
+/// Each rank of a passage needs two.
+pub(crate) const FEWEST_WORDS: u32 = 384;
 /// How much one thread generates between writes.
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -83,13 +87,14 @@ fn outline(mut header: Header) -> Result<Gguf> {
 
 /// Writes the target and the drafter into `dir`, each whole or not at all, and returns their paths.
 pub fn write(recipe: &Recipe, dir: &Path) -> Result<[PathBuf; 2]> {
-    write_release(recipe, Release::Two, dir)
+    write_release(recipe, Release::Two, DEFAULT_WORDS, dir)
 }
 
-pub(crate) fn write_release(recipe: &Recipe, release: Release, dir: &Path) -> Result<[PathBuf; 2]> {
+/// The language uses at most so many `words`.
+pub(crate) fn write_release(recipe: &Recipe, release: Release, words: u32, dir: &Path) -> Result<[PathBuf; 2]> {
     fs::create_dir_all(dir).with_context(|| format!("creating {}", dir.display()))?;
     let vocabulary = Vocabulary::new(recipe.size);
-    let values = (!recipe.headers_only).then(|| Values::new(recipe, &vocabulary));
+    let values = (!recipe.headers_only).then(|| Values::new(recipe, &vocabulary, words));
     let publish = |name: &str, layout: Layout| {
         let path = dir.join(name);
         let partial = path.with_extension("gguf.partial");

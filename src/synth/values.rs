@@ -44,11 +44,11 @@ pub struct Values {
 }
 
 impl Values {
-    pub fn new(recipe: &Recipe, vocabulary: &Vocabulary) -> Self {
+    pub fn new(recipe: &Recipe, vocabulary: &Vocabulary, words: u32) -> Self {
         Self {
             recipe: *recipe,
             pool: Pool::new(recipe.seed, recipe.format),
-            language: Language::new(recipe.seed, vocabulary),
+            language: Language::new(recipe.seed, vocabulary, words),
             embedding_signs: rotation::signs(recipe.seed, recipe.size.geometry().width),
         }
     }

@@ -1,6 +1,6 @@
 //! The settings that are swept, and their values.
 
-use crate::launch::Prepared;
+use crate::launch::{PREFETCH_FLAG, Prepared};
 use crate::profile::{Profile, settings};
 use anyhow::{Context, Result};
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 /// Stands for both cache types, since CUDA builds have kernels only for like pairs.
 const CACHE_TYPE: &str = "cache_type";
+const DRAFT_VOCABULARY: &str = "draft_vocabulary";
 
 #[derive(Clone, Debug)]
 pub struct Axis {
@@ -41,10 +42,11 @@ impl Axis {
         }
         let embedding = models.target.header().ok().and_then(|header| header.tensor(crate::inspect::EMBEDDING));
         if let Some(table) = embedding.filter(|_| models.drafts_with_mtp() && server.has_flag("--spec-draft-vocab")) {
-            axes.push(Self::new(
-                "draft_vocabulary",
-                [0, 5, 2].map(|eighths| (table.rows() * eighths / 8).next_multiple_of(256)),
-            ));
+            let all = table.rows().next_power_of_two();
+            axes.push(Self::new(DRAFT_VOCABULARY, [0, all / 4, all / 8, all / 16]));
+        }
+        if !server.is_on_cpu() && server.has_flag(PREFETCH_FLAG) {
+            axes.push(Self::new("prefetch_kib", [0, 2048, 4096]));
         }
         axes.push(Self::new("ubatch", [512, 1024, 2048]));
         axes
@@ -59,12 +61,18 @@ impl Axis {
         matches!(self.name.as_str(), "batch" | "ubatch")
     }
 
+    /// What this loses depends on the language, so it is judged by prose in each as well.
+    pub(crate) fn is_about_language(&self) -> bool {
+        self.name == DRAFT_VOCABULARY
+    }
+
     /// Whether trying `value` would only repeat the measurement of `profile`.
     pub fn is_at(&self, value: &str, profile: &Profile) -> bool {
         match self.name.as_str() {
             CACHE_TYPE => profile.cache_type_k == value && profile.cache_type_v == value,
             "draft_max" => value.parse() == Ok(profile.draft_max),
-            "draft_vocabulary" => value.parse() == Ok(profile.draft_vocabulary),
+            "prefetch_kib" => value.parse() == Ok(profile.prefetch_kib),
+            DRAFT_VOCABULARY => value.parse() == Ok(profile.draft_vocabulary),
             "draft_copy" => value.parse() == Ok(profile.draft_copy),
             "ubatch" => value.parse() == Ok(profile.ubatch),
             _ => false,

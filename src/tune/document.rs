@@ -48,7 +48,23 @@ impl Report {
                 self.profile
             ),
         ];
-        Document { title: "ambient-engine tune".to_owned(), summary, sections: vec![section] }
+        let sections = [section].into_iter().chain(self.languages()).collect();
+        Document { title: "ambient-engine tune".to_owned(), summary, sections }
+    }
+
+    fn languages(&self) -> Option<Section> {
+        let note = format!(
+            "The drafter's vocabulary is judged by a turn and {REPLY_TOKENS} tokens in each language together."
+        );
+        let mut section =
+            Section::new("Greedy prose", &["change", "language", "decode, tokens/s", "accepted"]).noting(&note);
+        for trial in &self.trials {
+            section.rows.extend(trial.prose.iter().map(|prose| {
+                let (rate, accepted) = (figure(prose.decoding.tokens_per_second), percent(prose.decoding.acceptance));
+                vec![trial.change.clone(), prose.language.to_owned(), rate, accepted]
+            }));
+        }
+        (!section.rows.is_empty()).then_some(section)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod axis;
 mod document;
+mod prose;
 
 pub use axis::Axis;
 
@@ -13,6 +14,7 @@ use crate::launch::{Prepared, Request};
 use crate::plan::empirical::MIB;
 use crate::progress::say;
 use anyhow::{Context, Result, ensure};
+use prose::Prose;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -46,6 +48,9 @@ pub struct Trial {
     pub change: String,
     pub chosen: bool,
     pub pace: Option<Pace>,
+    /// Empty unless the drafter's vocabulary is swept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) prose: Vec<Prose>,
     pub planned_device_mib: Option<u64>,
     /// Why there is no pace.
     pub obstacle: Option<String>,
@@ -57,7 +62,8 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Report> 
         Contender::local(home, request).or_else(|error| Contender::local(home, &smallest_cache).or(Err(error)))?;
     let (identity, size) = (first.identity(), first.size(options.size)?);
     let axes = axes(request, first.prepared().context("the server is not ours")?, options)?;
-    let try_out = |change: String, request: &Request| Trial::run(home, change, request, size, options.runs);
+    let with_prose = axes.iter().any(Axis::is_about_language);
+    let try_out = |change: String, request: &Request| Trial::run(home, change, request, size, options.runs, with_prose);
 
     let (mut best, mut winner) = (request.clone(), BTreeMap::new());
     let mut trials = vec![try_out("as it is".to_owned(), request)];
@@ -106,24 +112,30 @@ fn axes(request: &Request, server: &Prepared, options: &Options) -> Result<Vec<A
 }
 
 impl Trial {
-    fn run(home: &Home, change: String, request: &Request, size: u64, runs: usize) -> Self {
+    fn run(home: &Home, change: String, request: &Request, size: u64, runs: usize, with_prose: bool) -> Self {
         say!("Trying {change}");
-        let mut planned_device_mib = None;
+        let (mut planned_device_mib, mut prose) = (None, Vec::new());
         let measured = Contender::local(home, request).and_then(|mut server| {
             let fit = server.prepared().and_then(|prepared| prepared.fit.as_ref());
             planned_device_mib = fit.map(|fit| fit.device_total.peak_bytes / MIB).filter(|&mib| mib > 0);
             let mut pacer = Pacer::new(size);
             server.serve(|endpoint| (0..runs).try_for_each(|_| pacer.run(endpoint)))?;
+            if with_prose {
+                prose = server.serve(|endpoint| Prose::measure(endpoint, size))?;
+            }
             pacer.pace()
         });
         let obstacle = measured.as_ref().err().map(|error| format!("{error:#}"));
-        Self { change, chosen: false, pace: measured.ok(), planned_device_mib, obstacle }
+        Self { change, chosen: false, pace: measured.ok(), prose, planned_device_mib, obstacle }
     }
 
     /// Less is better; infinite if it did not run.
     fn cost(&self, axis: &Axis) -> f64 {
         let cost = self.pace.as_ref().and_then(|pace| match axis.is_about_prefill() {
             true => pace.prefill_tokens_per_second.map(f64::recip),
+            false if axis.is_about_language() => {
+                Some(pace.turn_ms.median + self.prose.iter().map(Prose::reply_ms).sum::<f64>())
+            }
             false => Some(pace.turn_ms.median),
         });
         cost.unwrap_or(f64::INFINITY)

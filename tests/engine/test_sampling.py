@@ -1,9 +1,11 @@
 """The shortcuts in sampling choose the tokens that upstream's samplers do."""
 
 import subprocess
+from pathlib import Path
 
 from support.room import DECISION
 
+RANKING = Path(__file__).parents[2] / "patches/engine/ambient/cpu/rank.cpp"
 HOT = {"temperature": 8, "min_p": 0, "top_p": 1, "top_k": 5}
 SETTINGS = {
     "plain": HOT,
@@ -31,5 +33,29 @@ def test_the_same_seed_gives_the_same_tokens(engine_server):
     assert len(set(results[0].values())) >= len(SETTINGS) - 1, "the settings must matter"
 
 
+def test_sifted_logits_give_the_same_tokens(engine_server):
+    """Asking for probabilities would keep the logits whole, so this compares the text."""
+
+    def sample(server, fields):
+        request = {"messages": [{"role": "user", "content": "hello"}], "max_tokens": 12, "seed": 1, "verbose": True}
+        before = server.metrics()
+        text = server.post("/v1/chat/completions", request | fields)["__verbose"]["content"]
+        rows = [
+            server.metrics()[name] > before[name] for name in ("logit_rows_sifted_total", "logit_rows_fetched_total")
+        ]
+        return text, *rows
+
+    settings = SETTINGS | {"with probabilities": HOT | {"logprobs": True}}
+    results = []
+    for disable in ("", "sift"):
+        with engine_server(disable, context=2048) as server:
+            results.append({name: sample(server, fields) for name, fields in settings.items()})
+    sifting, whole = results
+    assert whole == {name: (text, False, False) for name, (text, _, _) in sifting.items()}
+    assert {name for name, (_, sifted, _) in sifting.items() if sifted} == {"plain", "penalised", "letters", "a call"}
+    # This grammar refuses a token among the first twelve, which takes the whole row.
+    assert {name for name, (_, _, fetched) in sifting.items() if fetched} == {"letters"}
+
+
 def test_a_shortlist_holds_the_highest_logits(program):
-    assert subprocess.run([program("programs/shortlist_property.cpp")]).returncode == 0
+    assert subprocess.run([program("programs/shortlist_property.cpp", "-O1", RANKING)]).returncode == 0

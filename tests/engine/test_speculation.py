@@ -168,18 +168,6 @@ def test_the_targets_head_stands_in_for_the_drafters(engine_server, plain_texts,
     assert chained[2] > chained[1] / 4 and own[2] == 0
 
 
-@pytest.mark.parametrize("head", ["", "draft-head"], ids=["the target's", "its own"])
-def test_a_trimmed_head_drafts_only_its_own_tokens_and_changes_no_text(engine_server, plain_texts, head):
-    cut, accepted = 768, []
-    for disable in (head, "draft-vocabulary"):
-        with engine_server(disable, "--spec-draft-vocab", cut) as server:
-            text, _, count = talk(server, speakers()[0])
-            kept = sum(token < cut for token in server.post("/tokenize", {"content": text})["tokens"])
-        assert text == plain_texts[0]
-        accepted.append(count)
-    assert 0 < accepted[0] <= kept < accepted[1]
-
-
 def test_drafts_are_copied_from_the_context_and_rolled_back_where_it_differs(engine_server, output_of, tmp_path):
     # Without gain the layers are silent, so the model says the same whenever it starts from the same word.
     output_of("synth", "--size", "tiny", "--type", "ptq1_0", "--output-gain", "0", "--out", tmp_path)

@@ -12,7 +12,9 @@ extern "C" void multiply_by_identity(weight_format format, const uint8_t *block,
         identity[e].quants[slot_of(format, e)] = 1;
         seal(identity[e], 1, 1);
     }
-    cpu::run(project_op{format, block_weights, block_weights, {1}, {block}, identity.data(), nullptr, weights}, 0, 1);
+    cpu::run(
+        project_op{format, block_weights, block_weights, {{1}, {block}}, identity.data(), nullptr, nullptr, weights}, 0,
+        1);
 }
 
 // The forward transform, after quantisation.

@@ -139,7 +139,8 @@ class property {
                         snapshots.emplace_back(text[id], ambient::request_snapshot(tested.context, id, position));
                     }
                 }
-                live[id] = std::min<int>(additions[id].size(), depth);
+                const int count = int(additions[id].size()); // they join the journal's entries if they fit
+                live[id] = live[id] + count <= depth ? live[id] + count : std::min(count, depth);
             }
         }
         tested.decode(additions);

@@ -31,17 +31,17 @@ inline const float *half_floats() {
 }
 
 // Several sums, so that no addition waits for the one before.
-template <int Count> double dot(const float *a, const float *b) {
+template <int Count, typename Sum = double> Sum dot(const float *a, const float *b) {
     constexpr int lanes = 8;
     static_assert(Count % lanes == 0);
-    double sums[lanes] = {};
+    Sum sums[lanes] = {};
     for (int first = 0; first < Count; first += lanes) {
 #pragma GCC unroll 1 // left as a loop, it is vectorised
         for (int lane = 0; lane < lanes; lane++) {
-            sums[lane] += double(a[first + lane]) * b[first + lane];
+            sums[lane] += Sum(a[first + lane]) * b[first + lane];
         }
     }
-    return std::accumulate(sums, sums + lanes, 0.0);
+    return std::accumulate(sums, sums + lanes, Sum(0));
 }
 
 } // namespace ambient::cpu

@@ -27,7 +27,7 @@ class sequence {
   public:
     sequence(const recur_op &op, int index)
         : op(op), layout(op.layout), control(op.control[index]), first_token(size_t(index) * op.tokens),
-          row(op.cache + size_t(control.row) * layout.row_floats()), base_at(op.tokens - op.journalled()) {}
+          row(op.cache + size_t(control.row) * layout.row_floats()), plan(op.plan(control)) {}
 
     AMBIENT_HOT void run_head(int head) const {
         const int key_head = head % layout.key_heads, offset = head * delta_head * delta_head;
@@ -41,7 +41,7 @@ class sequence {
                    entry[layout.entry_decays() + head]);
         }
         for (int token = 0; token <= op.tokens; token++) {
-            if (token == base_at) {
+            if (plan.stores_base && token == plan.base_at) {
                 std::copy(state.begin(), state.end(), row + offset);
             }
             if (token < op.tokens) {
@@ -56,7 +56,9 @@ class sequence {
     }
 
     void store_inputs() const {
-        copy_inputs(row + layout.inputs(1 - control.half), base_at - conv_history, conv_history + op.journalled());
+        const int first = plan.stores_base ? plan.base_at - conv_history : 0;
+        copy_inputs(row + layout.inputs(plan.half) + (first - plan.base_at + conv_history) * layout.channels(), first,
+                    op.tokens - first);
         for (int s = 0; s < control.snapshots; s++) {
             copy_inputs(snapshot(s) + layout.inputs(0), control.snapshot_after[s] + 1 - conv_history, conv_history);
         }
@@ -68,7 +70,7 @@ class sequence {
     const sequence_control &control;
     const size_t first_token;
     float *const row;
-    const int base_at;
+    const journal_plan plan;
 
     float *snapshot(int index) const {
         return control.snapshot_to[index] + size_t(op.layer) * layout.snapshot_floats();
@@ -130,8 +132,8 @@ class sequence {
                 float(dot<delta_head>(&state[column * delta_head], query.data()) / std::sqrt(double(delta_head)));
         }
 
-        if (token >= base_at) {
-            float *entry = row + layout.journal(1 - control.half) + (token - base_at) * layout.entry_floats();
+        if (token >= plan.base_at) {
+            float *entry = row + layout.journal(plan.half) + (token - plan.base_at) * layout.entry_floats();
             if (head == key_head) {
                 std::copy(key.begin(), key.end(), entry + key_head * delta_head);
             }

@@ -1,5 +1,5 @@
 // Attention for narrow batches. A thread block streams its tiles of one key head once, for all that head's query heads
-// and up to four tokens, a warp to each token.
+// and up to eight tokens, a warp to each token.
 //
 // Scores and results are computed transposed, so that the query heads fill the mma's narrow side. Tiles are dealt to
 // the parts in turn and masked keys add exact zeros, so neither the batch's width nor the cache's padding changes a
@@ -12,11 +12,12 @@
 
 namespace ambient::cuda {
 
-constexpr int attend_warps = 4;
+constexpr int attend_most_warps = 8;
 constexpr int attend_stages = 3;
 constexpr int attend_row_bytes = attention_head * 2;
 constexpr int attend_tile_bytes = attention_tile * attend_row_bytes;
-constexpr int attend_stage_bytes = 2 * attend_tile_bytes + attend_warps * attention_tile * 2; // keys, values, masks
+constexpr int attend_stage_bytes =
+    2 * attend_tile_bytes + attend_most_warps * attention_tile * 2; // keys, values, masks
 static_assert(attend_stages * attend_stage_bytes <= max_shared_bytes);
 
 // Where a 16-byte piece of a row is staged. Padding the rows instead would not fit three stages.
@@ -31,13 +32,13 @@ template <typename Combine> __device__ __forceinline__ float across_keys(float v
     return value;
 }
 
-static __global__ void __launch_bounds__(32 * attend_warps) attend_kernel(const attend_op op) {
+template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_kernel(const attend_op op) {
     constexpr int steps = attention_head / 16, halves = attention_tile / 16;
     extern __shared__ __align__(16) uint8_t shared[];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, c = lane % 4;
-    const int token_groups = ceil_div(op.tokens, attend_warps), group = op.heads / op.kv_heads;
+    const int token_groups = ceil_div(op.tokens, Warps), group = op.heads / op.kv_heads;
     const int kv_head = blockIdx.x / token_groups, part = blockIdx.y, stream = blockIdx.z;
-    const int in_stream = blockIdx.x % token_groups * attend_warps + warp, token = stream * op.tokens + in_stream;
+    const int in_stream = blockIdx.x % token_groups * Warps + warp, token = stream * op.tokens + in_stream;
     const bool has_token = in_stream < op.tokens;
     const int tiles = ceil_div(op.keys / attention_tile - part, op.parts);
 
@@ -46,8 +47,8 @@ static __global__ void __launch_bounds__(32 * attend_warps) attend_kernel(const 
             const int first_key = (part + index * op.parts) * attention_tile;
             const uint32_t stage = shared_address(shared) + index % attend_stages * attend_stage_bytes;
 #pragma unroll
-            for (int r = 0; r < attention_tile / attend_warps; r++) {
-                const int row = r * attend_warps + warp;
+            for (int r = 0; r < attention_tile / Warps; r++) {
+                const int row = r * Warps + warp;
                 const size_t at = stream * op.stream_stride +
                                   (size_t(first_key + row) * op.kv_heads + kv_head) * attention_head + lane * 8;
                 copy_async(stage + swizzled(row, lane), op.k_cache + at);
@@ -152,9 +153,13 @@ static __global__ void __launch_bounds__(32 * attend_warps) attend_kernel(const 
     }
 }
 
+template <int Warps> void launch_attend(const attend_op &op, const launch_target &target) {
+    const dim3 grid(op.kv_heads * ceil_div(op.tokens, Warps), op.parts, op.streams);
+    launch<attend_kernel<Warps>>(target, grid, 32 * Warps, attend_stages * attend_stage_bytes, op);
+}
+
 inline void run(const attend_op &op, const launch_target &target) {
-    const dim3 grid(op.kv_heads * ceil_div(op.tokens, attend_warps), op.parts, op.streams);
-    launch<attend_kernel>(target, grid, 32 * attend_warps, attend_stages * attend_stage_bytes, op);
+    op.tokens <= 4 ? launch_attend<4>(op, target) : launch_attend<attend_most_warps>(op, target);
 }
 
 } // namespace ambient::cuda

@@ -10,6 +10,7 @@
 #include "ambient/cuda/pick.cuh"
 #include "ambient/cuda/project.cuh"
 #include "ambient/cuda/quantise.cuh"
+#include "ambient/cuda/rank.cuh"
 #include "ambient/cuda/recur.cuh"
 #include "ambient/cuda/rotate.cuh"
 #include "ambient/ops/node.h"
@@ -28,19 +29,19 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
         return false;
     }
     const launch_target target = {ctx.stream(), ctx.device, ggml_cuda_info().devices[ctx.device].nsm};
+    const auto run_with_scratch = [&](const auto &op) {
+        ggml_cuda_pool_alloc<uint8_t> scratch(ctx.pool());
+        run(op, needs_scratch(op) ? scratch.alloc(scratch_bytes) : nullptr, target);
+    };
     switch (params_of(node).id) {
     case op_id::quantise:
         run(decode<quantise_op>(node), target);
         break;
-    case op_id::project: {
-        const project_op op = decode<project_op>(node);
-        ggml_cuda_pool_alloc<float> scratch(ctx.pool());
-        const size_t floats = scratch_floats(op);
-        run(op, floats ? scratch.alloc(floats) : nullptr, target);
+    case op_id::project:
+        run_with_scratch(decode<project_op>(node));
         break;
-    }
     case op_id::recur:
-        run(decode<recur_op>(node), target);
+        run_with_scratch(decode<recur_op>(node));
         break;
     case op_id::rotate:
         run(decode<rotate_op>(node), target);
@@ -50,6 +51,12 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
         break;
     case op_id::pick:
         run(decode<pick_op>(node), target);
+        break;
+    case op_id::nominate:
+        run(decode<nominate_op>(node), target);
+        break;
+    case op_id::sift:
+        run(decode<sift_op>(node), target);
         break;
     case op_id::mask:
         run(decode<mask_op>(node), target);
@@ -67,6 +74,11 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
 void prepare_capture([[maybe_unused]] ggml_backend_cuda_context &ctx, [[maybe_unused]] const void *key) {
 #ifdef USE_CUDA_GRAPH
     constexpr int first_with_clusters = 900;
+    // ggml drops captures after ten seconds without use, which is a short pause in a room. It may while there are many.
+    constexpr size_t most_kept = 32;
+    if (enabled(feature::captures)) {
+        ctx.last_graph_eviction_sweep = ctx.cuda_graphs.size() <= most_kept ? INT64_MAX / 2 : 0;
+    }
     cudaGraphExec_t &earlier = ctx.cuda_graph(key)->instance;
     if (earlier && disabled_features() != all_features &&
         ggml_cuda_info().devices[ctx.device].cc >= first_with_clusters) {

@@ -12,8 +12,15 @@ namespace ambient::cuda {
 constexpr int rtx_shared_bytes = 100 * 1024, rtx_threads = 1536, rtx_blocks = 16;
 constexpr int reserved_shared_bytes = 1024, shared_granule = 128; // for each thread block
 
-// The most that a thread block gets there. Larger cards are held to it, so that they measure our tiles.
-constexpr int max_shared_bytes = rtx_shared_bytes - reserved_shared_bytes;
+// The most that each of so many thread blocks gets there. Larger cards are held to it, so that they measure our tiles.
+constexpr int shared_bytes_of_each(int blocks) {
+    return rtx_shared_bytes / blocks / shared_granule * shared_granule - reserved_shared_bytes;
+}
+constexpr int max_shared_bytes = shared_bytes_of_each(1);
+
+// Each operation that needs scratch space asks for all of it, so that ggml's pool has grown after the first and cannot
+// fail later.
+constexpr size_t scratch_bytes = 64 << 20;
 
 struct launch_target {
     cudaStream_t stream;

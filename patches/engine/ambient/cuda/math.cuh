@@ -14,6 +14,14 @@ template <int Lanes = 32> __device__ __forceinline__ float lane_sum(float value)
     return value;
 }
 
+__device__ __forceinline__ float lane_max(float value) {
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) {
+        value = fmaxf(value, __shfl_xor_sync(whole_warp, value, distance));
+    }
+    return value;
+}
+
 template <int Warps> __device__ __forceinline__ float block_sum(float value, float (&scratch)[Warps]) {
     value = lane_sum(value);
     if (threadIdx.x % 32 == 0) {
@@ -51,6 +59,17 @@ __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1.0f, __fa
 __device__ __forceinline__ float4 sigmoid(float4 x) { return {sigmoid(x.x), sigmoid(x.y), sigmoid(x.z), sigmoid(x.w)}; }
 __device__ __forceinline__ float4 silu(float4 x) { return times(x, sigmoid(x)); }
 
+// Element i of the result is the convolution of element i of the four tokens.
+__device__ __forceinline__ float4 convolve(const float4 (&x)[4], const float4 (&taps)[4]) {
+    return silu({dot({x[0].x, x[1].x, x[2].x, x[3].x}, taps[0]), dot({x[0].y, x[1].y, x[2].y, x[3].y}, taps[1]),
+                 dot({x[0].z, x[1].z, x[2].z, x[3].z}, taps[2]), dot({x[0].w, x[1].w, x[2].w, x[3].w}, taps[3])});
+}
+
+// Of a vector that a warp holds.
+__device__ __forceinline__ float4 unit_length(float4 v, float epsilon) {
+    return times(v, rsqrtf(fmaxf(lane_sum(dot(v, v)), epsilon * epsilon)));
+}
+
 // The series keeps tiny results accurate, which decide how long a head remembers. Unlike log1pf it has no branch.
 __device__ __forceinline__ float softplus(float x) {
     const float e = __expf(-fabsf(x));
@@ -65,6 +84,17 @@ __device__ __forceinline__ float inverse_rms(float squares, int count, float eps
 __device__ __forceinline__ uint32_t pack_f16(float low, float high) {
     const __half2 pair = __floats2half2_rn(low, high);
     return *reinterpret_cast<const uint32_t *>(&pair);
+}
+
+// Calls visit(set of rows, first of eight columns, column among them, sum) for a lane's part of mma results.
+template <int Sets, int ColumnSets, int Pairs, typename Visit>
+__device__ __forceinline__ void for_each_in_fragments(float (&sums)[ColumnSets][Pairs][4], Visit visit) {
+#pragma unroll
+    for (int i = 0; i < 2 * ColumnSets * Sets; i++) {
+        const int set = i % Sets, column = i / Sets;
+        visit(set, column / 2 * 8, threadIdx.x % 4 * 2 + column % 2,
+              sums[column / 2][set / 2][set % 2 * 2 + column % 2]);
+    }
 }
 
 } // namespace ambient::cuda

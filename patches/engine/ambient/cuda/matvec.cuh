@@ -1,164 +1,276 @@
-// Ternary mat-vec for 1 to 16 columns. Each weight is read and unpacked once, whatever the width.
+// The product for narrow batches, in any format and shape. Each weight is read and unpacked once for a tile's columns.
 //
-// A thread block takes 8 * RowSets rows and walks along them. Warp w multiplies block w of every chunk, and the eight
-// sums are added in order at the end, so a result depends on neither the tile nor the width.
+// The rows are dealt evenly to as many thread blocks as the card holds at once, so there is no last wave. A thread
+// block walks along a tile of its rows, and its queue of copies runs on from one tile into the next.
+//
+// Warp w multiplies block w of every chunk, and the eight sums are added in order at the end, so a result depends on
+// neither the tile, the card nor the batch's width.
 #pragma once
 
+#include "ambient/cuda/dense.cuh"
 #include "ambient/cuda/launch.cuh"
 #include "ambient/cuda/prefix.cuh"
-#include "ambient/cuda/ternary.cuh"
-
-#include <type_traits>
+#include "ambient/cuda/rows.cuh"
 
 namespace ambient::cuda {
 
-// A warp's sums for up to `Columns` columns, from plain digits.
-template <weight_format Format, int RowSets, int Columns> struct digit_sums {
-    static constexpr int column_sets = ceil_div(Columns, 8), row_pairs = ceil_div(RowSets, 2);
-    const int g = threadIdx.x % 32 / 4, c = threadIdx.x % 4;
-    const unpacker<Format> unpack{c};
-    float sums[column_sets][row_pairs][4] = {};
-
-    // `block` is in row g; record(column) finds the activations.
-    template <typename Record>
-    __device__ __forceinline__ void add(const uint8_t *block, int set_stride, Record record) {
-        weight_quarter w[2 * row_pairs] = {};
-#pragma unroll
-        for (int set = 0; set < RowSets; set++) {
-            w[set] = unpack(block + set * set_stride);
-        }
-#pragma unroll
-        for (int set = 0; set < column_sets; set++) {
-            const auto x = activation_quarter::of(record(8 * set + g), c);
-            const auto scales = activation_scales::of(record(8 * set + 2 * c), record(8 * set + 2 * c + 1));
-#pragma unroll
-            for (int pair = 0; pair < row_pairs; pair++) {
-                accumulate(sums[set][pair], w + 2 * pair, x, scales);
-            }
-        }
-    }
-
-    // Calls visit(row, column, sum) for this lane's sums.
-    template <typename Visit> __device__ __forceinline__ void for_each(Visit visit) const {
-#pragma unroll
-        for (int i = 0; i < 2 * column_sets * RowSets; i++) {
-            const int set = i % RowSets, column = i / RowSets;
-            visit(8 * set + g, column / 2 * 8 + 2 * c + column % 2,
-                  sums[column / 2][set / 2][set % 2 * 2 + column % 2]);
-        }
-    }
-};
-
-template <weight_format Format, int RowSets, int Columns, int Stages> struct matvec_shape {
-    using sums = std::conditional_t<Format == weight_format::ptq1_0 && Columns <= 4, prefix_sums<RowSets>,
-                                    digit_sums<Format, RowSets, Columns>>;
+// A tile has up to `Sets` sets of eight rows, and a stage `Chunks` chunks of each. Indexed rows lie apart, so two
+// thread blocks share a multiprocessor there. Each has as many stages as fit.
+template <weight_format Format, int Columns, int Sets, int Chunks = 1, bool Indexed = false> struct matvec_shape {
+    static constexpr const char *name = "matvec";
+    using sums =
+        std::conditional_t<is_ternary(Format), ternary_sums<Format, Sets, Columns>, dense_sums<Format, Sets, Columns>>;
     static constexpr weight_format format = Format;
-    static constexpr int stages = Stages, max_columns = Columns;
-    static constexpr int threads = 32 * chunk_blocks;
-    static constexpr int resident_blocks = Columns > 4 || RowSets > 4 ? 2 : 4; // limits the registers
-    static constexpr int rows = 8 * RowSets;
-    static constexpr int row_pieces = chunk_blocks * block_bytes(Format) / 16;
+    static constexpr bool is_indexed = Indexed;
+    static constexpr int columns = Columns, sets = Sets, chunks = Chunks, blocks = Chunks * chunk_blocks;
+    static constexpr int resident = Indexed ? 2 : 1, threads = 32 * chunk_blocks, rows = 8 * Sets;
+
+    static constexpr int run_bytes = blocks * block_bytes(Format), piece_bytes = run_bytes % 16 == 0 ? 16 : 8;
+    static constexpr int row_pieces = run_bytes / piece_bytes;
     // An odd number of 16-byte pieces puts eight rows in different banks.
-    static constexpr int row_stride = (row_pieces | 1) * 16;
+    static constexpr int row_stride = (ceil_div(run_bytes, 16) | 1) * 16;
     static constexpr int weight_bytes = rows * row_stride;
-    static constexpr int stage_bytes = weight_bytes + chunk_blocks * Columns * int(sizeof(activation_record));
-    static constexpr int shared_bytes = Stages * stage_bytes;
-    static_assert(shared_bytes <= max_shared_bytes);
-    static_assert(Columns * chunk_blocks * rows * sizeof(float) <= shared_bytes, "the sums reuse the stages");
+    static constexpr int record_size = record_bytes(Format), input_bytes = Columns * record_size; // of one block
+    static constexpr int stage_bytes = weight_bytes + blocks * input_bytes;
+    static constexpr int stages = std::min(shared_bytes_of_each(resident) / stage_bytes, 6);
+    static constexpr int shared_bytes = stages * stage_bytes;
+    static_assert(stages >= 2 && (Chunks == 1 || (Chunks == 2 && row_pieces <= 32)));
+
+    // The warps' sums meet in the stage that was read last, some columns at a time.
+    static constexpr int sum_stride = chunk_blocks * rows + (Columns == 4 ? 8 : 4);
+    static constexpr int fitting_columns = stage_bytes / int(sizeof(float)) / sum_stride;
+    static constexpr int pass_columns = fitting_columns >= Columns ? Columns : fitting_columns / 8 * 8;
+    static_assert(pass_columns > 0);
+
+    static tiling deal(const project_op &op, int multiprocessors) {
+        return tiling::in_one_wave<matvec_shape>(op, multiprocessors, 8);
+    }
+
+    static void start(const project_op &op, const tiling &dealt, void *, const launch_target &target);
 };
 
-template <typename Shape>
-__global__ void __launch_bounds__(Shape::threads, Shape::resident_blocks) matvec_kernel(const project_op op) {
-    constexpr int lanes_to_row = Shape::row_pieces <= 16 ? 16 : 32, rows_at_once = Shape::threads / lanes_to_row;
-    constexpr int warps = Shape::threads / 32;
-    extern __shared__ __align__(16) uint8_t shared[];
-    const unsigned thread = threadIdx.x;
-    const row_tile tile(op, blockIdx.x, Shape::rows);
-    const unsigned row_bytes = op.row_bytes(), input_bytes = chunk_blocks * op.columns * sizeof(activation_record);
-    const int steps = unsigned(op.width) / chunk_weights;
+// A thread's part in filling the stages. The activations share the queue: a plain load would wait behind all the
+// weights already asked for.
+template <typename Shape> class stage_filler {
+  public:
+    __device__ __forceinline__ stage_filler(const project_op &op, const row_share &share, const uint8_t *shared)
+        : op(op), share(share), chunks(unsigned(op.width) / chunk_weights),
+          input_stride(chunk_blocks * op.columns * Shape::record_size) {
+        const unsigned block = threadIdx.x / to_block, piece = threadIdx.x % to_block;
+        const int first_column = blockIdx.y * Shape::columns;
+        input_left = min(Shape::columns, op.columns - first_column) * Shape::record_size - piece * 16;
+        input = static_cast<const uint8_t *>(op.in) +
+                ((block * op.columns + first_column) * Shape::record_size + piece * 16);
+        input_to = kept(shared_address(shared) + Shape::weight_bytes + block * Shape::input_bytes + piece * 16);
+        weights_to = kept(shared_address(shared) + threadIdx.x / to_row * Shape::row_stride +
+                          threadIdx.x % to_row * Shape::piece_bytes);
+        aim();
+    }
 
-    const unsigned first_row = thread / lanes_to_row, piece = thread % lanes_to_row;
-    const int my_rows = kept(piece < Shape::row_pieces ? tile.rows - first_row : 0);
-    const int my_input = kept(input_bytes - thread * 16);
-    const uint8_t *weights_from = tile.weights + (first_row * row_bytes + piece * 16);
-    const uint8_t *input_from = reinterpret_cast<const uint8_t *>(op.in) + thread * 16;
-    const uint32_t weights_to = kept(shared_address(shared) + first_row * Shape::row_stride + piece * 16);
-    const uint32_t input_to = kept(shared_address(shared) + Shape::weight_bytes + thread * 16);
-
-    // The activations share the queue: a plain load would wait behind all the weights already asked for.
-    const auto request = [&](int step, int stage) {
-        if (step < steps) {
-            const uint8_t *weights = advanced(weights_from, step, Shape::row_pieces * 16);
-            const uint8_t *input = advanced(input_from, step, input_bytes);
+    // Asks for the next step, if there is one. It does not branch, so the assembler can spread it among the arithmetic.
+    __device__ __forceinline__ void request(uint32_t stage_offset) const {
+        // A row's last stage may hold only one chunk of two.
+        const bool is_whole = Shape::chunks == 1 || chunk + 1 < chunks;
+        const int my_rows = is_whole || threadIdx.x % to_row < Shape::row_pieces / 2 ? rows_left : 0;
+        const int my_input = is_whole || threadIdx.x < Shape::threads / 2 ? input_left : 0;
 #pragma unroll
-            for (int row = 0; row < Shape::rows; row += rows_at_once) {
-                if (row < my_rows) {
-                    copy_async(weights_to + stage * Shape::stage_bytes + row * Shape::row_stride,
-                               row == 0 ? weights : advanced(weights, row_bytes, row));
-                }
-            }
+        for (int i = 0; i < rows_each; i++) {
+            const uint8_t *from = rows[i] + chunk * (Shape::run_bytes / Shape::chunks);
+            const uint32_t to = weights_to + stage_offset + i * rows_at_once * Shape::row_stride;
 #pragma unroll
-            for (int at = 0; at < Shape::stage_bytes - Shape::weight_bytes; at += Shape::threads * 16) {
-                if (at < my_input) {
-                    copy_async(input_to + stage * Shape::stage_bytes + at, input + at);
-                }
+            for (int piece = 0; piece < Shape::row_pieces; piece += to_row) {
+                const bool exists = piece == 0 || piece + int(threadIdx.x % to_row) < Shape::row_pieces;
+                copy_async_if<Shape::piece_bytes>(to + piece * Shape::piece_bytes, from + piece * Shape::piece_bytes,
+                                                  exists && i * rows_at_once < my_rows);
             }
+        }
+        const uint8_t *from = input + chunk * input_stride;
+#pragma unroll
+        for (int at = 0; at < Shape::input_bytes; at += to_block * 16) {
+            copy_async_if(input_to + stage_offset + at, from + at, at < my_input);
         }
         commit_copies();
-    };
-#pragma unroll
-    for (int stage = 0; stage < Shape::stages - 1; stage++) {
-        request(stage, stage);
     }
 
-    // Rows past the tile's end hold stale bytes, and columns past the batch's end repeat the last; neither is stored.
-    const uint8_t *weights = shared + thread % 32 / 4 * Shape::row_stride + thread / 32 * block_bytes(Shape::format);
-    const auto *records =
-        reinterpret_cast<const activation_record *>(shared + Shape::weight_bytes) + thread / 32 * op.columns;
-    typename Shape::sums sums;
-#pragma unroll 1
-    for (int first = 0; first < steps; first += Shape::stages) {
-#pragma unroll
-        for (int stage = 0; stage < Shape::stages; stage++) {
-            if (stage > 0 && first + stage >= steps) {
-                break;
+    __device__ __forceinline__ void advance() {
+        chunk += Shape::chunks;
+        if (chunk >= chunks) {
+            chunk = 0;
+            tile += Shape::rows;
+            if (tile < share.rows) {
+                aim();
+            } else {
+                rows_left = input_left = 0;
             }
-            await_copies<Shape::stages - 2>();
+        }
+    }
+
+  private:
+    // Threads to a row of weights, and to one block's activations.
+    static constexpr int to_row = Shape::row_pieces > 16 && Shape::row_pieces <= 32 ? 32 : 16;
+    static constexpr int to_block = Shape::threads / Shape::blocks;
+    static constexpr int rows_at_once = Shape::threads / to_row, rows_each = ceil_div(Shape::rows, rows_at_once);
+
+    const project_op &op;
+    const row_share &share;
+    const uint32_t chunks, input_stride;
+    const uint8_t *rows[rows_each], *input;
+    uint32_t weights_to, input_to, chunk = 0;
+    int tile = 0, rows_left, input_left;
+
+    __device__ __forceinline__ void aim() {
+        const int first = tile + threadIdx.x / to_row, piece = threadIdx.x % to_row;
+        const uint32_t row_bytes = chunks * (Shape::run_bytes / Shape::chunks);
+        rows_left = piece < Shape::row_pieces ? min(share.rows, tile + Shape::rows) - first : 0;
+#pragma unroll
+        for (int i = 0; i < rows_each; i++) {
+            uint32_t row = share.first + first + i * rows_at_once;
+            if constexpr (Shape::is_indexed) {
+                row = op.chosen[min(row, share.height - 1)];
+            }
+            rows[i] = share.matrix + size_t(row) * row_bytes + piece * Shape::piece_bytes;
+        }
+    }
+};
+
+// One tile's results: adds up the warps' sums, and the residual. A thread takes one row, and every at_once-th column.
+template <typename Shape> class tile_results {
+  public:
+    __device__ __forceinline__ tile_results(const project_op &op, const row_share &share, int tile)
+        : op(op), columns(tile + row() < share.rows && column() < at_once
+                              ? min(Shape::columns, op.columns - first_column()) - column()
+                              : 0),
+          stride(at_once * share.height),
+          first_result(share.result(first_column() + column(), op.columns) + tile + row()) {
+        // Asked for at once, so that the end does not wait for it.
+        if constexpr (is_early) {
+            load_residuals();
+        }
+    }
+
+    __device__ __forceinline__ void store(typename Shape::sums &sums, float *partial) {
+        if constexpr (!is_early) {
+            load_residuals();
+        }
+#pragma unroll
+        for (int first = 0; first < Shape::columns; first += Shape::pass_columns) {
             __syncthreads();
-            request(first + stage + Shape::stages - 1, (stage + Shape::stages - 1) % Shape::stages);
-            sums.add(weights + stage * Shape::stage_bytes, 8 * Shape::row_stride, [&](int column) -> auto & {
-                const auto *record = reinterpret_cast<const uint8_t *>(records + min(column, op.columns - 1));
-                return *reinterpret_cast<const activation_record *>(record + stage * Shape::stage_bytes);
+            float *to = partial + threadIdx.x / 32 * Shape::rows + threadIdx.x % 32 / 4;
+            sums.for_each([&](int set, int eight, int column, float sum) {
+                if (eight >= first && eight < first + Shape::pass_columns && (Shape::columns > 1 || column == 0)) {
+                    to[(eight - first + column) * Shape::sum_stride + 8 * set] = sum;
+                }
             });
+            __syncthreads();
+#pragma unroll
+            for (int i = 0; i < each; i++) {
+                if (i * at_once < first + Shape::pass_columns && (i + 1) * at_once > first) {
+                    const unsigned place = column() + i * at_once - first;
+                    const bool in_pass = place < Shape::pass_columns;
+                    const float *from = partial + (in_pass ? place : 0) * Shape::sum_stride + row();
+                    float sum = from[0];
+#pragma unroll
+                    for (int other = 1; other < chunk_blocks; other++) {
+                        sum += from[other * Shape::rows];
+                    }
+                    store_if(op.out + first_result + i * stride, fmaf(sum, Shape::sums::unit, residuals[i]),
+                             in_pass && i * at_once < columns);
+                }
+            }
         }
     }
 
-    __syncthreads();
-    float *const partial = reinterpret_cast<float *>(shared); // [column][warp][row]
-    sums.for_each([&](int row, int column, float sum) {
-        if (column < Shape::max_columns) {
-            partial[(column * warps + threadIdx.x / 32) * Shape::rows + row] = sum;
-        }
-    });
-    __syncthreads();
+  private:
+    static constexpr int at_once = Shape::threads / Shape::rows, each = ceil_div(Shape::columns, at_once);
+    static constexpr bool is_early = each <= 3;
+
+    const project_op &op;
+    const int columns, stride; // of this thread's
+    const size_t first_result;
+    float residuals[each] = {};
+
+    __device__ __forceinline__ static int row() { return threadIdx.x % Shape::rows; }
+    __device__ __forceinline__ static int column() { return threadIdx.x / Shape::rows; }
+    __device__ __forceinline__ static int first_column() { return blockIdx.y * Shape::columns; }
+
+    __device__ __forceinline__ void load_residuals() {
+        if (op.residual) {
 #pragma unroll
-    for (int first = 0; first < Shape::max_columns * Shape::rows; first += Shape::threads) {
-        const int column = (first + threadIdx.x) / Shape::rows, row = (first + threadIdx.x) % Shape::rows;
-        if (column < op.columns && row < tile.rows) {
-            const size_t at = tile.result(row, column);
-            const float residual = op.residual ? op.residual[at] : 0.0f;
-            float sum = 0.0f;
-#pragma unroll
-            for (int warp = 0; warp < warps; warp++) {
-                sum += partial[(column * warps + warp) * Shape::rows + row];
+            for (int i = 0; i < each; i++) {
+                residuals[i] = load_if(op.residual + first_result + i * stride, i * at_once < columns);
             }
-            op.out[at] = fmaf(sum, dot_unit, residual);
         }
+    }
+};
+
+// Adds this warp's block of chunk `chunk` of the stage. Rows and columns past the end hold
+// stale bytes; their sums are not stored.
+template <typename Shape>
+__device__ __forceinline__ void add_chunk(typename Shape::sums &sums, const uint8_t *stage, int chunk) {
+    const int block = chunk * chunk_blocks + threadIdx.x / 32;
+    const uint8_t *row = stage + threadIdx.x % 32 / 4 * Shape::row_stride;
+    const uint8_t *input = stage + Shape::weight_bytes + block * Shape::input_bytes;
+    if constexpr (is_ternary(Shape::format)) {
+        const auto *records = reinterpret_cast<const activation_record *>(input);
+        sums.add(row + block * block_bytes(Shape::format), 8 * Shape::row_stride,
+                 sums.operands_of([&](int column) -> auto & { return records[column]; }),
+                 [&](int column) { return lift_of(records[column]); });
+    } else {
+        sums.add(row, block, 8 * Shape::row_stride, input);
     }
 }
 
-template <typename Shape> void launch_matvec(const project_op &op, const launch_target &target) {
-    launch<matvec_kernel<Shape>>(target, row_tile::count(op, Shape::rows), Shape::threads, Shape::shared_bytes, op);
+template <typename Shape>
+__global__ void __launch_bounds__(Shape::threads, Shape::resident)
+    matvec_kernel(const __grid_constant__ project_op op, const row_split split) {
+    extern __shared__ __align__(16) uint8_t shared[];
+    const row_share share(op.stack, split, blockIdx.x);
+    stage_filler<Shape> filler(op, share, shared);
+    uint32_t stage = 0, spent = 0;
+#pragma unroll 1
+    for (; spent < Shape::shared_bytes - Shape::stage_bytes; spent += Shape::stage_bytes) {
+        filler.request(spent);
+        filler.advance();
+    }
+#pragma unroll 1
+    for (int tile = 0; tile < share.rows; tile += Shape::rows) {
+        tile_results<Shape> results(op, share, tile);
+        typename Shape::sums sums;
+        const auto step = [&](int chunks) {
+            await_copies<Shape::stages - 2>();
+            __syncthreads();
+            // Copies are cheaper among the arithmetic, but with two stages nothing would be on its way meanwhile.
+            if constexpr (Shape::stages == 2) {
+                filler.request(spent);
+            }
+#pragma unroll
+            for (int chunk = 0; chunk < chunks; chunk++) {
+                add_chunk<Shape>(sums, shared + stage, chunk);
+            }
+            if constexpr (Shape::stages > 2) {
+                filler.request(spent);
+            }
+            spent = stage;
+            stage = stage == Shape::shared_bytes - Shape::stage_bytes ? 0 : stage + Shape::stage_bytes;
+            filler.advance();
+        };
+        int left = unsigned(op.width) / chunk_weights;
+#pragma unroll 1
+        for (; left >= Shape::chunks; left -= Shape::chunks) {
+            step(Shape::chunks);
+        }
+        if (Shape::chunks > 1 && left > 0) {
+            step(1);
+        }
+        results.store(sums, reinterpret_cast<float *>(shared + spent));
+    }
+}
+
+template <weight_format Format, int Columns, int Sets, int Chunks, bool Indexed>
+void matvec_shape<Format, Columns, Sets, Chunks, Indexed>::start(const project_op &op, const tiling &dealt, void *,
+                                                                 const launch_target &target) {
+    launch<matvec_kernel<matvec_shape>>(target, dim3(dealt.split.count, dealt.column_tiles), threads, shared_bytes, op,
+                                        dealt.split);
 }
 
 } // namespace ambient::cuda

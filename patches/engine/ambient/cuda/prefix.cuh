@@ -8,9 +8,14 @@
 
 #include "ambient/cuda/ternary.cuh"
 
+#include <type_traits>
+
 namespace ambient::cuda {
 
-template <int RowSets> struct prefix_sums {
+// A warp's sums; see digit_sums.
+template <int Sets> struct prefix_sums {
+    using operands = activation_quarter;
+    static constexpr float unit = dot_unit;
     const int g = threadIdx.x % 32 / 4, c = threadIdx.x % 4;
     const uint32_t tail_power = kept(0x511b0903u >> 8 * c & 0xff);
 
@@ -19,7 +24,7 @@ template <int RowSets> struct prefix_sums {
     const uint32_t next_pair = kept(g % 2 ? 0x5432 : 0x3210);
     const uint32_t next_tail = kept(g % 2 == 0 ? 0x3210 : c < 3 ? 0x5466 : 0x6666);
 
-    float sums[RowSets] = {}; // of column c
+    float sums[Sets] = {}; // of column c
 
     __device__ __forceinline__ weight_quarter prefixes(const uint8_t *block) const {
         const ptq1_0_quarter in(block, c);
@@ -39,7 +44,8 @@ template <int RowSets> struct prefix_sums {
         return out;
     }
 
-    __device__ __forceinline__ activation_quarter operands(const activation_record &record) const {
+    template <typename Record> __device__ __forceinline__ activation_quarter operands_of(Record record_of) const {
+        const activation_record &record = record_of(g / 2);
         const activation_quarter plain = activation_quarter::of(record, c);
         const uint4 a = plain.quants[0], b = plain.quants[1];
         const uint32_t tail = *reinterpret_cast<const uint16_t *>(record.quants + 32 * min(c + 1, 3) + 30);
@@ -49,33 +55,35 @@ template <int RowSets> struct prefix_sums {
                   permute(b.w, tail, next_tail)}}};
     }
 
-    // `block` is in row g; record(column) finds the activations.
-    template <typename Record>
-    __device__ __forceinline__ void add(const uint8_t *block, int set_stride, Record record) {
-        const activation_quarter x = operands(record(g / 2));
-        const float2 lift = *reinterpret_cast<const float2 *>(&record(c).lifted_scale);
+    template <typename Lift>
+    __device__ __forceinline__ void add(const uint8_t *block, int set_stride, const operands &x, Lift lift_of_column) {
+        const float2 lift = lift_of_column(c);
 #pragma unroll
-        for (int set = 0; set < RowSets; set += 2) {
+        for (int set = 0; set < Sets; set += 2) {
             const weight_quarter rows[2] = {prefixes(block + set * set_stride),
-                                            set + 1 < RowSets ? prefixes(block + (set + 1) * set_stride)
-                                                              : weight_quarter{}};
-            int dots[4] = {dot_bias, 0, dot_bias, 0};
+                                            set + 1 < Sets ? prefixes(block + (set + 1) * set_stride)
+                                                           : weight_quarter{}};
+            constexpr int start = -dot_bias / 2; // once, less three times
+            int dots[4] = {start, start, start, start};
             multiply(dots, rows, x);
 #pragma unroll
-            for (int r = 0; r < 2 && set + r < RowSets; r++) {
+            for (int r = 0; r < 2 && set + r < Sets; r++) {
                 const float product = fma_subnormal(dots[2 * r] - 3 * dots[2 * r + 1], lift.x, lift.y);
                 sums[set + r] = fmaf(product, rows[r].scale, sums[set + r]);
             }
         }
     }
 
-    // Calls visit(row, column, sum) for this lane's sums.
-    template <typename Visit> __device__ __forceinline__ void for_each(Visit visit) const {
+    template <typename Visit> __device__ __forceinline__ void for_each(Visit visit) {
 #pragma unroll
-        for (int set = 0; set < RowSets; set++) {
-            visit(8 * set + g, c, sums[set]);
+        for (int set = 0; set < Sets; set++) {
+            visit(set, 0, c, sums[set]);
         }
     }
 };
+
+template <weight_format Format, int Sets, int Columns>
+using ternary_sums = std::conditional_t<Format == weight_format::ptq1_0 && Columns == 4, prefix_sums<Sets>,
+                                        digit_sums<Format, Sets, Columns>>;
 
 } // namespace ambient::cuda

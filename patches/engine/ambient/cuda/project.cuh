@@ -1,65 +1,119 @@
-// Chooses the kernel and the tile for a ternary product, from its shape and the number of multiprocessors.
+// Chooses the kernel and the tile for a product, from its shape and the number of multiprocessors.
 #pragma once
 
 #include "ambient/cuda/gemm.cuh"
+#include "ambient/cuda/matvec-tall.cuh"
 #include "ambient/cuda/matvec.cuh"
 
-#include <algorithm>
+#include <cstdio>
+#include <mutex>
+#include <set>
+#include <string>
 
 namespace ambient::cuda {
 
-template <weight_format Format, int Columns> void choose_matvec(const project_op &op, const launch_target &target) {
-    // Taller tiles pay where they bring the work down to one thread block on each multiprocessor.
-    if (row_tile::count(op, 40) <= target.multiprocessors && target.multiprocessors < row_tile::count(op, 32)) {
-        launch_matvec<matvec_shape<Format, 5, Columns, Columns <= 4 ? 5 : 3>>(op, target);
+// The tile's height decides how many of a multiprocessor's rows are padding, and how often it reads the input again.
+template <weight_format F, int Columns, typename Use>
+void with_matvec_tile(const project_op &op, int multiprocessors, Use use) {
+    using middle = matvec_shape<F, Columns, 5, Columns == 4 ? 2 : 1>;
+    const int rows = middle::deal(op, multiprocessors).split.each;
+    const auto cost = [&](int sets) { return ceil_div(rows, 8 * sets) * (sets + 1); };
+    if constexpr (is_ternary(F) && Columns <= 16) {
+        if (cost(8) < std::min(cost(5), cost(4))) {
+            return use(matvec_shape<F, Columns, 8>());
+        }
+    }
+    cost(4) < cost(5) ? use(matvec_shape<F, Columns, 4>()) : use(middle());
+}
+
+template <weight_format F, int Columns, typename Use>
+void with_narrow_tile(const project_op &op, int multiprocessors, Use use) {
+    if (is_tall(op) && op.width == 5 * chunk_weights) {
+        use(tall_shape<F, Columns, 5>());
+    } else if (is_tall(op) && op.width == 4 * chunk_weights) {
+        use(tall_shape<F, Columns, 4>());
     } else {
-        launch_matvec<matvec_shape<Format, 4, Columns, Columns <= 8 ? 3 : 2>>(op, target);
+        with_matvec_tile<F, Columns>(op, multiprocessors, use);
     }
 }
 
-// The GEMM's scratch space. Each wide product asks for all of it, so that ggml's pool has grown after the first and
-// cannot fail later. Batches of up to 1,024 tokens of the 27B use 44 MiB at most.
-constexpr size_t max_scratch_floats = (64 << 20) / sizeof(float);
-
-// Into how many slices the GEMM splits the width. Costs are in the time that one more thread block on a multiprocessor
-// adds for one weight block, fitted to measurements on the 27B's shapes.
-inline int gemm_slices(const project_op &op, const launch_target &target) {
-    const int tiles = ceil_div(op.columns, gemm_columns) * row_tile::count(op, gemm_rows);
-    const int runs = op.width / block_weights / gemm_run_blocks;
-    const double slab = double(op.total_rows()) * op.columns / target.multiprocessors / 1500;
-    const auto cost = [&](int slices) {
-        const double busiest = ceil_div(tiles * slices, target.multiprocessors) + 0.7;
-        return busiest * (ceil_div(runs, slices) * gemm_run_blocks + 2) + (slices > 1 ? 4 + slices * slab : 0);
-    };
-    int best = 1;
-    const int most = int(std::min<size_t>(std::min(runs, 8), max_scratch_floats / op.total_rows() / op.columns));
-    for (int slices = 2; slices <= most && op.total_rows() % 4 == 0; slices++) {
-        best = cost(slices) < cost(best) ? slices : best;
-    }
-    return best;
-}
-
-// Scratch space that `run` needs.
-inline size_t scratch_floats(const project_op &op) { return op.columns > narrow_columns ? max_scratch_floats : 0; }
-
-template <weight_format Format> void choose_kernel(const project_op &op, float *scratch, const launch_target &target) {
-    if (op.columns <= 4) {
-        choose_matvec<Format, 4>(op, target);
-    } else if (op.columns <= 8) {
-        choose_matvec<Format, 8>(op, target);
-    } else if (op.columns <= narrow_columns) {
-        choose_matvec<Format, narrow_columns>(op, target);
+template <weight_format F, typename Use> void with_ternary_tile(const project_op &op, int multiprocessors, Use use) {
+    constexpr int fewest = F == weight_format::ptq1_0 ? 4 : 8;
+    const int columns_each = ceil_div(op.columns, ceil_div(op.columns, 32));
+    if (op.chosen) {
+        use(matvec_shape<F, fewest, 4, 1, true>());
+    } else if (op.columns > invariant_columns) {
+        use(gemm_shape<F>());
+    } else if (columns_each <= fewest) {
+        with_narrow_tile<F, fewest>(op, multiprocessors, use);
+    } else if (columns_each <= 8) {
+        with_narrow_tile<F, 8>(op, multiprocessors, use);
+    } else if (columns_each <= 16) {
+        with_narrow_tile<F, 16>(op, multiprocessors, use);
+    } else if (columns_each <= 24) {
+        with_narrow_tile<F, 24>(op, multiprocessors, use);
     } else {
-        launch_gemm<Format>(op, gemm_slices(op, target), scratch, target);
+        with_narrow_tile<F, 32>(op, multiprocessors, use);
     }
 }
 
-inline void run(const project_op &op, float *scratch, const launch_target &target) {
-    if (op.format == weight_format::ptq1_0) {
-        choose_kernel<weight_format::ptq1_0>(op, scratch, target);
-    } else {
-        choose_kernel<weight_format::pq2_0>(op, scratch, target);
+// F16 inputs are large, so a draft step's one column has a tile of its own, with room for more weights.
+template <weight_format F, typename Use> void with_dense_tile(const project_op &op, Use use) {
+    constexpr int bytes = block_bytes(F);
+    op.columns == 1 ? use(matvec_shape<F, 1, bytes <= 72 ? 5 : 3>()) : use(matvec_shape<F, 8, bytes <= 72 ? 5 : 3>());
+}
+
+// Calls `use` with a value of the shape's type.
+template <typename Use> void with_tile(const project_op &op, int multiprocessors, Use use) {
+    switch (op.format) {
+    case weight_format::ptq1_0:
+        return with_ternary_tile<weight_format::ptq1_0>(op, multiprocessors, use);
+    case weight_format::pq2_0:
+        return with_ternary_tile<weight_format::pq2_0>(op, multiprocessors, use);
+    case weight_format::q4_0:
+        return with_dense_tile<weight_format::q4_0>(op, use);
+    case weight_format::q8_0:
+        return with_dense_tile<weight_format::q8_0>(op, use);
+    case weight_format::q4_k:
+        return with_dense_tile<weight_format::q4_k>(op, use);
+    case weight_format::q6_k:
+        return with_dense_tile<weight_format::q6_k>(op, use);
     }
+}
+
+// "Full" is the share of the multiprocessors' time, until the busiest ends, in which they have rows to work on.
+inline std::string describe_tile(const project_op &op, int multiprocessors) {
+    char line[200];
+    with_tile(op, multiprocessors, [&](auto shape) {
+        const tiling dealt = shape.deal(op, multiprocessors);
+        const double work = double(op.total_rows()) / dealt.split.each * dealt.column_tiles * dealt.slices;
+        std::snprintf(
+            line, sizeof line,
+            "%s %d x %d, %d columns: %s %d x %d, %d bytes, %d at once, %d blocks on %d multiprocessors, %.0f%% full",
+            name_of(op.format), op.total_rows(), op.width, op.columns, shape.name, shape.rows, shape.columns,
+            shape.shared_bytes, shape.resident, dealt.blocks(), multiprocessors,
+            100 * work / multiprocessors / ceil_div(dealt.blocks(), multiprocessors));
+    });
+    return line;
+}
+
+inline void print_tile_once(const std::string &line) {
+    static std::mutex guard;
+    static std::set<std::string> printed;
+    const std::lock_guard lock(guard);
+    if (printed.insert(line).second) {
+        std::fprintf(stderr, "ambient: %s\n", line.c_str());
+    }
+}
+
+inline bool needs_scratch(const project_op &op) { return op.columns > invariant_columns; }
+
+inline void run(const project_op &op, void *scratch, const launch_target &target) {
+    if (prints_tiles()) {
+        print_tile_once(describe_tile(op, target.multiprocessors));
+    }
+    with_tile(op, target.multiprocessors,
+              [&](auto shape) { shape.start(op, shape.deal(op, target.multiprocessors), scratch, target); });
 }
 
 } // namespace ambient::cuda

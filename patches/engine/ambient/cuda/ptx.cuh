@@ -13,13 +13,27 @@ __device__ __forceinline__ uint32_t shared_address(const void *pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
-template <int Bytes = 16> __device__ __forceinline__ void copy_async(uint32_t to, const void *from) {
+// The aligned `Around` bytes that hold the source come into the L2 cache with it.
+template <int Bytes = 16, int Around = 128>
+__device__ __forceinline__ void copy_async_if(uint32_t to, const void *from, bool wanted) {
     if constexpr (Bytes == 16) {
-        asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+        asm volatile(
+            "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.cg.shared.global.L2::%3B [%0], [%1], 16; }" ::"r"(to),
+            "l"(from), "r"(int(wanted)), "n"(Around)
+            : "memory");
     } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(from), "n"(Bytes) : "memory");
+        asm volatile(
+            "{ .reg .pred p; setp.ne.u32 p, %2, 0; @p cp.async.ca.shared.global.L2::%3B [%0], [%1], %4; }" ::"r"(to),
+            "l"(from), "r"(int(wanted)), "n"(Around), "n"(Bytes)
+            : "memory");
     }
 }
+
+template <int Bytes = 16> __device__ __forceinline__ void copy_async(uint32_t to, const void *from) {
+    copy_async_if<Bytes>(to, from, true);
+}
+
+__device__ __forceinline__ void prefetch(const void *from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 // from + stride * count, in one instruction. The compiler's own form takes three, or a register pair for each count.
 __device__ __forceinline__ const uint8_t *advanced(const uint8_t *from, uint32_t stride, uint32_t count) {
@@ -31,6 +45,21 @@ __device__ __forceinline__ const uint8_t *advanced(const uint8_t *from, uint32_t
 __device__ __forceinline__ uint32_t kept(uint32_t value) {
     asm volatile("" : "+r"(value));
     return value;
+}
+
+// The compiler's own forms branch, and then each access waits for the one before.
+__device__ __forceinline__ float load_if(const float *from, bool wanted) {
+    float value = 0;
+    asm("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p ld.global.f32 %0, [%1]; }"
+        : "+f"(value)
+        : "l"(from), "r"(int(wanted)));
+    return value;
+}
+
+__device__ __forceinline__ void store_if(float *to, float value, bool wanted) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p st.global.f32 [%0], %1; }" ::"l"(to), "f"(value),
+                 "r"(int(wanted))
+                 : "memory");
 }
 
 // Unlike __byte_perm, this does not mask a selector that is only known at run time.

@@ -1,14 +1,20 @@
 // Prologue, sign flip, Walsh-Hadamard transform and int8 quantisation in one launch.
 //
 // A thread block takes one Hadamard block of one column, four values to a thread, so a warp holds exactly one
-// activation record (and one head of the gated norm). Further thread blocks compute the side rows.
+// activation record (and one head of the gated norm). Further thread blocks compute the side rows, or prefetch.
 #pragma once
 
 #include "ambient/cuda/launch.cuh"
-#include "ambient/cuda/math.cuh"
-#include "ambient/ops/ops.h"
+#include "ambient/cuda/side.cuh"
 
 namespace ambient::cuda {
+
+// What a launch's thread blocks do, in this order.
+struct quantise_tasks {
+    int transforms; // of each column
+    int side_tiles;
+    int shares, share_bytes, row_bytes; // of the weights to prefetch
+};
 
 __device__ __forceinline__ float4 join_attention(const quantise_op &op, int column, int i) {
     const int heads = op.width / attention_head, lane = threadIdx.x % 32;
@@ -16,11 +22,7 @@ __device__ __forceinline__ float4 join_attention(const quantise_op &op, int colu
         reinterpret_cast<const attention_part *>(op.x) + (size_t(column) * heads + i / attention_head) * op.parts;
     static_assert(max_attention_parts <= 32, "a lane weighs each part");
     const float2 mine = lane < op.parts ? *reinterpret_cast<const float2 *>(&parts[lane].peak) : float2{-INFINITY, 0};
-    float peak = mine.x;
-#pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) {
-        peak = fmaxf(peak, __shfl_xor_sync(whole_warp, peak, distance));
-    }
+    const float peak = lane_max(mine.x);
     const float weight = mine.y > 0.0f ? __expf(mine.x - peak) : 0.0f;
     const float total = lane_sum(__fmul_rn(weight, mine.y));
     float4 sum = {};
@@ -126,55 +128,68 @@ __device__ __forceinline__ void store_record(activation_record &record, float4 v
     }
 }
 
-template <int Warps> __device__ __forceinline__ void side_row(const quantise_op &op, int column, int index) {
-    __shared__ float scratch[2][Warps];
-    const int matrix = index >= op.side_rows, row = index - matrix * op.side_rows;
-    const void *weights = matrix ? op.side[1] : op.side[0];
-    float squares = 0.0f, sum = 0.0f;
-    const auto sweep = [&](auto load_weights) {
-#pragma unroll 5
-        for (int j = 4 * threadIdx.x; j < op.width; j += 128 * Warps) {
-            const float4 x = load4(op.x + size_t(column) * op.width + j);
-            squares = dot(x, x, squares);
-            sum = dot(times(x, load4(op.weight + j)), load_weights(row * op.width + j), sum);
-        }
+__device__ __forceinline__ void store_halves(half_record &record, float4 v, weight_format format) {
+    const auto pack = [](float low, float high) {
+        constexpr float most = half_record::largest;
+        return pack_f16(fminf(fmaxf(low, -most), most), fminf(fmaxf(high, -most), most));
     };
-    if (op.side_is_bf16) {
-        sweep([&](int at) {
-            const uint2 bits = static_cast<const uint2 *>(weights)[at / 4];
-            return float4{__uint_as_float(bits.x << 16), __uint_as_float(bits.x & 0xffff0000),
-                          __uint_as_float(bits.y << 16), __uint_as_float(bits.y & 0xffff0000)};
-        });
-    } else {
-        sweep([&](int at) { return load4(static_cast<const float *>(weights) + at); });
-    }
-    const float factor = inverse_rms(block_sum(squares, scratch[0]), op.width, op.epsilon);
-    sum = block_sum(sum, scratch[1]);
-    if (threadIdx.x == 0) {
-        op.side_out[(matrix * op.columns + column) * op.side_rows + row] = sum * factor;
+    *reinterpret_cast<uint2 *>(record.values + slot_of(format, threadIdx.x % 32 * 4)) = {pack(v.x, v.y),
+                                                                                         pack(v.z, v.w)};
+}
+
+// The start of the rows that one multiprocessor's share of the next product begins with.
+__device__ __forceinline__ void prefetch_share(const quantise_op &op, const quantise_tasks &tasks, int share) {
+    constexpr int rows = 32, line = 64;
+    const int row = int(int64_t(op.upcoming.total_rows()) * share / tasks.shares) + threadIdx.x % rows;
+    for (int at = threadIdx.x / rows * line; at < tasks.share_bytes / rows; at += blockDim.x / rows * line) {
+        if (row < op.upcoming.total_rows() && at < tasks.row_bytes) {
+            prefetch(op.upcoming.row(row, tasks.row_bytes) + at);
+        }
     }
 }
 
-template <prologue Kind, int Size> __global__ void __launch_bounds__(Size / 4) quantise_kernel(const quantise_op op) {
+template <prologue Kind, int Size, int SideTile>
+__global__ void __launch_bounds__(Size / 4, Size > 1024 ? 1 : 2)
+    quantise_kernel(const quantise_op op, const quantise_tasks tasks) {
     constexpr int warps = Size / 4 / 32;
-    const int column = blockIdx.x, transforms = op.width / Size, task = blockIdx.y;
-    if (task < transforms) {
+    const int column = blockIdx.x, task = blockIdx.y;
+    if (task < tasks.transforms) {
         const int i = task * Size + 4 * threadIdx.x;
         const float4 signs = op.signs ? load4(op.signs + i) : float4{1, 1, 1, 1};
-        const float4 v = walsh_hadamard<Size>(times(run_prologue<Kind, warps>(op, column, op.source_of(i)), signs));
-        store_record(op.out[size_t(i / block_weights) * op.columns + column], v, op.format);
+        const float4 v = times(run_prologue<Kind, warps>(op, column, op.source_of(i)), signs);
+        const size_t record = size_t(i / block_weights) * op.columns + column;
+        if (op.hadamard == 0) {
+            store_halves(static_cast<half_record *>(op.out)[record], v, weight_format::q8_0);
+        } else {
+            store_record(static_cast<activation_record *>(op.out)[record], walsh_hadamard<Size>(v), op.format);
+        }
+        return;
+    }
+    const int other = (task - tasks.transforms) * op.columns + column;
+    if (other >= tasks.side_tiles) {
+        if (other < tasks.side_tiles + tasks.shares) {
+            prefetch_share(op, tasks, other - tasks.side_tiles);
+        }
     } else if constexpr (Kind == prologue::rms_norm) {
-        side_row<warps>(op, column, task - transforms);
+        multiply_side<warps, SideTile>(op, other);
     }
 }
 
-template <prologue Kind> void launch_quantise(const quantise_op &op, const launch_target &target) {
-    const int threads = op.hadamard / 4;
-    const dim3 grid(op.columns, op.width / op.hadamard + 2 * op.side_rows);
-    if (op.hadamard == 1024) {
-        launch<quantise_kernel<Kind, 1024>>(target, grid, threads, 0, op);
+template <prologue Kind, int Size, int SideTile>
+void launch_quantise(const quantise_op &op, const launch_target &target) {
+    const int shares = op.prefetch_kib > 0 ? target.multiprocessors : 0;
+    const quantise_tasks tasks = {op.width / Size, side_tiles(op, SideTile), shares,
+                                  op.prefetch_kib * 1024 / target.multiprocessors,
+                                  op.width / block_weights * block_bytes(op.format)};
+    const dim3 grid(op.columns, tasks.transforms + ceil_div(tasks.side_tiles + tasks.shares, op.columns));
+    launch<quantise_kernel<Kind, Size, SideTile>>(target, grid, Size / 4, 0, op, tasks);
+}
+
+template <prologue Kind, int SideTile = 1> void launch_quantise(const quantise_op &op, const launch_target &target) {
+    if (op.hadamard == 4096) {
+        launch_quantise<Kind, 4096, std::min(SideTile, 2)>(op, target); // its threads have fewer registers
     } else {
-        launch<quantise_kernel<Kind, 4096>>(target, grid, threads, 0, op);
+        launch_quantise<Kind, 1024, SideTile>(op, target);
     }
 }
 
@@ -183,7 +198,9 @@ inline void run(const quantise_op &op, const launch_target &target) {
     case prologue::none:
         return launch_quantise<prologue::none>(op, target);
     case prologue::rms_norm:
-        return launch_quantise<prologue::rms_norm>(op, target);
+        return op.side_rows == 0 || op.columns == 1 ? launch_quantise<prologue::rms_norm>(op, target)
+               : op.columns <= 8                    ? launch_quantise<prologue::rms_norm, 2>(op, target)
+                                                    : launch_quantise<prologue::rms_norm, 4>(op, target);
     case prologue::swiglu:
         return launch_quantise<prologue::swiglu>(op, target);
     case prologue::gated_norm:

@@ -2,7 +2,7 @@
 // Lane 4 * g + c of a warp unpacks quarter c of weight rows g and g + 8, and holds quarter c of column g.
 #pragma once
 
-#include "ambient/cuda/ptx.cuh"
+#include "ambient/cuda/math.cuh"
 #include "ambient/ops/ops.h"
 
 namespace ambient::cuda {
@@ -93,6 +93,12 @@ struct activation_quarter {
     uint4 quants[2];
 
     __device__ __forceinline__ static activation_quarter of(const activation_record &record, int quarter) {
+        const uint4 *mine = reinterpret_cast<const uint4 *>(record.quants) + 2 * quarter;
+        return {{mine[0], mine[1]}};
+    }
+
+    // The same, but never moved past a branch.
+    __device__ __forceinline__ static activation_quarter now(const activation_record &record, int quarter) {
         const uint32_t address = shared_address(record.quants) + 32 * quarter;
         return {{load_shared_now(address), load_shared_now(address + 16)}};
     }
@@ -101,13 +107,11 @@ struct activation_quarter {
 // The scales of the two columns whose sums a lane gets.
 struct activation_scales {
     float2 lift[2];
-
-    __device__ __forceinline__ static activation_scales of(const activation_record &first,
-                                                           const activation_record &second) {
-        return {{*reinterpret_cast<const float2 *>(&first.lifted_scale),
-                 *reinterpret_cast<const float2 *>(&second.lifted_scale)}};
-    }
 };
+
+__device__ __forceinline__ float2 lift_of(const activation_record &record) {
+    return *reinterpret_cast<const float2 *>(&record.lifted_scale);
+}
 
 // One block of two sets of eight rows by eight columns. Value 2 * r + i is row g + 8 * r, column 2 * c + i.
 __device__ __forceinline__ void multiply(int (&dots)[4], const weight_quarter *rows, const activation_quarter &x) {
@@ -121,41 +125,58 @@ __device__ __forceinline__ void multiply(int (&dots)[4], const weight_quarter *r
 
 // The same, scaled and added to `sums`, in units of dot_unit.
 __device__ __forceinline__ void accumulate(float (&sums)[4], const weight_quarter *rows, const activation_quarter &x,
-                                           const activation_scales &scales) {
+                                           const activation_scales &scales, int sets = 2) {
     int dots[4] = {dot_bias, dot_bias, dot_bias, dot_bias};
     multiply(dots, rows, x);
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 2 * sets; i++) {
         sums[i] = fmaf(fma_subnormal(dots[i], scales.lift[i % 2].x, scales.lift[i % 2].y), rows[i / 2].scale, sums[i]);
     }
 }
 
-// The rows that one thread block works on. Tiles never span two matrices.
-struct row_tile {
-    const uint8_t *weights; // of its first row
-    int rows;
-    int matrix_rows;
-    size_t first_result;
+// A warp's sums for `Sets` sets of eight rows and `Columns` columns, from plain digits.
+template <weight_format Format, int Sets, int Columns> struct digit_sums {
+    static_assert(Columns % 8 == 0);
+    static constexpr float unit = dot_unit;
+    static constexpr int column_sets = Columns / 8;
+    const int g = threadIdx.x % 32 / 4, c = threadIdx.x % 4;
+    const unpacker<Format> unpack{c};
+    float sums[column_sets][ceil_div(Sets, 2)][4] = {};
 
-    __device__ __forceinline__ row_tile(const project_op &op, int tile, int tile_rows) {
-        const auto tiles_of = [&](unsigned rows) { return int((rows + tile_rows - 1) / tile_rows); };
-        const int second = tiles_of(op.rows[0]), third = second + tiles_of(op.rows[1]);
-        const bool in_first = tile < second, in_third = tile >= third;
-        const int first_row = (in_first ? tile : in_third ? tile - third : tile - second) * tile_rows;
-        const int rows_before = in_first ? 0 : in_third ? op.rows[0] + op.rows[1] : op.rows[0];
-        matrix_rows = in_first ? op.rows[0] : in_third ? op.rows[2] : op.rows[1];
-        weights = (in_first ? op.weights[0] : in_third ? op.weights[2] : op.weights[1]);
-        weights += size_t(first_row) * op.row_bytes();
-        rows = min(tile_rows, matrix_rows - first_row);
-        first_result = size_t(rows_before) * op.columns + first_row;
+    struct operands {
+        activation_quarter eights[column_sets];
+    };
+
+    // What this lane needs of one block's quants; record(column) finds them.
+    template <typename Record> __device__ __forceinline__ operands operands_of(Record record) const {
+        operands x;
+#pragma unroll
+        for (int eight = 0; eight < column_sets; eight++) {
+            x.eights[eight] = activation_quarter::of(record(8 * eight + g), c);
+        }
+        return x;
     }
 
-    __device__ __forceinline__ size_t result(int row, int column) const {
-        return first_result + size_t(column) * matrix_rows + row;
+    // Adds one block of each set. `block` is in row g, and lift(column) gives a record's lifted pair.
+    template <typename Lift>
+    __device__ __forceinline__ void add(const uint8_t *block, int set_stride, const operands &x, Lift lift) {
+        weight_quarter w[Sets + Sets % 2] = {};
+#pragma unroll
+        for (int set = 0; set < Sets; set++) {
+            w[set] = unpack(block + set * set_stride);
+        }
+#pragma unroll
+        for (int eight = 0; eight < column_sets; eight++) {
+            const activation_scales scales = {{lift(8 * eight + 2 * c), lift(8 * eight + 2 * c + 1)}};
+#pragma unroll
+            for (int set = 0; set < Sets; set += 2) {
+                accumulate(sums[eight][set / 2], w + set, x.eights[eight], scales, set + 1 < Sets ? 2 : 1);
+            }
+        }
     }
 
-    static int count(const project_op &op, int tile_rows) {
-        return ceil_div(op.rows[0], tile_rows) + ceil_div(op.rows[1], tile_rows) + ceil_div(op.rows[2], tile_rows);
+    template <typename Visit> __device__ __forceinline__ void for_each(Visit visit) {
+        for_each_in_fragments<Sets>(sums, visit);
     }
 };
 

@@ -25,7 +25,8 @@ std::unique_ptr<drafter> drafter::create(const draft_settings &settings) {
 
 drafter::drafter(const draft_settings &settings)
     : target(settings.target), context(settings.drafter), steps(settings.steps), window(steps + 1),
-      width(llama_model_n_embd_out(llama_get_model(target))), tails(settings.sequences), drafts(context, steps) {
+      width(llama_model_n_embd_out(llama_get_model(target))), tails(settings.sequences), drafts(context, steps),
+      vocabulary(target, context) {
     pin_embeddings(settings);
     state_of(target)->round = state_of(context)->round = this;
     llama_set_embeddings_nextn(target, true, /*masked*/ false);

@@ -7,6 +7,7 @@
 
 #include "ambient/draft/hand-over.h"
 #include "ambient/draft/pairing.h"
+#include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
 
 #include <deque>
@@ -53,6 +54,7 @@ class LLAMA_API drafter final : public draft_round {
     const size_t width;
     std::vector<std::deque<row>> tails; // each sequence's last rows, at consecutive positions
     hand_over drafts;
+    const draft_vocabulary vocabulary;
     bool may_promise = false;
 
     // The drafter's batch. In a llama_batch the hidden states would be copied twice more.
@@ -71,6 +73,7 @@ class LLAMA_API drafter final : public draft_round {
     const float *hidden_state(llama_pos position) const override;
     const llama_kv_cache &drafter_cache() const override;
     ggml_tensor *drafted_ids() const override { return drafts.ids(); }
+    nominations nominated() const override { return vocabulary.tensors; }
     void await_on_device(ggml_backend_t reader) override { drafts.await_on_device(reader); }
 
     int32_t draft_at(llama_token token, llama_seq_id sequence, llama_pos position) const override {

@@ -1,6 +1,7 @@
 #include "ambient/graph/builder.h"
 
 #include "ambient/graph/placement.h"
+#include "ambient/ops/process.h"
 #include "ambient/ops/switches.h"
 
 namespace ambient {
@@ -9,6 +10,19 @@ namespace {
 feature product_feature(int64_t columns) { return columns <= narrow_columns ? feature::matvec : feature::gemm; }
 
 int64_t columns_of(const pending_input &input) { return (input.gate ? input.gate : input.x)->ne[1]; }
+
+std::optional<weight_format> dense_format(const ggml_tensor *weight) {
+    constexpr std::pair<ggml_type, weight_format> formats[] = {{GGML_TYPE_Q4_0, weight_format::q4_0},
+                                                               {GGML_TYPE_Q8_0, weight_format::q8_0},
+                                                               {GGML_TYPE_Q4_K, weight_format::q4_k},
+                                                               {GGML_TYPE_Q6_K, weight_format::q6_k}};
+    for (const auto &[type, format] : formats) {
+        if (weight->type == type && weight->ne[0] % chunk_weights == 0) {
+            return format;
+        }
+    }
+    return std::nullopt;
+}
 
 } // namespace
 
@@ -57,7 +71,7 @@ bool builder::is_adapted(const matrix &candidate) const {
            });
 }
 
-// A drafter's layer is never ternary, and the report has nothing to say of that.
+// The report's features of the graph are about the model's alone.
 bool builder::allows(feature which, const char *obstacle) const {
     return is_drafter && !(only(which) & draft_features) ? enabled(which) && !obstacle
                                                          : own.features.allow(which, obstacle);
@@ -81,8 +95,30 @@ const char *builder::product_obstacle(const matrix &candidate, int64_t columns) 
     return is_adapted(candidate) ? "a weight has an adapter or a scale" : nullptr;
 }
 
+// Whether this is one of a drafter's own matrices, and our product takes it.
+bool builder::is_dense(const matrix &candidate) const {
+    if (!is_drafter || candidate.weight == model.output ||
+        candidate.weight == model.layers[n_layer].nextn.shared_head_head) {
+        return false;
+    }
+    const bool fits = dense_format(candidate.weight) && !is_rotated(model, candidate.weight);
+    const char *obstacle = !fits ? "it needs Q4_0, Q8_0, Q4_K or Q6_K weights, and widths in multiples of 1024"
+                           : is_adapted(candidate) ? "a weight has an adapter or a scale"
+                                                   : nullptr;
+    // The processor keeps some types in an order of its own, for kernels that are faster there. That is no loss.
+    return allows(feature::draft_layer, obstacle) && is_resident(model, candidate.weight);
+}
+
+fold builder::input_form(const matrix &reader) const {
+    const std::optional<fold> folded = folding(reader.weight);
+    return folded ? *folded : fold{*dense_format(reader.weight), 0, nullptr, 0, 0};
+}
+
 // What keeps a weight from the one product keeps it from the other, whichever width meets it first.
 bool builder::is_ours(const matrix &candidate, int64_t columns) const {
+    if (!folding(candidate.weight) && is_dense(candidate)) {
+        return columns <= narrow_columns;
+    }
     const bool narrow = allows(feature::matvec, product_obstacle(candidate, 1));
     const bool wide = allows(feature::gemm, product_obstacle(candidate, narrow_columns + 1));
     return columns <= narrow_columns ? narrow : wide;
@@ -103,10 +139,10 @@ bool builder::fuses(const pending_input &input) const {
            allows(needed, fits ? nullptr : "it needs F32 norms and heads of the usual size");
 }
 
-// The quantiser reads the side matrices once for each column, which only pays for a few.
+// The quantiser reads the side matrices once for every few columns, which does not pay in a wide batch.
 bool builder::takes_side(const pending_input &input, const std::vector<matrix> &side) const {
     return side.size() == 2 && input.kind == prologue::rms_norm && fuses(input) &&
-           columns_of(input) <= narrow_columns && ggml_are_same_shape(side[0].weight, side[1].weight) &&
+           columns_of(input) <= invariant_columns && ggml_are_same_shape(side[0].weight, side[1].weight) &&
            std::all_of(side.begin(), side.end(), [&](const matrix &thin) {
                const ggml_type type = thin.weight->type;
                return type == side[0].weight->type && (type == GGML_TYPE_BF16 || type == GGML_TYPE_F32) &&
@@ -147,37 +183,41 @@ ggml_tensor *builder::compute(pending_input &input) {
     return input.computed = x;
 }
 
-ggml_tensor *builder::quantise(pending_input &input, ggml_tensor *reader, const std::vector<matrix> &side) {
+ggml_tensor *builder::quantise(pending_input &input, const std::vector<matrix> &readers,
+                               const std::vector<matrix> &side) {
     const pending_input source = fuses(input) ? input : pending_input{prologue::none, compute(input)};
-    const fold folded = *folding(reader);
+    const fold folded = input_form(readers[0]);
     quantise_op op = {};
     op.kind = source.kind;
     op.format = folded.format;
-    op.width = int32_t(reader->ne[0]);
+    op.width = int32_t(readers[0].weight->ne[0]);
     op.columns = int32_t(columns_of(input));
     op.hadamard = int32_t(folded.block_size);
     op.key_heads = int32_t(folded.key_heads);
-    op.parts = source.kind == prologue::attention_join ? int32_t(source.x->ne[1]) : 0;
+    op.parts = source.kind == prologue::attention_join ? int16_t(source.x->ne[1]) : 0;
+    op.prefetch_kib = int16_t(op.columns <= narrow_columns ? options().prefetch_kib : 0);
     op.epsilon = norm_rms_eps;
 
     ggml_tensor *first = side.empty() ? nullptr : side[0].weight, *second = side.empty() ? nullptr : side[1].weight;
     const int64_t floats =
         op_traits<quantise_op>::record_bytes(op) / sizeof(float) + (first ? 2 * first->ne[1] * op.columns : 0);
-    return ggml_set_name(node(op, {source.x, source.gate, source.weight, folded.signs, first, second}, {floats, 1, 1}),
-                         "ambient_quantise");
+    std::vector<ggml_tensor *> sources = {source.x, source.gate, source.weight, folded.signs, first, second};
+    for (size_t i = 0; op.prefetch_kib > 0 && i < readers.size(); i++) {
+        sources.push_back(readers[i].weight);
+    }
+    return ggml_set_name(node(op, sources, {floats, 1, 1}), "ambient_quantise");
 }
 
-std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, weight_format format,
-                                             const std::vector<matrix> &matrices, int64_t columns,
-                                             ggml_tensor *residual) {
+std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, const std::vector<matrix> &matrices,
+                                             int64_t columns, ggml_tensor *residual, ggml_tensor *chosen) {
     project_op op = {};
-    op.format = format;
+    op.format = input_form(matrices[0]).format;
     op.width = int32_t(matrices[0].weight->ne[0]);
     op.columns = int32_t(columns);
-    std::vector<ggml_tensor *> sources = {nullptr, nullptr, nullptr, quantised, residual};
+    std::vector<ggml_tensor *> sources = {nullptr, nullptr, nullptr, quantised, residual, chosen};
     for (size_t i = 0; i < matrices.size(); i++) {
         sources[i] = matrices[i].weight;
-        op.rows[i] = int32_t(matrices[i].weight->ne[1]);
+        op.stack.rows[i] = int32_t(chosen ? ggml_nelements(chosen) : matrices[i].weight->ne[1]);
     }
     ggml_tensor *all = ggml_set_name(node(op, sources, {op.total_rows(), columns, 1}), "ambient_project");
     // Straight away, so that the quantised input is released before anything else is computed.
@@ -187,7 +227,7 @@ std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, weight_form
     }
     std::vector<ggml_tensor *> results;
     for (size_t i = 0, offset = 0; i < matrices.size(); offset += ggml_nbytes(results[i++])) {
-        results.push_back(ggml_view_2d(ctx0, all, op.rows[i], columns, op.rows[i] * sizeof(float), offset));
+        results.push_back(ggml_view_2d(ctx0, all, op.stack.rows[i], columns, op.stack.rows[i] * sizeof(float), offset));
     }
     return results;
 }
@@ -198,13 +238,13 @@ std::vector<ggml_tensor *> builder::project(pending_input &input, const std::vec
     // Rows in fours keep every result aligned for the kernels that read it.
     const bool shared =
         enabled(feature::share) && std::all_of(matrices.begin(), matrices.end(), [&](const matrix &m) {
-            return is_ours(m, columns) && m.weight->ne[1] % 4 == 0 && folding(m.weight) == folding(matrices[0].weight);
+            return is_ours(m, columns) && m.weight->ne[1] % 4 == 0 && input_form(m) == input_form(matrices[0]);
         });
     const bool with_side = shared && takes_side(input, side);
     std::vector<ggml_tensor *> results;
     if (shared) {
-        ggml_tensor *quantised = quantise(input, matrices[0].weight, with_side ? side : std::vector<matrix>());
-        results = multiply(quantised, folding(matrices[0].weight)->format, matrices, columns, residual);
+        ggml_tensor *quantised = quantise(input, matrices, with_side ? side : std::vector<matrix>());
+        results = multiply(quantised, matrices, columns, residual);
         for (size_t i = 0; with_side && i < side.size(); i++) {
             const int64_t rows = side[i].weight->ne[1];
             const size_t offset = ggml_nbytes(quantised) - (side.size() - i) * rows * columns * sizeof(float);
@@ -214,8 +254,7 @@ std::vector<ggml_tensor *> builder::project(pending_input &input, const std::vec
     for (size_t i = results.size(); i < matrices.size(); i++) {
         const matrix &m = matrices[i];
         if (is_ours(m, columns)) {
-            results.push_back(
-                multiply(quantise(input, m.weight, {}), folding(m.weight)->format, {m}, columns, residual)[0]);
+            results.push_back(multiply(quantise(input, {m}, {}), {m}, columns, residual)[0]);
         } else {
             ggml_tensor *product = build_lora_mm(m.weight, compute(input), m.scale);
             results.push_back(residual ? ggml_add(ctx0, product, residual) : product);
@@ -227,17 +266,9 @@ std::vector<ggml_tensor *> builder::project(pending_input &input, const std::vec
     return results;
 }
 
-ggml_tensor *builder::project_runs(ggml_tensor *column, const matrix &whole, rows first, rows second) {
-    ggml_tensor *all = whole.weight;
-    const auto part = [&](rows run) {
-        return ggml_view_2d(ctx0, all, all->ne[0], run.count, all->nb[1], run.first * all->nb[1]);
-    };
-    if (!is_ours(whole, 1)) {
-        return ggml_concat(ctx0, ggml_mul_mat(ctx0, part(first), column), ggml_mul_mat(ctx0, part(second), column), 0);
-    }
-    pending_input plain = {prologue::none, column};
-    const std::vector<matrix> parts = {{part(first), nullptr}, {part(second), nullptr}};
-    return multiply(quantise(plain, all, {}), folding(all)->format, parts, 1, nullptr)[0]->view_src;
+ggml_tensor *builder::project_chosen(ggml_tensor *columns, const matrix &whole, ggml_tensor *chosen) {
+    pending_input plain = {prologue::none, columns};
+    return multiply(quantise(plain, {whole}, {}), {whole}, columns->ne[1], nullptr, chosen)[0];
 }
 
 } // namespace ambient

@@ -39,8 +39,8 @@ class builder : public llm_build_delta_net_base {
     std::vector<ggml_tensor *> project(pending_input &input, const std::vector<matrix> &matrices,
                                        ggml_tensor *residual = nullptr, const std::vector<matrix> &side = {});
 
-    // Two runs of a matrix's rows times one column, as one result.
-    ggml_tensor *project_runs(ggml_tensor *column, const matrix &whole, rows first, rows second);
+    // The chosen rows of a matrix that `is_ours`, times a narrow input.
+    ggml_tensor *project_chosen(ggml_tensor *columns, const matrix &whole, ggml_tensor *chosen);
 
     // Whether a feature may run, given what stands in its way, or null. The answer is noted for the report.
     bool allows(feature which, const char *obstacle) const;
@@ -102,11 +102,13 @@ class builder : public llm_build_delta_net_base {
 
     ggml_tensor *unpack(ggml_tensor *table, ggml_tensor *packed);
     std::optional<fold> folding(const ggml_tensor *weight) const;
+    bool is_dense(const matrix &candidate) const;
+    fold input_form(const matrix &reader) const; // of one that is ours
     bool fuses(const pending_input &input) const;
     bool takes_side(const pending_input &input, const std::vector<matrix> &side) const;
-    ggml_tensor *quantise(pending_input &input, ggml_tensor *reader, const std::vector<matrix> &side);
-    std::vector<ggml_tensor *> multiply(ggml_tensor *quantised, weight_format format,
-                                        const std::vector<matrix> &matrices, int64_t columns, ggml_tensor *residual);
+    ggml_tensor *quantise(pending_input &input, const std::vector<matrix> &readers, const std::vector<matrix> &side);
+    std::vector<ggml_tensor *> multiply(ggml_tensor *quantised, const std::vector<matrix> &matrices, int64_t columns,
+                                        ggml_tensor *residual, ggml_tensor *chosen = nullptr);
 };
 
 } // namespace ambient

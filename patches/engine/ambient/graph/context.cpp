@@ -12,6 +12,19 @@ bool has_one_mtp_layer(const llama_model &model) {
     return model.hparams.n_layer_nextn == 1 && model.layers[model.hparams.n_layer()].nextn.eh_proj;
 }
 
+void prepare_sifting(context_state &state, const llama_model &model) {
+    const char *obstacle = nullptr;
+    if (!enabled(feature::sampling)) {
+        obstacle = switched_off;
+    } else if (model.vocab.n_tokens() > sifted_row::most_tokens) {
+        obstacle = "the vocabulary has over 262,144 tokens";
+    }
+    if (state.features.allow(feature::sift, obstacle)) {
+        state.sifting = sieve::create(state.device);
+        state.features.allow(feature::sift, state.sifting ? nullptr : "the host could not lock memory for it");
+    }
+}
+
 } // namespace
 
 const context_handle &state_of(const llama_context *context) { return context->get_cparams().ambient; }
@@ -29,6 +42,7 @@ llama_memory_i *adopt_context(const llama_model &model, const llama_memory_param
     } else if (!drafts) {
         state.device = engine_device(model);
         if (state.features.allow(feature::state, state_obstacle(model))) {
+            prepare_sifting(state, model);
             return new recurrent_memory(model, params, cparams, state.device);
         }
     } else if (state.features.allow(feature::draft_graph,

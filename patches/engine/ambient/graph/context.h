@@ -4,6 +4,7 @@
 #include "ambient/graph/handle.h"
 #include "ambient/graph/pinned.h"
 #include "ambient/graph/round.h"
+#include "ambient/graph/sieve.h"
 #include "ambient/ops/findings.h"
 
 struct llama_cparams;
@@ -18,6 +19,9 @@ struct context_state {
 
     // Where the engine's graph runs; null if the graph is upstream's.
     ggml_backend_dev_t device = nullptr;
+
+    // Null where the logits always go to the host whole.
+    std::unique_ptr<sieve> sifting;
 
     // In a drafter's context: the model that it drafts for, if it may multiply by that one's weights.
     const llama_model *target = nullptr;

@@ -17,33 +17,38 @@ float layer_builder::score_scale() const {
     return hparams.f_attention_scale != 0.0f ? hparams.f_attention_scale : 1.0f / std::sqrt(float(n_embd_head_k));
 }
 
-bool layer_builder::attends_itself(int index, const llm_graph_input_attn_kv *cache) const {
+const char *layer_builder::rotation_obstacle(int index, const llm_graph_input_attn_kv *cache) const {
     const llama_layer &layer = model.layers[index];
-    // While upstream probes for flash attention, it has to see its own node. A drafter's layer is never ternary.
-    if (n_tokens > narrow_columns || cparams.auto_fa || is_drafter) {
+    const ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
+    if (!cparams.flash_attn || keys->type != GGML_TYPE_F16 || values->type != GGML_TYPE_F16 || cache->self_k_rot ||
+        cache->self_v_rot || keys->ne[2] % attention_tile != 0) {
+        return "it needs flash attention and an F16 KV cache";
+    }
+    if (rope_type != LLAMA_ROPE_TYPE_IMROPE || ext_factor != 0.0f || freq_scale != 1.0f || attn_factor != 1.0f) {
+        return "RoPE is scaled";
+    }
+    const bool fits = n_embd_head_k == attention_head && n_embd_head_v == attention_head &&
+                      n_head <= max_attention_group * n_head_kv && is_plain_f32(layer.attn_q_norm) &&
+                      is_plain_f32(layer.attn_k_norm);
+    return fits ? nullptr : "it needs heads of 256, at most 8 to a key head, and F32 norms";
+}
+
+// The output projection's quantiser joins the parts.
+bool layer_builder::attends_itself(int index, const llm_graph_input_attn_kv *cache, int64_t tokens) const {
+    const matrix output = {model.layers[index].wo, model.layers[index].wo_s};
+    // While upstream probes for flash attention, it has to see its own node.
+    if (cparams.auto_fa || (is_drafter && !is_ours(output, tokens))) {
         return false;
     }
-    const ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
-    const char *obstacle = nullptr;
-    if (const char *why = product_obstacle({layer.wo, layer.wo_s}, n_tokens)) {
-        obstacle = why; // the output projection's quantiser joins the parts
-    } else if (!enabled(feature::fuse_gate)) {
-        obstacle = switched_off;
-    } else if (!cparams.flash_attn || keys->type != GGML_TYPE_F16 || values->type != GGML_TYPE_F16 ||
-               cache->self_k_rot || cache->self_v_rot || keys->ne[2] % attention_tile != 0) {
-        obstacle = "it needs flash attention and an F16 KV cache";
-    } else if (rope_type != LLAMA_ROPE_TYPE_IMROPE || ext_factor != 0.0f || freq_scale != 1.0f || attn_factor != 1.0f) {
-        obstacle = "RoPE is scaled";
-    } else if (n_embd_head_k != attention_head || n_embd_head_v != attention_head ||
-               n_head > max_attention_group * n_head_kv || !is_plain_f32(layer.attn_q_norm) ||
-               !is_plain_f32(layer.attn_k_norm)) {
-        obstacle = "it needs heads of 256, at most 8 to a key head, and F32 norms";
+    const char *obstacle = is_drafter ? nullptr : product_obstacle(output, 1);
+    if (!obstacle) {
+        obstacle = enabled(feature::fuse_gate) ? rotation_obstacle(index, cache) : switched_off;
     }
     return allows(feature::attention, obstacle);
 }
 
-ggml_tensor *layer_builder::our_attention(projections in, int index, llm_graph_input_attn_kv *cache,
-                                          ggml_tensor *positions) {
+ggml_tensor *layer_builder::rotate_and_store(projections in, int index, llm_graph_input_attn_kv *cache,
+                                             ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
     ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
     // Equal to the keys' indices and so unread, but upstream fills it, and it needs memory for that.
@@ -52,7 +57,7 @@ ggml_tensor *layer_builder::our_attention(projections in, int index, llm_graph_i
     rotate_op rotate = {};
     rotate.heads = int32_t(n_head);
     rotate.kv_heads = int32_t(n_head_kv);
-    rotate.tokens = int32_t(n_tokens);
+    rotate.tokens = int32_t(in.key->ne[1]);
     rotate.rotated = int32_t(n_rot);
     std::copy_n(hparams.rope_sections.begin(), 4, rotate.sections);
     rotate.frequency_step = std::pow(freq_base, -2.0f / n_rot);
@@ -60,20 +65,36 @@ ggml_tensor *layer_builder::our_attention(projections in, int index, llm_graph_i
     ggml_tensor *query = node(rotate,
                               {in.query_and_gate, in.key, in.value, layer.attn_q_norm, layer.attn_k_norm, positions,
                                cache->get_k_idxs(), keys->view_src, values->view_src},
-                              {attention_head, n_head, n_tokens});
+                              {attention_head, n_head, rotate.tokens});
+    return ggml_set_name(query, "ambient_rotate");
+}
 
+ggml_tensor *layer_builder::our_attention(ggml_tensor *query, int index, llm_graph_input_attn_kv *cache) {
+    ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
     attend_op attend = {};
-    attend.heads = rotate.heads;
-    attend.kv_heads = rotate.kv_heads;
+    attend.heads = int32_t(n_head);
+    attend.kv_heads = int32_t(n_head_kv);
     attend.streams = int32_t(keys->ne[3]);
-    attend.tokens = rotate.tokens / attend.streams;
+    attend.tokens = int32_t(query->ne[2]) / attend.streams;
     attend.keys = int32_t(keys->ne[2]);
     // Parts without a tile would add exact zeros, so leaving them out changes nothing.
     attend.parts = std::min(max_attention_parts, attend.keys / attention_tile);
     attend.scale = score_scale();
-    ggml_tensor *parts = node(attend, {ggml_set_name(query, "ambient_rotate"), keys, values, cache->get_kq_mask()},
-                              {sizeof(attention_part) / sizeof(float), attend.parts, n_head * n_tokens});
+    ggml_tensor *parts = node(attend, {query, keys, values, cache->get_kq_mask()},
+                              {sizeof(attention_part) / sizeof(float), attend.parts, n_head * query->ne[2]});
     return ggml_set_name(parts, "ambient_attend");
+}
+
+// Upstream's kernel, which suits many tokens better.
+ggml_tensor *layer_builder::flash_attention(ggml_tensor *query, int index, llm_graph_input_attn_kv *cache) {
+    ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
+    const int64_t tokens = query->ne[2], streams = keys->ne[3];
+    const auto by_head = [&](ggml_tensor *x) { return ggml_permute(ctx0, x, 0, 2, 1, 3); };
+    query = ggml_reshape_4d(ctx0, query, attention_head, n_head, tokens / streams, streams);
+    ggml_tensor *out = ggml_flash_attn_ext(ctx0, by_head(query), by_head(keys), by_head(values), cache->get_kq_mask(),
+                                           score_scale(), 0.0f, 0.0f);
+    ggml_flash_attn_ext_set_prec(out, GGML_PREC_F32);
+    return ggml_reshape_2d(ctx0, out, attention_head * n_head, tokens);
 }
 
 // In the query projection, this skips each head's gate.
@@ -118,11 +139,16 @@ ggml_tensor *layer_builder::attention(ggml_tensor *stream, int index, llm_graph_
     pending_input normed = {prologue::rms_norm, stream, nullptr, layer.attn_norm};
     const auto qkv = project(normed, {{layer.wq, layer.wq_s}, {layer.wk, layer.wk_s}, {layer.wv, layer.wv_s}});
     const projections in = {qkv[0], qkv[1], qkv[2]};
-    pending_input gated =
-        attends_itself(index, cache)
-            ? pending_input{prologue::attention_join, our_attention(in, index, cache, positions), in.query_and_gate}
-            : pending_input{prologue::attention_gate, upstream_attention(in, index, cache, positions),
-                            in.query_and_gate};
+    pending_input gated = {prologue::attention_gate, nullptr, in.query_and_gate};
+    const int64_t tokens = stream->ne[1];
+    if (!attends_itself(index, cache, tokens)) {
+        gated.x = upstream_attention(in, index, cache, positions);
+    } else if (tokens > narrow_columns) {
+        gated.x = flash_attention(rotate_and_store(in, index, cache, positions), index, cache);
+    } else {
+        gated.kind = prologue::attention_join;
+        gated.x = our_attention(rotate_and_store(in, index, cache, positions), index, cache);
+    }
     return project(gated, {{layer.wo, layer.wo_s}}, stream)[0];
 }
 

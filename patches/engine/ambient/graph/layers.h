@@ -31,11 +31,14 @@ class layer_builder : public builder {
         ggml_tensor *value;
     };
 
-    bool attends_itself(int index, const llm_graph_input_attn_kv *cache) const;
+    const char *rotation_obstacle(int index, const llm_graph_input_attn_kv *cache) const;
+    bool attends_itself(int index, const llm_graph_input_attn_kv *cache, int64_t tokens) const;
     float score_scale() const;
     ggml_tensor *heads(ggml_tensor *all, int64_t count);
     ggml_tensor *rotated(ggml_tensor *x, ggml_tensor *norm, ggml_tensor *positions);
-    ggml_tensor *our_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+    ggml_tensor *rotate_and_store(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
+    ggml_tensor *our_attention(ggml_tensor *query, int index, llm_graph_input_attn_kv *cache);
+    ggml_tensor *flash_attention(ggml_tensor *query, int index, llm_graph_input_attn_kv *cache);
     ggml_tensor *upstream_attention(projections in, int index, llm_graph_input_attn_kv *cache, ggml_tensor *positions);
 };
 

@@ -1,16 +1,12 @@
 // The qwen35 MTP drafter's graphs: entering rows into its cache, one draft step, and a chain of greedy steps.
 #include "ambient/graph/graphs.h"
 #include "ambient/graph/layers.h"
-#include "ambient/ops/process.h"
 #include "llama-kv-cache.h"
 
 namespace ambient {
 namespace {
 
 constexpr int64_t position_planes = 4;
-
-// The head is cut at multiples of this, because backends may interleave its rows.
-constexpr int64_t head_cut = 256;
 
 // Each run has its own four planes of positions, so that it can take them as a view.
 class drafter_input : public llm_graph_input_i {
@@ -160,7 +156,8 @@ class mtp_graph : public layer_builder {
     ggml_tensor *mix(ggml_tensor *embedded, ggml_tensor *hidden) {
         ggml_tensor *both = ggml_concat(ctx0, build_norm(embedded, layer.nextn.enorm, nullptr, LLM_NORM_RMS, index),
                                         build_norm(hidden, layer.nextn.hnorm, nullptr, LLM_NORM_RMS, index), 0);
-        return build_lora_mm(layer.nextn.eh_proj, both, layer.nextn.eh_proj_s);
+        pending_input plain = {prologue::none, both};
+        return project(plain, {{layer.nextn.eh_proj, layer.nextn.eh_proj_s}})[0];
     }
 
     ggml_tensor *final_norm(ggml_tensor *stream) {
@@ -188,35 +185,17 @@ class mtp_graph : public layer_builder {
         return project(plain, {head()})[0];
     }
 
-    // The added tokens, which open and close calls and turns, come last in the vocabulary.
-    int64_t first_added_token() const {
-        llama_token first = llama_token(model.vocab.n_tokens());
-        while (first > 0 && !model.vocab.is_normal(first - 1)) {
-            first--;
-        }
-        return first;
-    }
-
-    bool may_trim_head() const {
-        const bool is_plain = !is_adapted(head()) && !is_rotated(model, head().weight);
-        return options().draft_vocabulary > 0 &&
-               allows(feature::draft_vocabulary, is_plain ? nullptr : product_obstacle(head(), 1));
-    }
-
     ggml_tensor *likeliest_token(ggml_tensor *hidden, int32_t step) {
-        const int64_t kept = GGML_PAD(int64_t(options().draft_vocabulary), head_cut);
-        const int64_t resumed = (first_added_token() - 1) / head_cut * head_cut, tokens = head().weight->ne[1];
-        ggml_tensor *scores = kept < resumed && may_trim_head()
-                                  ? project_runs(hidden, head(), {0, kept}, {resumed, tokens - resumed})
-                                  : logits(hidden);
-        const pick_op op = {int32_t(scores->ne[0]),
-                            int32_t(std::min(kept, tokens)),
-                            int32_t(tokens - scores->ne[0]),
-                            step,
-                            nullptr,
-                            nullptr,
-                            nullptr};
-        return ggml_set_name(node(op, {scores, own.round->drafted_ids()}, {1, 1, 1}, GGML_TYPE_I32), "ambient_pick");
+        ggml_tensor *chosen = own.round->nominated().chosen;
+        if (chosen && !allows(feature::draft_vocabulary, product_obstacle(head(), 1))) {
+            chosen = nullptr;
+        }
+        ggml_tensor *scores = chosen ? project_chosen(hidden, head(), chosen) : logits(hidden);
+        pick_op op = {};
+        op.count = int32_t(scores->ne[0]);
+        op.step = step;
+        return ggml_set_name(node(op, {scores, chosen, own.round->drafted_ids()}, {1, 1, 1}, GGML_TYPE_I32),
+                             "ambient_pick");
     }
 
     // With one layer, a row that is not drafted from only has to leave its key and value.

@@ -6,15 +6,22 @@
 
 namespace ambient {
 
+ggml_backend_buffer_ptr shared_with(ggml_backend_dev_t device, size_t bytes) {
+    const ggml_backend_buffer_type_t locked = ggml_backend_dev_host_buffer_type(device);
+    ggml_backend_buffer_ptr memory(
+        ggml_backend_buft_alloc_buffer(locked ? locked : ggml_backend_cpu_buffer_type(), bytes));
+    // Where no pages can be locked, ggml hands out ordinary ones.
+    return memory && (!locked || ggml_backend_buffer_get_type(memory.get()) == locked) ? std::move(memory) : nullptr;
+}
+
 std::shared_ptr<const pinned_table> pin(const ggml_tensor *table, ggml_backend_dev_t device) {
     auto pinned = std::make_shared<pinned_table>(pinned_table{static_cast<const uint8_t *>(table->data), nullptr});
     const ggml_backend_buffer_type_t locked = ggml_backend_dev_host_buffer_type(device);
     if (!locked || ggml_backend_buffer_get_type(table->buffer) == locked) {
         return pinned; // the processor reads any memory
     }
-    // Where no pages can be locked, ggml hands out ordinary ones.
-    pinned->copy.reset(ggml_backend_buft_alloc_buffer(locked, ggml_nbytes(table)));
-    if (!pinned->copy || ggml_backend_buffer_get_type(pinned->copy.get()) != locked) {
+    pinned->copy = shared_with(device, ggml_nbytes(table));
+    if (!pinned->copy) {
         return nullptr;
     }
     void *bytes = ggml_backend_buffer_get_base(pinned->copy.get());

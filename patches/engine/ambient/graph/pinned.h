@@ -12,6 +12,9 @@ struct pinned_table {
     ggml_backend_buffer_ptr copy; // null if the table could be read where it was loaded
 };
 
+// Host memory that the device can reach. Null if the host cannot lock as much.
+ggml_backend_buffer_ptr shared_with(ggml_backend_dev_t device, size_t bytes);
+
 // For a table in host memory. Null if the host cannot lock as much.
 std::shared_ptr<const pinned_table> pin(const ggml_tensor *table, ggml_backend_dev_t device);
 

@@ -7,6 +7,12 @@ class llama_kv_cache;
 
 namespace ambient {
 
+// See nominate_op.
+struct nominations {
+    ggml_tensor *scores = nullptr; // F32 [token]
+    ggml_tensor *chosen = nullptr; // I32 [group][quota]
+};
+
 class draft_round {
   public:
     // For the drafter's graph.
@@ -22,6 +28,9 @@ class draft_round {
 
     // For both: the drafts' ids on the device, one I32 for each step.
     virtual ggml_tensor *drafted_ids() const = 0;
+
+    // For both: the tokens that drafts are chosen from, which the target's graph keeps up. Null tensors for all tokens.
+    virtual nominations nominated() const = 0;
 
     // For the target's graph, whose batch may hold placeholders for drafts that are still being computed.
 

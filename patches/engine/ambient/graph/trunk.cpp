@@ -42,6 +42,27 @@ class attention_input : public llm_graph_input_i {
     const llm_graph_input_ptr hybrid;
 };
 
+// Whether a graph leaves its logits on the card. A sampler finds a row there by its place in the batch.
+bool sifts(const llm_graph_params &params) {
+    const auto &sifting = params.cparams.ambient->sifting;
+    const auto *memory = dynamic_cast<const memory_context *>(params.mctx);
+    return sifting && sifting->is_wanted && memory && memory->is_whole_batch && params.samplers.empty() &&
+           params.n_outputs == params.ubatch.n_tokens && params.n_outputs <= sieve::most_rows;
+}
+
+// Tells the sieve which logits its rows stand for; null in a graph that does not sift.
+class sieve_input : public llm_graph_input_i {
+  public:
+    sieve_input(sieve &sifting, const ggml_tensor *logits) : sifting(sifting), logits(logits) {}
+
+    void set_input(const llama_ubatch *) override { sifting.hold(logits); }
+    bool can_reuse(const llm_graph_params &params) override { return sifts(params) == (logits != nullptr); }
+
+  private:
+    sieve &sifting;
+    const ggml_tensor *const logits;
+};
+
 class trunk : public layer_builder {
   public:
     trunk(const llama_model &model, const llm_graph_params &params)
@@ -61,6 +82,7 @@ class trunk : public layer_builder {
             stream = build_cvec(feed_forward(stream, index), index);
         }
         head(stream);
+        rank(sifts(params));
         finish_uploads();
         // Last, since any later wait for this backend would be one for the drafter too.
         if (reads_drafts) {
@@ -193,6 +215,27 @@ class trunk : public layer_builder {
         res->t_logits = project(normed, {{model.output, model.output_s}})[0];
         cb(res->t_logits, "result_output", -1);
         ggml_build_forward_expand(gf, res->t_logits);
+    }
+
+    void rank(bool is_sifted) {
+        ggml_tensor *logits = res->t_logits;
+        const int32_t tokens = int32_t(logits->ne[0]), rows = int32_t(logits->ne[1]);
+        const auto add = [&](const auto &op, std::vector<ggml_tensor *> sources, const char *name) {
+            ggml_build_forward_expand(gf, ggml_set_name(node(op, sources, {1, 1, 1}), name));
+        };
+        if (const auto [scores, chosen] = own.round ? own.round->nominated() : nominations(); chosen && rows > 0) {
+            const token_groups vocabulary = {tokens, int32_t(chosen->ne[1])};
+            add(nominate_op{vocabulary, rows, int32_t(chosen->ne[0]), nullptr, nullptr, nullptr},
+                {logits, scores, chosen}, "ambient_nominate");
+        }
+        if (is_sifted) {
+            add(sift_op{own.sifting->rows(), tokens, rows, nullptr}, {logits}, "ambient_sift");
+            ggml_set_output(logits);
+            res->t_logits = nullptr; // so they are not copied to the host
+        }
+        if (own.sifting) {
+            res->add_input(std::make_unique<sieve_input>(*own.sifting, is_sifted ? logits : nullptr));
+        }
     }
 };
 

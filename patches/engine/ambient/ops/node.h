@@ -10,7 +10,7 @@
 
 namespace ambient {
 
-enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch, mask };
+enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch, mask, nominate, sift };
 
 struct node_params {
     static constexpr uint32_t current_magic = 0x414d4201; // "AMB" and a version
@@ -47,13 +47,17 @@ template <> struct op_traits<quantise_op> {
 
     // The side rows' results follow the records.
     static size_t record_bytes(const quantise_op &op) {
-        return sizeof(activation_record) * (op.width / block_weights) * op.columns;
+        return size_t(ambient::record_bytes(op.format)) * (op.width / block_weights) * op.columns;
     }
 
     static void bind(quantise_op &op, const ggml_tensor *node) {
-        bind_sources(node, op.x, op.gate, op.weight, op.signs, op.side[0], op.side[1]);
+        bind_sources(node, op.x, op.gate, op.weight, op.signs, op.side[0], op.side[1], op.upcoming.weights[0],
+                     op.upcoming.weights[1], op.upcoming.weights[2]);
+        for (int i = 0; i < max_matrices; i++) {
+            op.upcoming.rows[i] = node->src[6 + i] ? int32_t(node->src[6 + i]->ne[1]) : 0;
+        }
         const ggml_tensor *side = node->src[4];
-        op.out = static_cast<activation_record *>(node->data);
+        op.out = node->data;
         op.side_rows = side ? int32_t(side->ne[1]) : 0;
         op.side_is_bf16 = side && side->type == GGML_TYPE_BF16;
         op.side_out = static_cast<float *>(node->data) + record_bytes(op) / sizeof(float);
@@ -62,10 +66,11 @@ template <> struct op_traits<quantise_op> {
 
 template <> struct op_traits<project_op> {
     static constexpr op_id id = op_id::project;
-    static constexpr size_t scalar_bytes = offsetof(project_op, rows) + sizeof(project_op::rows);
+    static constexpr size_t scalar_bytes = offsetof(project_op, stack) + sizeof(matrix_stack::rows);
 
     static void bind(project_op &op, const ggml_tensor *node) {
-        bind_sources(node, op.weights[0], op.weights[1], op.weights[2], op.in, op.residual);
+        bind_sources(node, op.stack.weights[0], op.stack.weights[1], op.stack.weights[2], op.in, op.residual,
+                     op.chosen);
         op.out = static_cast<float *>(node->data);
     }
 };
@@ -106,9 +111,23 @@ template <> struct op_traits<pick_op> {
     static constexpr size_t scalar_bytes = offsetof(pick_op, step) + sizeof(int32_t);
 
     static void bind(pick_op &op, const ggml_tensor *node) {
-        bind_sources(node, op.logits, op.drafts);
+        bind_sources(node, op.logits, op.tokens, op.drafts);
         op.out = static_cast<int32_t *>(node->data);
     }
+};
+
+template <> struct op_traits<nominate_op> {
+    static constexpr op_id id = op_id::nominate;
+    static constexpr size_t scalar_bytes = offsetof(nominate_op, quota) + sizeof(int32_t);
+
+    static void bind(nominate_op &op, const ggml_tensor *node) { bind_sources(node, op.logits, op.scores, op.chosen); }
+};
+
+template <> struct op_traits<sift_op> {
+    static constexpr op_id id = op_id::sift;
+    static constexpr size_t scalar_bytes = offsetof(sift_op, rows) + sizeof(int32_t);
+
+    static void bind(sift_op &op, const ggml_tensor *node) { bind_sources(node, op.logits); }
 };
 
 template <> struct op_traits<fetch_op> {

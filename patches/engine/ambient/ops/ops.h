@@ -16,27 +16,57 @@ enum class prologue : int32_t {
     attention_join, // the same, with x joined from attention_part[column][head][parts]
 };
 
-// Prologue, head permutation, sign flip, Walsh-Hadamard transform, int8.
+constexpr int max_matrices = 3;
+
+// Up to three matrices of one format and width, whose rows are numbered through.
+struct matrix_stack {
+    int32_t rows[max_matrices]; // 0 for an absent matrix
+    const uint8_t *weights[max_matrices];
+
+    AMBIENT_SHARED int total_rows() const { return rows[0] + rows[1] + rows[2]; }
+
+    AMBIENT_SHARED const uint8_t *row(int index, int row_bytes) const {
+        const int second = index - rows[0], third = second - rows[1];
+        const uint8_t *const a = weights[0], *const b = weights[1], *const c = weights[2]; // or a kernel branches
+        const uint8_t *matrix = second < 0 ? a : third < 0 ? b : c;
+        return matrix + size_t(uint32_t(second < 0 ? index : third < 0 ? second : third)) * uint32_t(row_bytes);
+    }
+
+    // Each matrix's results follow those of the one before, a column after another.
+    AMBIENT_SHARED size_t result(int index, int column, int columns) const {
+        const int second = rows[0], third = second + rows[1],
+                  before = index < second  ? 0
+                           : index < third ? second
+                                           : third;
+        return size_t(before) * (columns - 1) + size_t(column) * rows[(index >= second) + (index >= third)] + index;
+    }
+};
+
+// Prologue, head permutation, sign flip, Walsh-Hadamard transform, int8. For a dense format: prologue and F16.
 struct quantise_op {
     prologue kind;
     weight_format format;
     int32_t width;
     int32_t columns;
-    int32_t hadamard;  // 1024 or 4096
+    int32_t hadamard;  // 1024 or 4096; 0 for a dense format
     int32_t key_heads; // to group heads of delta_head values by; 0 for no permutation
-    int32_t parts;
+    int16_t parts;
+    int16_t prefetch_kib; // of `upcoming`
     float epsilon;
     const float *x;
     const float *gate;
     const float *weight;
     const float *signs; // may be null
-    activation_record *out;
+    void *out;          // [block][column], in the format's records
 
     // rms_norm only: two thin matrices that read the normalised, unrotated input, and so share its launch.
     int32_t side_rows; // of each; 0 for none
     bool side_is_bf16; // or else F32
     const void *side[2];
     float *side_out; // [matrix][column][row]
+
+    // The weights that are read next. The card may start on them meanwhile, which changes no result.
+    matrix_stack upcoming;
 
     // The element of the prologue's result that lands at `i`.
     AMBIENT_SHARED int source_of(int i) const {
@@ -48,21 +78,20 @@ struct quantise_op {
     }
 };
 
-constexpr int max_matrices = 3;
-
-// Ternary matrices times one quantised input. The results follow each other in `out`.
+// Matrices times one quantised input.
 struct project_op {
     weight_format format;
     int32_t width;
     int32_t columns;
-    int32_t rows[max_matrices]; // 0 for an absent matrix
-    const uint8_t *weights[max_matrices];
-    const activation_record *in;
+    matrix_stack stack;
+    const void *in;
     const float *residual; // shaped like `out`; may be null
+    const int32_t *chosen; // if not null, row i is row chosen[i] of the only matrix; for narrow batches
     float *out;
 
-    AMBIENT_SHARED int total_rows() const { return rows[0] + rows[1] + rows[2]; }
+    AMBIENT_SHARED int total_rows() const { return stack.total_rows(); }
     AMBIENT_SHARED int row_bytes() const { return int(unsigned(width) / block_weights) * block_bytes(format); }
+    AMBIENT_SHARED size_t result(int row, int column) const { return stack.result(row, column, columns); }
 };
 
 // Convolution, gates, key and query norms and the gated delta rule, on the cache itself.
@@ -82,8 +111,9 @@ struct recur_op {
     float *cache;
     float *out;
 
-    // The last tokens stay in the journal; the base state is stored just before them.
-    AMBIENT_SHARED int journalled() const { return tokens < layout.depth ? tokens : layout.depth; }
+    AMBIENT_SHARED journal_plan plan(const sequence_control &sequence) const {
+        return layout.plan(sequence.half, sequence.live, tokens);
+    }
 };
 
 // Query and key norms and interleaved M-RoPE; keys and values go to an F16 cache, queries to `out`.
@@ -151,14 +181,36 @@ struct mask_op {
 // The token with the highest logit; of equals, the first.
 struct pick_op {
     int32_t count;
-    int32_t kept;    // logits before the gap that a trimmed head leaves
-    int32_t skipped; // tokens in that gap
     int32_t step;
     const float *logits;
-    int32_t *drafts; // gets the token too, at `step`; it outlives the graph
+    const int32_t *tokens; // that the logits are of; null for the whole vocabulary
+    int32_t *drafts;       // gets the token too, at `step`; it outlives the graph
     int32_t *out;
 
-    AMBIENT_SHARED void choose(int index) const { *out = drafts[step] = index < kept ? index : index + skipped; }
+    AMBIENT_SHARED void choose(int index) const { *out = drafts[step] = tokens ? tokens[index] : index; }
+};
+
+// Keeps the list of tokens that drafts are chosen from: those that the model has lately ranked highest. A token's score
+// is the most that its logit has risen above its group's mean, less `fading` for each pass since.
+struct nominate_op {
+    static constexpr float fading = 0.1f, highest_score = 100;
+
+    token_groups vocabulary;
+    int32_t rows;
+    int32_t quota; // of each group, which has at least so many tokens
+    const float *logits;
+    float *scores;   // of every token; they outlive the graph
+    int32_t *chosen; // [group][quota], likewise
+};
+
+// The highest logits of each row, which are all that most samplers need. `out` lies in the host's memory.
+struct sift_op {
+    sifted_row *out;
+    int32_t tokens;
+    int32_t rows;
+    const float *logits;
+
+    AMBIENT_SHARED token_groups vocabulary() const { return {tokens, sifted_row::groups}; }
 };
 
 // Rows of an embedding table, still packed. The table is no source of the node, or ggml would copy it to the card.
@@ -188,6 +240,8 @@ void run(const rotate_op &op, int thread, int threads);
 void run(const attend_op &op, int thread, int threads);
 void run(const mask_op &op, int thread, int threads);
 void run(const pick_op &op, int thread, int threads);
+void run(const nominate_op &op, int thread, int threads);
+void run(const sift_op &op, int thread, int threads);
 void run(const fetch_op &op, int thread, int threads);
 } // namespace cpu
 

@@ -11,15 +11,16 @@ namespace ambient {
 // made.
 struct engine_options {
     int32_t device_checkpoints = 16;
-    int32_t draft_vocabulary = 0; // draft among this many first tokens and the added ones; 0 for all
+    int32_t draft_vocabulary = 0; // draft among this many tokens that the model has lately ranked high; 0 for all
     int32_t copied_drafts = 0;    // further drafts that may be copied from the context
+    int32_t prefetch_kib = 4096;  // of the next weights, which the card starts on while it quantises their input
 };
 LLAMA_API engine_options &options();
 
 // For /metrics.
 struct engine_statistics {
     std::atomic<uint64_t> device_capacity{0}, on_device{0}, spills{0}, hits{0}, misses{0}, reprocessed_tokens{0};
-    std::atomic<uint64_t> hand_overs{0};
+    std::atomic<uint64_t> hand_overs{0}, sifted_rows{0}, fetched_rows{0};
 };
 LLAMA_API engine_statistics &statistics();
 

@@ -68,12 +68,20 @@ inline feature_set disabled_features() {
 
 inline bool enabled(feature which) { return !(disabled_features() & only(which)); }
 
+inline bool is_set(const char *variable) {
+    const char *value = std::getenv(variable);
+    return value && std::string(value) == "1";
+}
+
 // AMBIENT_RTX_OCCUPANCY=1: a larger card runs no more thread blocks on a multiprocessor than an RTX 3090 or 4090 would.
 inline bool at_rtx_occupancy() {
-    static const bool is_asked = [] {
-        const char *value = std::getenv("AMBIENT_RTX_OCCUPANCY");
-        return value && std::string(value) == "1";
-    }();
+    static const bool is_asked = is_set("AMBIENT_RTX_OCCUPANCY");
+    return is_asked;
+}
+
+// AMBIENT_TILES=1: the log says once for each shape of product which kernel and tile it gets.
+inline bool prints_tiles() {
+    static const bool is_asked = is_set("AMBIENT_TILES");
     return is_asked;
 }
 

@@ -26,8 +26,11 @@ void add_flags(const std::function<void(common_arg)> &add) {
     count("--ctx-checkpoints-device", "LLAMA_ARG_CTX_CHECKPOINTS_DEVICE",
           set_count<&engine_options::device_checkpoints>,
           "context checkpoints kept in device memory, over all slots; older ones move to the host (default: 16)");
+    count("--weight-prefetch", "LLAMA_ARG_WEIGHT_PREFETCH", set_count<&engine_options::prefetch_kib, 16384>,
+          "KiB of the next weights that the card reads ahead while decoding, at most 16384 (default: 4096)");
     count("--spec-draft-vocab", "LLAMA_ARG_SPEC_DRAFT_VOCAB", set_count<&engine_options::draft_vocabulary>,
-          "draft only among the first N tokens and the added ones, with an MTP drafter (default: 0, all tokens)");
+          "draft only among the N tokens that the model has lately ranked highest, with an MTP drafter (default: 0, "
+          "all tokens)");
     count("--spec-draft-copy", "LLAMA_ARG_SPEC_DRAFT_COPY",
           set_count<&engine_options::copied_drafts, narrow_columns - 1>,
           "after the MTP drafts, copy up to N more from the context, and at most 15 in all (default: 0)");

@@ -20,6 +20,9 @@ inline std::string prometheus_lines() {
         {"prompt_tokens_reprocessed_total", "counter", now.reprocessed_tokens,
          "Cached prompt tokens that were decoded again"},
         {"draft_hand_overs_total", "counter", now.hand_overs, "Rounds whose drafts reached the model on the device"},
+        {"logit_rows_sifted_total", "counter", now.sifted_rows,
+         "Tokens sampled from the highest logits that the device kept"},
+        {"logit_rows_fetched_total", "counter", now.fetched_rows, "Times that a sampler needed a sifted row whole"},
     };
     std::string text;
     for (const auto &[name, type, value, help] : metrics) {

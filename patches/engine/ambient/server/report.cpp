@@ -1,6 +1,7 @@
 #include "ambient/server/report.h"
 
 #include "ambient/cache/checkpoints.h"
+#include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
 #include "ambient/graph/footprint.h"
 #include "ambient/ops/process.h"
@@ -19,7 +20,7 @@ constexpr const char *feature_costs[] = {
 
 // Where the first is off, the code that would run the second is never reached. Causes come before their effects.
 constexpr std::pair<feature, feature_set> needed_by[] = {
-    {feature::state, only(feature::mask)},
+    {feature::state, only(feature::mask) | only(feature::sift)},
     {feature::draft_graph, draft_features},
     {feature::draft_chain, features_from(feature::draft_vocabulary, feature::draft_hand_over)},
     {feature::draft_fetch, only(feature::draft_hand_over)},
@@ -41,7 +42,9 @@ const char *idleness(feature which, const served_contexts &served) {
         return llama_get_model(served.drafter) == llama_get_model(served.model) ? "the drafter is inside the model"
                                                                                 : nullptr;
     case feature::draft_vocabulary:
-        return options().draft_vocabulary > 0 ? nullptr : "--spec-draft-vocab is 0";
+        return draft_vocabulary::narrows(*llama_get_model(served.model))
+                   ? nullptr
+                   : "--spec-draft-vocab is 0, or most of the vocabulary";
     case feature::draft_copy:
         return options().copied_drafts > 0 ? nullptr : "--spec-draft-copy is 0";
     default:

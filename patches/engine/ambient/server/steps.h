@@ -4,6 +4,7 @@
 #include "ambient/cache/checkpoints.h"
 #include "ambient/draft/drafter.h"
 #include "ambient/server/report.h"
+#include "ambient/text/shortlist.h"
 #include "sampling.h"
 #include "server-queue.h"
 
@@ -26,6 +27,11 @@ template <typename Slot> class server_steps {
         const auto working = count([](const Slot &slot) { return slot.is_processing(); });
         only_generates = working == count([&](const Slot &slot) { return slot.state == generating; });
         queue.ambient_hand_offs.plan(only_generates);
+        if (const auto &sifting = state_of(served.model)->sifting) {
+            sifting->is_wanted = only_generates && working == count([](const Slot &slot) {
+                                                       return slot.is_processing() && takes_sifted_rows(slot);
+                                                   });
+        }
         // With one slot at work, the coming batch holds only its last token and its drafts.
         if (drafter *ours = drafter::of(served.model)) {
             ours->start_round(working == 1);
@@ -48,6 +54,13 @@ template <typename Slot> class server_steps {
     served_contexts served = {};
     unsigned reported = 0;
     bool only_generates = false;
+
+    // Probabilities are computed from the whole row, and not through the sampler.
+    static bool takes_sifted_rows(const Slot &slot) {
+        const common_params_sampling &sampling = slot.task->params.sampling;
+        const size_t length = shortlist_length(sampling, llama_model_get_vocab(llama_get_model(slot.ctx_tgt)));
+        return sampling.n_probs == 0 && length > 0 && length <= longest_sifted_shortlist;
+    }
 
     // The drafter has put their ids into the batch; the slot still holds the placeholders.
     void take_handed_drafts(Slot &slot, const llama_batch &batch) const {

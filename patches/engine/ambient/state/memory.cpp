@@ -116,7 +116,10 @@ llama_memory_context_ptr recurrent_memory::init_batch(llama_batch_allocr &batch,
     if (slots.empty() || !get_mem_recr()->prepare(ubatches)) {
         return std::make_unique<llama_memory_hybrid_context>(LLAMA_MEMORY_STATUS_FAILED_PREPARE);
     }
-    return std::make_unique<memory_context>(*this, std::move(slots), std::move(ubatches));
+    const bool is_whole = ubatches.size() == 1 && keeps_order(ubatches, batch.get_batch());
+    auto context = std::make_unique<memory_context>(*this, std::move(slots), std::move(ubatches));
+    context->is_whole_batch = is_whole;
+    return context;
 }
 
 llama_memory_context_ptr recurrent_memory::init_full() { return std::make_unique<memory_context>(*this); }
@@ -138,8 +141,9 @@ std::vector<sequence_control> recurrent_memory::advance(const llama_ubatch &ubat
         const llama_seq_id id = ubatch.seq_id[first][0];
         sequence &current = sequences[id];
         controls.push_back({id, current.half, current.live, 0, {}, {}});
-        current.half = 1 - current.half;
-        current.live = std::min<int32_t>(ubatch.n_seq_tokens, layout.depth);
+        const journal_plan plan = layout.plan(current.half, current.live, int(ubatch.n_seq_tokens));
+        current.half = plan.half;
+        current.live = int32_t(ubatch.n_seq_tokens) - plan.base_at;
         for (int32_t i = 1; i < ubatch.n_seq_id[first]; i++) {
             sequences[ubatch.seq_id[first][i]].follows = id;
         }
@@ -285,7 +289,7 @@ void recurrent_memory::state_read(llama_io_read_i &io, llama_seq_id only, llama_
                 header.key_heads != layout.key_heads || header.value_heads != layout.value_heads || header.live < 0) {
                 throw std::runtime_error("this state was saved by another model, or without the ambient engine");
             }
-            if (header.live > layout.depth) {
+            if (header.live > layout.capacity()) {
                 throw std::runtime_error(format(
                     "this state needs --spec-draft-n-max and --spec-draft-copy to add up to %d or more", header.live));
             }

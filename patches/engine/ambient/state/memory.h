@@ -81,6 +81,7 @@ class memory_context : public llama_memory_hybrid_context {
 
     recurrent_memory &memory;
     std::vector<sequence_control> controls; // of the current micro-batch
+    bool is_whole_batch = false;            // whether that is the only one, and keeps the batch's order
 };
 
 } // namespace ambient

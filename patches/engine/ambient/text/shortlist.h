@@ -1,11 +1,10 @@
 // Hands the samplers only the tokens that can survive top-k, instead of all 248,320.
 #pragma once
 
-#include "ambient/ops/switches.h"
-#include "ambient/text/grammar.h"
+#include "ambient/ops/layout.h"
 #include "common.h"
-#include "reasoning-budget.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <set>
@@ -91,45 +90,35 @@ inline void shortlist(const float *logits, size_t count, size_t length, std::vec
     }
 }
 
-// The length of this sampler's shortlist for a row, or zero. A template, because its type is private to sampling.cpp.
-template <typename Sampler> size_t usable_length(const Sampler &sampler, llama_context *context, int row) {
-    const bool is_forced =
-        sampler.rbudget && common_reasoning_budget_get_state(sampler.rbudget) == REASONING_BUDGET_FORCING;
-    if (!enabled(feature::sampling) || is_forced) {
-        return 0;
-    }
-    const size_t length = shortlist_length(sampler.params, llama_model_get_vocab(llama_get_model(context)));
-    return length > 0 && length <= shortlist_lanes / 2 && !llama_get_sampled_logits_ith(context, row) ? length : 0;
-}
+// A longer shortlist would often reach below what the card has kept of some group.
+constexpr size_t longest_sifted_shortlist = sifted_row::groups * 3 / 4;
 
-// In place of the sampler's set_logits.
-template <typename Sampler> void set_candidates(Sampler &sampler, llama_context *context, int row, bool grammar_first) {
-    const size_t length = grammar_first && sampler.grmr ? 0 : usable_length(sampler, context, row);
-    if (length > 0) {
-        const size_t count = llama_vocab_n_tokens(llama_model_get_vocab(llama_get_model(context)));
-        shortlist(llama_get_logits_ith(context, row), count, length, sampler.cur);
-        sampler.cur_p = {sampler.cur.data(), sampler.cur.size(), -1, false};
+// The same from a sifted row, whose groups serve as the lanes. False if it may lack one of those logits.
+inline bool shortlist(const sifted_row &row, size_t length, std::vector<llama_token_data> &candidates) {
+    if (length > longest_sifted_shortlist) {
+        return false;
     }
-    if (length == 0 || sampler.cur.size() < length) {
-        sampler.set_logits(context, row);
+    std::array<float, sifted_row::groups> ranked;
+    float bound = -INFINITY;
+    for (int group = 0; group < sifted_row::groups; group++) {
+        ranked[group] = row.ranges[group].peak;
+        bound = std::max(bound, row.ranges[group].bound);
     }
-}
-
-// The same after the grammar has refused a token. Top-k starts from the vocabulary's first k tokens and no barred one
-// displaces another, so with those included it breaks ties as it would on the whole vocabulary.
-template <typename Sampler> void set_grammar_candidates(Sampler &sampler, llama_context *context, int row) {
-    const std::vector<llama_token> tokens = usable_length(sampler, context, row) > 0
-                                                ? grammar_candidates(sampler.grmr, sampler.params.top_k)
-                                                : std::vector<llama_token>();
-    if (tokens.empty()) {
-        return sampler.set_logits(context, row);
+    std::nth_element(ranked.begin(), ranked.begin() + length - 1, ranked.end(), std::greater<>());
+    const float threshold = ranked[length - 1];
+    if (!(threshold > bound)) {
+        return false;
     }
-    const float *logits = llama_get_logits_ith(context, row);
-    sampler.cur.clear();
-    for (const llama_token token : tokens) {
-        sampler.cur.push_back({token, logits[token], 0.0f});
+    candidates.clear();
+    for (int group = 0; group < sifted_row::groups; group++) {
+        for (int i = 0; row.ranges[group].peak >= threshold && i < sifted_row::quota; i++) {
+            if (const sifted_row::entry entry = row.entries[group][i]; entry.logit >= threshold) {
+                candidates.push_back({entry.token, entry.logit, 0.0f});
+            }
+        }
     }
-    sampler.cur_p = {sampler.cur.data(), sampler.cur.size(), -1, false};
+    std::sort(candidates.begin(), candidates.end(), [](const auto &a, const auto &b) { return a.id < b.id; });
+    return true;
 }
 
 } // namespace ambient

@@ -1,7 +1,6 @@
-// Checks the quantiser and the ternary products against their CPU functions.
+// Checks the quantiser against its CPU function.
 #pragma once
 
-#include "ambient/cuda/project.cuh"
 #include "ambient/cuda/quantise.cuh"
 #include "harness.cuh"
 
@@ -41,6 +40,8 @@ inline void check_quantise(quantise_op shape) {
         op.signs = shape.columns == 3 ? nullptr : signs.on(where);
         op.side[0] = side_weights.on(where), op.side[1] = side_weights.on(where) + shape.side_rows * shape.width;
         op.side_out = side_out.on(where);
+        op.prefetch_kib = int16_t(shape.columns % 2 * 2048);
+        op.upcoming = {{4}, {reinterpret_cast<const uint8_t *>(weight.on(where))}};
         return op;
     };
     run_reference(bind(side::host));
@@ -71,24 +72,55 @@ inline void check_quantise(quantise_op shape) {
     }
     if (shape.columns > 1) {
         buffer<activation_record> alone(blocks);
+        buffer<float> side_alone(2 * shape.side_rows);
         quantise_op first = bind(side::device);
-        first.columns = 1, first.out = alone.device;
+        first.columns = 1, first.out = alone.device, first.side_out = side_alone.device;
         cuda::run(first, card());
         const std::vector<activation_record> single = alone.download();
         bool same = true;
         for (size_t block = 0; block < blocks; block++) {
             same &= same_bits(&single[block], &got[block * shape.columns], 1);
         }
+        const std::vector<float> all_sides = side_out.download(), one_side = side_alone.download();
+        for (int matrix = 0; matrix < 2 && shape.side_rows; matrix++) {
+            same &= same_bits(&one_side[matrix * shape.side_rows], &all_sides[matrix * shape.columns * shape.side_rows],
+                              shape.side_rows);
+        }
         expect(same, what + ": differs from one column alone");
     }
 }
 
+// For dense weights. One value is too large for F16.
+inline void check_halves(int width, int columns) {
+    const size_t count = size_t(width) * columns;
+    buffer<float> x(count, [make = normal()](size_t i) mutable { return i == 5 ? 1e9f : make(i); });
+    buffer<float> gate(count, normal(1, 0.1f));
+    buffer<half_record> out(count / block_weights);
+    const auto bind = [&](side where) {
+        quantise_op op = {prologue::swiglu, weight_format::q4_k, width, columns};
+        op.x = x.on(where), op.gate = gate.on(where), op.out = out.on(where);
+        return op;
+    };
+    run_reference(bind(side::host));
+    cuda::run(bind(side::device), card());
+    const std::vector<half_record> got = out.download();
+    bool sound = true;
+    for (size_t i = 0; i < count; i++) {
+        const uint16_t bits = got[i / block_weights].values[i % block_weights];
+        sound &= std::abs(bits - out.host[i / block_weights].values[i % block_weights]) <= 1 &&
+                 std::isfinite(ggml_fp16_to_fp32(bits));
+    }
+    expect(sound, text("F16 records, width %d, %d columns", width, columns));
+}
+
 inline void check_quantisers(bool quick) {
+    check_halves(1024, 1);
+    check_halves(5120, 5);
     for (const int columns : {1, 3, 4, 19}) {
         for (const auto [format, hadamard, widths] :
              {std::tuple(weight_format::ptq1_0, 1024, std::array{5120, 6144, 17408}),
               std::tuple(weight_format::pq2_0, 4096, std::array{4096, 4096, 12288})}) {
-            if (quick && columns != 3) {
+            if (quick && columns != 3 && columns != 19) {
                 continue;
             }
             check_quantise({prologue::none, format, widths[0], columns, hadamard});
@@ -96,91 +128,13 @@ inline void check_quantisers(bool quick) {
             check_quantise({prologue::swiglu, format, widths[2], columns, hadamard});
             check_quantise({prologue::gated_norm, format, widths[1], columns, hadamard, 16});
             check_quantise({prologue::attention_gate, format, widths[1], columns, hadamard});
-            check_quantise({prologue::attention_join, format, widths[1], columns, hadamard, 0, columns == 4 ? 32 : 11});
+            check_quantise(
+                {prologue::attention_join, format, widths[1], columns, hadamard, 0, int16_t(columns == 4 ? 32 : 11)});
             quantise_op norm = {prologue::rms_norm, format, widths[0], columns, hadamard};
-            norm.side_rows = columns == 19 ? 0 : 48;
+            norm.side_rows = columns == 19 ? 47 : 48;
             norm.side_is_bf16 = hadamard == 1024;
             check_quantise(norm);
         }
-    }
-}
-
-inline activation_record random_record(size_t index) {
-    activation_record record;
-    int sum = 0;
-    for (int8_t &quant : record.quants) { // now and then the extremes, which test the bias
-        sum += quant = index % 61 == 7 ? -127 : index % 61 == 9 ? 127 : int(random_bits() % 255) - 127;
-    }
-    seal(record, 0.001f + random_bits() % 1000 * 1e-5f, sum);
-    return record;
-}
-
-// Every byte value occurs, the 13 that no encoder writes and code 3 included; so do negative and subnormal scales.
-inline void check_product(weight_format format, int width, std::array<int, 3> rows, const std::vector<int> &widths) {
-    project_op shape = {format, width, 0, {rows[0], rows[1], rows[2]}};
-    const int bytes = block_bytes(format), scale_top = format == weight_format::ptq1_0 ? 27 : 1;
-    const auto make_byte = [&](size_t i) {
-        const uint8_t byte = i / bytes % 53 == 5 ? 0xff : random_bits();
-        return uint8_t(int(i % bytes) != scale_top ? byte : byte & 0x7f ? (byte & 0x87) | 0x20 : byte);
-    };
-    buffer<uint8_t> weights[] = {{size_t(rows[0]) * shape.row_bytes(), make_byte},
-                                 {size_t(rows[1]) * shape.row_bytes(), make_byte},
-                                 {size_t(rows[2]) * shape.row_bytes(), make_byte}};
-    const int widest = widths.back(), blocks = width / block_weights;
-    const buffer<activation_record> all_columns(size_t(blocks) * widest, random_record);
-    const buffer<float> all_residuals(size_t(rows[0]) * widest, normal());
-
-    std::vector<float> narrower;
-    for (const int columns : widths) {
-        shape.columns = columns;
-        buffer<activation_record> in(size_t(blocks) * columns,
-                                     [&](size_t i) { return all_columns.host[i / columns * widest + i % columns]; });
-        buffer<float> residual(size_t(rows[0]) * columns, [&](size_t i) { return all_residuals.host[i]; });
-        buffer<float> out(size_t(shape.total_rows()) * columns), scratch(cuda::scratch_floats(shape));
-        const auto bind = [&](side where) {
-            project_op op = shape;
-            for (int m = 0; m < max_matrices; m++) {
-                op.weights[m] = weights[m].on(where);
-            }
-            op.in = in.on(where), op.out = out.on(where), op.residual = rows[1] ? nullptr : residual.on(where);
-            return op;
-        };
-        run_reference(bind(side::host));
-        cuda::run(bind(side::device), scratch.device, card());
-        const std::string what =
-            text("product %d, %d x %d, %d columns", int(format), shape.total_rows(), width, columns);
-        const std::vector<float> got = out.download();
-        expect_close(got, out.host, 2e-5, what, rows[1] ? 0 : 1); // the residual alone has an RMS of 1
-
-        if (columns <= narrow_columns && !narrower.empty()) {
-            const size_t before = narrower.size() / shape.total_rows();
-            bool same = true;
-            for (size_t m = 0, first = 0; m < max_matrices; first += rows[m++]) {
-                same &= same_bits(got.data() + first * columns, narrower.data() + first * before, rows[m] * before);
-            }
-            expect(same, what + ": not bitwise the same as fewer columns");
-        }
-        narrower = got;
-    }
-}
-
-inline void check_products(bool quick) {
-    for (const weight_format format : {weight_format::ptq1_0, weight_format::pq2_0}) {
-        check_product(format, 1024, {1, 0, 0}, {1, 2, 17});
-        check_product(format, 3072, {263, 9, 31}, {1, 3, 8, 9, 16, 17, 65});
-        check_product(format, 4096, {516, 0, 0}, {1, 5, 33, 131});
-        check_product(format, 1024, {37 * card().multiprocessors, 0, 0}, {1, 4, 7, 16}); // takes the taller tile
-        if (!quick) {
-            const std::vector<int> widths = {1, 2, 3, 4, 8, 13, 16, 64, 200};
-            check_product(format, 5120, {10240, 6144, 0}, widths);
-            check_product(format, 5120, {12288, 1024, 1024}, widths);
-            check_product(format, 5120, {17408, 17408, 0}, widths);
-            check_product(format, 6144, {5120, 0, 0}, widths);
-            check_product(format, 17408, {5120, 0, 0}, widths);
-        }
-    }
-    if (!quick) {
-        check_product(weight_format::ptq1_0, 5120, {248320, 0, 0}, {1, 2, 3, 4});
     }
 }
 

@@ -1,11 +1,10 @@
-// The CPU functions of the quantiser and the ternary product. Sums are kept in double: they are the reference.
+// The CPU function of the quantiser. Sums are kept in double: it is the reference.
 #include "ambient/cpu/math.h"
 #include "ambient/ops/ops.h"
 #include "ggml.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <vector>
 
 namespace ambient::cpu {
@@ -97,51 +96,11 @@ void quantise_block(activation_record &record, const double *values, weight_form
     seal(record, float(peak / 127), sum);
 }
 
-template <int Bytes, int Digits> void unpack_base3(const uint8_t *bytes, int16_t *levels) {
-    uint16_t fractions[Bytes];
-    std::copy_n(bytes, Bytes, fractions);
-    for (int n = 0; n < Digits; n++) {
-#pragma GCC unroll 1 // left as a loop, it is vectorised
-        for (int m = 0; m < Bytes; m++) {
-            const uint16_t tripled = fractions[m] * 3;
-            levels[n * Bytes + m] = int16_t(tripled / 256 - 1);
-            fractions[m] = tripled % 256;
-        }
-    }
-}
-
-// Returns the block's scale.
-float unpack_block(weight_format format, const uint8_t *block, int16_t *levels) {
-    ggml_fp16_t scale;
-    if (format == weight_format::ptq1_0) {
-        unpack_base3<16, 5>(block, levels);
-        unpack_base3<8, 5>(block + 16, levels + 80);
-        unpack_base3<2, 4>(block + 24, levels + 120);
-        std::memcpy(&scale, block + 26, sizeof scale);
-    } else {
-        for (int m = 0; m < block_weights / 4; m++) {
-            for (int n = 0; n < 4; n++) {
-                levels[4 * m + n] = int16_t((block[2 + m] >> 2 * n & 3) - 1);
-            }
-        }
-        std::memcpy(&scale, block, sizeof scale);
-    }
-    return ggml_fp16_to_fp32(scale);
-}
-
-AMBIENT_HOT void multiply_row(const project_op &op, const uint8_t *row, const int16_t *quants, double *sums) {
-    std::fill_n(sums, op.columns, 0);
-    for (int block = 0; block < op.width / block_weights; block++) {
-        int16_t levels[block_weights];
-        const double scale = unpack_block(op.format, row + block * block_bytes(op.format), levels);
-        for (int column = 0; column < op.columns; column++) {
-            const size_t record = size_t(block) * op.columns + column;
-            int32_t dot = 0;
-            for (int e = 0; e < block_weights; e++) {
-                dot += levels[e] * quants[record * block_weights + e];
-            }
-            sums[column] += scale * op.in[record].scale * dot;
-        }
+void store_halves(const quantise_op &op, int column, const std::vector<double> &x) {
+    for (int i = 0; i < op.width; i++) {
+        half_record &record = static_cast<half_record *>(op.out)[size_t(i / block_weights) * op.columns + column];
+        const float value = std::clamp(float(x[i]), -half_record::largest, half_record::largest);
+        ggml_fp32_to_fp16_row(&value, record.values + slot_of(op.format, i % block_weights), 1);
     }
 }
 
@@ -151,6 +110,10 @@ void run(const quantise_op &op, int thread, int threads) {
     for (int column = thread; column < op.columns; column += threads) {
         const std::vector<double> x = run_prologue(op, column);
         multiply_side(op, column, x);
+        if (!is_ternary(op.format)) {
+            store_halves(op, column, x);
+            continue;
+        }
 
         std::vector<double> z(op.width);
         for (int i = 0; i < op.width; i++) {
@@ -166,29 +129,9 @@ void run(const quantise_op &op, int thread, int threads) {
             }
         }
         for (int block = 0; block < op.width / block_weights; block++) {
-            quantise_block(op.out[size_t(block) * op.columns + column], &z[block * block_weights], op.format);
+            quantise_block(static_cast<activation_record *>(op.out)[size_t(block) * op.columns + column],
+                           &z[block * block_weights], op.format);
         }
-    }
-}
-
-void run(const project_op &op, int thread, int threads) {
-    std::vector<int16_t> quants(size_t(op.width) * op.columns); // [block][column][element]
-    for (size_t i = 0; i < quants.size(); i++) {
-        quants[i] = op.in[i / block_weights].quants[slot_of(op.format, int(i % block_weights))];
-    }
-
-    std::vector<double> sums(op.columns);
-    size_t first_result = 0;
-    for (int matrix = 0; matrix < max_matrices; matrix++) {
-        const int64_t rows = op.rows[matrix];
-        for (int64_t row = rows * thread / threads; row < rows * (thread + 1) / threads; row++) {
-            multiply_row(op, op.weights[matrix] + row * op.row_bytes(), quants.data(), sums.data());
-            for (int column = 0; column < op.columns; column++) {
-                const size_t at = first_result + column * rows + row;
-                op.out[at] = float(sums[column] + (op.residual ? op.residual[at] : 0));
-            }
-        }
-        first_result += rows * op.columns;
     }
 }
 
