@@ -2,11 +2,10 @@
 """Counts the bytes and instructions of a round at 10,000 tokens, with Nsight Compute (ncu)."""
 
 import argparse
-import collections
 import contextlib
 import csv
 import json
-import re
+import os
 import socket
 import subprocess
 import tempfile
@@ -14,41 +13,37 @@ import time
 from pathlib import Path
 
 from serving import get, post
-from timeline import DEEP
 
 METRICS = ["dram__bytes_read.sum", "dram__bytes_write.sum", "smsp__inst_executed.sum"]
-# The prompt takes fewer launches than are skipped, and the reply more than are skipped and counted.
-SKIPPED_LAUNCHES, COUNTED_LAUNCHES, REPLY_TOKENS = 30_000, 4100, 400
-ROUND_END = "sift_kernel"
+ROUNDS = 15
+REQUEST = {"prompt": [300 + index * 7919 % 3000 for index in range(10_000)], "temperature": 0, "ignore_eos": True}
 
 
-def profile(server: list[str], port: int, table: Path) -> None:
-    # These metrics take one pass, so no kernel is replayed and the caches stay as the kernels leave them.
-    ncu = ["ncu", f"--metrics={','.join(METRICS)}", "--cache-control=none", "--clock-control=none", "--kill=yes"]
-    ncu += [f"--launch-skip={SKIPPED_LAUNCHES}", f"--launch-count={COUNTED_LAUNCHES}"]
+def profile(server: list[str], url: str, table: Path) -> None:
+    """A round is two CUDA graphs. The metrics take one pass, so nothing is replayed and no cache is flushed."""
+    starter, source = table.with_suffix(".so"), Path(__file__).with_name("start-profiler.cpp")
+    subprocess.run(["g++", "-shared", "-fPIC", source, "-o", starter], check=True)
+    ncu = ["ncu", f"--metrics={','.join(METRICS)}", "--cache-control=none", "--clock-control=none"]
+    ncu += ["--graph-profiling=graph", "--profile-from-start=off", f"--launch-count={2 * ROUNDS}", "--kill=yes"]
     ncu += ["--csv", "--page=raw", "--print-units=base", f"--log-file={table}"]
-    with subprocess.Popen([*ncu, *server], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as profiler:
+    env = os.environ | {"LD_PRELOAD": str(starter), "AMBIENT_DISABLE": "draft-length"}
+    with subprocess.Popen([*ncu, *server], env=env, stdout=subprocess.DEVNULL) as profiler:
         while profiler.poll() is None:
             time.sleep(0.2)
             with contextlib.suppress(OSError):  # first it is loading, and in the end it is killed
-                get(f"http://127.0.0.1:{port}/health")
-                post(f"http://127.0.0.1:{port}/completion", DEEP | {"n_predict": REPLY_TOKENS})
+                get(f"{url}/health")
+                post(f"{url}/completion", REQUEST | {"n_predict": 400})
 
 
 def report(table: Path) -> None:
     lines = [line for line in table.read_text().splitlines() if line.startswith('"')]
-    launches = list(csv.DictReader(lines))[1:]  # the first row names the units
-    ends = [index for index, launch in enumerate(launches) if ROUND_END in launch["Kernel Name"]]
-    if len(ends) < 2:
-        raise SystemExit(f"ncu saw no whole round. It said:\n{table.read_text()[:2000]}")
-    counts = collections.defaultdict(list)
-    for launch in launches[ends[0] : ends[-1]]:
-        name = re.sub(r"^void |\w+::", "", re.split("[<(]", launch["Kernel Name"])[0])
-        for key in (name, "in all"):
-            counts[key].append([float(launch[metric].replace(",", "")) for metric in METRICS])
-    print(f"the mean of {len(ends) - 1} rounds: MB read, MB written, million warp instructions")
-    for name, rows in sorted(counts.items(), key=lambda item: -sum(row[0] for row in item[1])):
-        print(*(f"{sum(column) / (len(ends) - 1) / 1e6:9.1f}" for column in zip(*rows, strict=True)), name)
+    graphs = list(csv.DictReader(lines))[1:]  # the first row names the units
+    if len(graphs) != 2 * ROUNDS:
+        raise SystemExit(f"ncu did not see {ROUNDS} rounds. It said:\n{table.read_text()[:2000]}")
+    counts = sorted([float(graph[metric].replace(",", "")) for metric in METRICS] for graph in graphs)
+    print(f"the mean of {ROUNDS} rounds: MB read, MB written, million warp instructions")
+    for name, rows in (("the drafter", counts[:ROUNDS]), ("the model", counts[ROUNDS:]), ("both", counts)):
+        print(*(f"{sum(column) / ROUNDS / 1e6:9.1f}" for column in zip(*rows, strict=True)), name)
 
 
 def main() -> None:
@@ -64,7 +59,7 @@ def main() -> None:
     server = json.loads(subprocess.check_output([args.cli, "launch", *files, f"--port={port}", "--print", "--json"]))
     with tempfile.TemporaryDirectory() as scratch:
         table = Path(args.keep or scratch, "traffic.csv")
-        profile(server, port, table)
+        profile(server, f"http://127.0.0.1:{port}", table)
         report(table)
 
 

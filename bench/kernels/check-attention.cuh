@@ -8,7 +8,8 @@
 namespace bench {
 
 inline void check_rotate(int heads, int kv_heads, int tokens) {
-    const size_t q_count = size_t(tokens) * heads * attention_head, kv_count = q_count / heads * kv_heads;
+    const size_t q_count = size_t(tokens) * heads * attention_head,
+                 kv_count = size_t(tokens) * kv_heads * attention_head;
     buffer<float> q(2 * q_count, normal()), k(kv_count, normal()), v(kv_count, normal()), out(q_count);
     buffer<float> q_weight(attention_head, normal(1, 0.2f)), k_weight(attention_head, normal(1, 0.2f));
     buffer<int32_t> positions(4 * tokens, [](size_t) { return int32_t(random_bits() % 2000); });
@@ -36,7 +37,9 @@ inline void check_rotate(int heads, int kv_heads, int tokens) {
     run_reference(bind(side::host));
     cuda::run(bind(side::device), card());
     const std::string what = text("rotate, %d heads, %d tokens", heads, tokens);
-    expect_close(out.download(), out.host, 3e-3, what); // the angle is a float, as in upstream's kernel
+    if (heads > 0) {
+        expect_close(out.download(), out.host, 3e-3, what); // the angle is a float, as in upstream's kernel
+    }
     expect_close(widened(k_cache.download()), widened(k_cache.host), 6e-3, what + ", keys");
     expect(v_cache.download() == v_cache.host, what + ": values differ");
 }
@@ -46,11 +49,72 @@ inline std::vector<float> summarised(const std::vector<attention_part> &parts) {
     std::vector<float> out;
     for (const attention_part &part : parts) {
         for (const float value : part.values) {
-            out.push_back(part.total == 0 ? value : value / part.total);
+            out.push_back(part.total == 0 ? 0 : value / part.total);
         }
         out.push_back(part.total == 0 ? part.peak == -INFINITY : part.peak + std::log(part.total));
     }
     return out;
+}
+
+inline bool same_parts(const std::vector<attention_part> &some, const attention_part *others) {
+    return std::equal(some.begin(), some.end(), others, [](const attention_part &a, const attention_part &b) {
+        return a.total == 0 ? b.total == 0 : same_bits(&a, &b, 1);
+    });
+}
+
+// Runs of these lengths and depths, on streams out of order. Each token must have the bits that a mask gives it alone.
+inline void check_bundle(int heads, int kv_heads, const std::vector<std::pair<int, int>> &lengths_and_depths) {
+    const int count = int(lengths_and_depths.size()), parts = max_attention_parts;
+    buffer<token_run> runs(count);
+    int tokens = 0, longest = 0, keys = 0;
+    for (int i = 0; i < count; i++) {
+        const auto [length, depth] = lengths_and_depths[i];
+        runs.host[i] = {7 + tokens, length, count - 1 - i, depth}; // as if they were the last of a longer list
+        tokens += length, longest = std::max(longest, length),
+                          keys = std::max(keys, ceil_div(depth + length, 256) * 256);
+    }
+    runs.upload();
+    const size_t stream_stride = size_t(keys) * kv_heads * attention_head;
+    const auto random_half = [make = normal()](size_t i) mutable { return to_half(make(i)); };
+    buffer<float> q(size_t(tokens) * heads * attention_head, normal());
+    buffer<uint16_t> k_cache(count * stream_stride, random_half), v_cache(count * stream_stride, random_half);
+    buffer<attention_part> out(size_t(tokens) * heads * parts), alone(size_t(heads) * parts);
+    const auto bind = [&](side where) {
+        return attend_op{heads,
+                         kv_heads,
+                         longest,
+                         count,
+                         0,
+                         parts,
+                         1.0f / 16,
+                         stream_stride,
+                         q.on(where),
+                         k_cache.on(where),
+                         v_cache.on(where),
+                         nullptr,
+                         runs.on(where),
+                         out.on(where)};
+    };
+    run_reference(bind(side::host));
+    cuda::run(bind(side::device), card());
+    const std::string what = text("attend, %d heads, a bundle of %d runs", heads, count);
+    const std::vector<attention_part> got = out.download();
+    expect_close(summarised(got), summarised(out.host), 2e-2, what);
+    for (int index = 0; index < count; index++) {
+        const token_run run = bind(side::host).run(index);
+        for (int i = 0; i < run.count; i++) {
+            buffer<uint16_t> mask(keys,
+                                  [&](size_t key) { return to_half(int(key) > run.earlier + i ? -INFINITY : 0); });
+            attend_op one = bind(side::device);
+            one.tokens = one.streams = 1, one.keys = keys, one.mask = mask.device, one.runs = nullptr,
+            one.out = alone.device;
+            one.q += (run.first + i) * heads * attention_head;
+            one.k_cache += run.stream * stream_stride, one.v_cache += run.stream * stream_stride;
+            cuda::run(one, card());
+            expect(same_parts(alone.download(), &got[(run.first + i) * heads * parts]),
+                   what + ": not bitwise the same as with a mask");
+        }
+    }
 }
 
 inline void check_attend(int heads, int kv_heads, int tokens, int streams, int used, int parts) {
@@ -77,6 +141,7 @@ inline void check_attend(int heads, int kv_heads, int tokens, int streams, int u
                          k_cache.on(where),
                          v_cache.on(where),
                          mask.on(where),
+                         nullptr,
                          out.on(where)};
     };
     run_reference(bind(side::host));
@@ -89,7 +154,7 @@ inline void check_attend(int heads, int kv_heads, int tokens, int streams, int u
     last.q += (tokens - 1) * heads * attention_head, last.mask += (tokens - 1) * keys;
     last.tokens = last.streams = 1, last.keys -= 256, last.out = alone.device;
     cuda::run(last, card());
-    expect(same_bits(alone.download().data(), &got[(tokens - 1) * heads * parts], alone.host.size()),
+    expect(same_parts(alone.download(), &got[(tokens - 1) * heads * parts]),
            what + ": not bitwise the same alone and with less padding");
 }
 
@@ -97,6 +162,9 @@ inline void check_attention(bool quick) {
     check_rotate(24, 4, 1);
     check_rotate(4, 2, 7);
     check_rotate(4, 2, 70);
+    check_rotate(0, 4, 9);
+    check_bundle(4, 2, {{4, 30}, {1, 0}, {3, 1100}});
+    check_bundle(4, 2, {{2, 254}, {13, 25}, {5, 3}});
     check_attend(4, 2, 5, 2, 700, 3);
     check_attend(24, 4, 1, 1, 9, 32);
     if (!quick) {
@@ -104,6 +172,7 @@ inline void check_attention(bool quick) {
             check_attend(24, 4, tokens, 1, 5000, 32);
         }
         check_attend(16, 4, 3, 3, 2100, 20);
+        check_bundle(24, 4, {{4, 3000}, {16, 500}, {1, 64}, {4, 2047}, {2, 1}});
     }
 }
 

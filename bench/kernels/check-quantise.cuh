@@ -18,8 +18,8 @@ inline void check_quantise(quantise_op shape) {
     for (size_t i = 0; joins && i < x.host.size() / part_floats; i++) {
         attention_part &part = reinterpret_cast<attention_part *>(x.host.data())[i];
         part.total = std::abs(part.total) + 1;
-        if (i % shape.parts == 2) {
-            part = {{}, -INFINITY, 0, {}};
+        if (i % shape.parts == 2 || i % shape.parts > 3 + i / shape.parts % 40) {
+            part = {{NAN}, -INFINITY, 0, {}};
         }
     }
     if (!joins && shape.columns > 2) { // a column of zeros must not become NaN

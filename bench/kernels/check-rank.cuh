@@ -11,12 +11,12 @@ inline void check_picks() {
     for (const int count : {1, 1000, 16385, 248320}) {
         // Few distinct values make ties, many make one winner.
         for (const unsigned levels : {50u, 1u << 24}) {
-            buffer<float> logits(count, [&](size_t) { return -float(random_bits() % levels); });
-            buffer<int32_t> out(1), drafts(3, [](size_t) { return -1; });
+            buffer<float> logits(2 * count, [&](size_t) { return -float(random_bits() % levels); });
+            buffer<int32_t> out(2), drafts(4, [](size_t) { return -1; });
             buffer<int32_t> tokens(count, [](size_t i) { return int32_t(3 * i + 1); });
             const auto bind = [&](side where) {
                 return pick_op{
-                    count,        1, logits.on(where), count % 2 ? tokens.on(where) : nullptr, drafts.on(where),
+                    count,        2, 1, logits.on(where), count % 2 ? tokens.on(where) : nullptr, drafts.on(where),
                     out.on(where)};
             };
             run_reference(bind(side::host));

@@ -17,7 +17,7 @@ struct recurrent_rig {
     buffer<float> decay_rate{size_t(layout.value_heads), normal(-0.05f, 0.01f)};
     buffer<float> cache{size_t(3) * layout.row_floats()};
     buffer<float> out{size_t(tokens) * layout.value_heads * delta_head};
-    buffer<sequence_control> control{2};
+    buffer<sequence_control> control{8};
 
     recur_op bind(side where, int first, int count, int sequences = 1) {
         return {layout,
@@ -53,7 +53,8 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
     buffer<float> middle(layout.snapshot_floats()), last(layout.snapshot_floats());
     const int restore_at = tokens / 2;
     const auto straight = [&](side where) {
-        return sequence_control{1, 0, -1, 2, {restore_at - 1, tokens - 1}, {middle.on(where), last.on(where)}};
+        return sequence_control{
+            1, 0, -1, 0, tokens, 2, {restore_at - 1, tokens - 1}, {middle.on(where), last.on(where)}};
     };
     rig.control.host[0] = straight(side::host);
     run_reference(rig.bind(side::host, 0, tokens));
@@ -71,7 +72,7 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
         for (int at = start; at < tokens;) {
             const int count = std::min<int>(1 + random_bits() % 7, tokens - at), kept = std::min(count, layout.depth);
             const int rejected = at + count == tokens ? 0 : random_bits() % (kept + 1);
-            rig.control.host[0] = {0, half, live, at + count == tokens, {count - 1}, {last.device}};
+            rig.control.host[0] = {0, half, live, 0, count, at + count == tokens, {count - 1}, {last.device}};
             rig.run_stepwise(at, count);
             at += count - rejected;
             const journal_plan plan = layout.plan(half, live, count);
@@ -85,9 +86,21 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
     // Two sequences at once, in rows out of order; the second continues from the snapshot.
     require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
     require(cudaMemset(rig.out.device, 0xff, rig.out.bytes()));
-    rig.control.host = {{2, 1, -1}, {0, 0, 0}};
+    rig.control.host[0] = {2, 1, -1, 0, restore_at}, rig.control.host[1] = {0, 0, 0, restore_at, restore_at};
     rig.run_stepwise(0, restore_at, 2);
     expect(same_bits(rig.out.download().data(), outputs.data(), outputs.size()), what + ": differs with two sequences");
+
+    // And with unequal lengths, as in a bundle.
+    const size_t token_floats = layout.value_heads * delta_head, second = restore_at * token_floats;
+    require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
+    require(cudaMemset(rig.out.device, 0xff, rig.out.bytes()));
+    rig.control.host[0].tokens = 4, rig.control.host[1].tokens = 1;
+    rig.run_on_card(0, 4, 2);
+    const std::vector<float> bundled = rig.out.download();
+    expect(same_bits(bundled.data(), outputs.data(), 4 * token_floats) &&
+               same_bits(&bundled[second], &outputs[second], token_floats) &&
+               !same_bits(&bundled[second], &outputs[second], token_floats + 1),
+           what + ": differs in a bundle");
 }
 
 // Wide batches round their operands to F16. Each batch here reads what the one before left: the base state, the journal
@@ -104,7 +117,8 @@ inline void check_wide_recurrence(recurrent_layout layout, const std::vector<int
             count > narrow_columns ? std::vector{0, 5, 15, count - 1} : std::vector{count - 1};
         buffer<float> snapshots(after.size() * layout.snapshot_floats());
         const auto aim = [&](side where) {
-            rig.control.host = {{2, half, live, int32_t(after.size())}, {0, half, live}};
+            rig.control.host[0] = {2, half, live, 0, count, int32_t(after.size())},
+            rig.control.host[1] = {0, half, live, count, count};
             for (size_t s = 0; s < after.size(); s++) {
                 rig.control.host[0].snapshot_after[s] = after[s];
                 rig.control.host[0].snapshot_to[s] = snapshots.on(where) + s * layout.snapshot_floats();

@@ -123,7 +123,7 @@ class timings {
     void recurrence() {
         recurrent_rig rig{{16, 48, 15}, widest};
         for (const int tokens : {1, 4, 16, 32, 64, widest}) {
-            rig.control.host[0] = {0, 0, tokens == 1 ? 1 : 2};
+            rig.control.host[0] = {0, 0, tokens == 1 ? 1 : 2, 0, tokens};
             rig.control.upload();
             recur_op op = rig.bind(side::device, 0, tokens);
             const double time = microseconds([&] {
@@ -131,6 +131,20 @@ class timings {
                 cuda::run(op, scratch(), card());
             });
             report(text("delta net x %d", tokens), time, 2 * sizeof(float) * op.layout.state_floats());
+        }
+        for (const int sequences : {2, 4, 8}) {
+            for (int i = 0; i < sequences; i++) {
+                rig.control.host[i] = {i, 0, 6, 4 * i, 4};
+            }
+            rig.control.upload();
+            recur_op op = rig.bind(side::device, 0, 4, sequences);
+            const double time = microseconds([&] {
+                op.cache =
+                    reinterpret_cast<float *>(cold_memory::take(sizeof(float) * op.layout.row_floats() * sequences));
+                cuda::run(op, scratch(), card());
+            });
+            report(text("delta net, %d sequences x 4", sequences), time,
+                   sequences * sizeof(float) * op.layout.state_floats());
         }
     }
 
@@ -146,7 +160,7 @@ class timings {
             report(text("nominate x %d", rows), microseconds([&] { cuda::run(nominate, card()); }), bytes);
             report(text("sift x %d", rows), microseconds([&] { cuda::run(sift, card()); }), bytes);
         }
-        const pick_op pick = {vocabulary / 8, 0, floats.device, nullptr, ids, ids + 1};
+        const pick_op pick = {vocabulary / 8, 1, 0, floats.device, nullptr, ids, ids + 1};
         report("pick in an eighth", microseconds([&] { cuda::run(pick, card()); }), sizeof(float) * pick.count);
         require(cudaFreeHost(on_host));
     }

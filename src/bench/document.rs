@@ -1,5 +1,6 @@
 //! The tables and charts of `bench`.
 
+use super::company::Company;
 use super::depth::Depth;
 use super::memory::Reading;
 use super::{Measured, Report, Spread};
@@ -20,10 +21,20 @@ impl Report {
         let describe = |(role, result): (&str, &Measured)| {
             format!("{role}: {}, with {}", result.identity.name, result.identity.conditions())
         };
+        let [at_once, beside] =
+            Company::sections(self.roles().filter_map(|(role, it)| Some((role, it.company.as_ref()?))));
         Document {
             title: "ambient-engine bench".to_owned(),
             summary: self.headline().into_iter().chain(self.roles().map(describe)).collect(),
-            sections: vec![self.by_depth(), self.ratios(), self.by_event(), self.tool_calls(), self.memory()],
+            sections: vec![
+                self.by_depth(),
+                self.ratios(),
+                self.by_event(),
+                self.tool_calls(),
+                at_once,
+                beside,
+                self.memory(),
+            ],
         }
     }
 

@@ -1,5 +1,6 @@
 //! Measuring a build, a pair of builds or an endpoint.
 
+mod company;
 mod contender;
 mod depth;
 mod document;
@@ -21,6 +22,7 @@ use crate::judge::replay::{Event, Replay};
 use crate::judge::{Scale, Wire, streamed};
 use crate::progress::say;
 use anyhow::{Context, Result, anyhow};
+use company::Company;
 use depth::Depth;
 use events::EventSummary;
 use memory::Reading;
@@ -60,6 +62,8 @@ pub struct Measured {
     /// Over the replay's ordinary turns, with ambient's sampling and tool.
     pub calls: Option<Decoding>,
     pub memory: Vec<Reading>,
+    /// Only with several slots.
+    pub(crate) company: Option<Company>,
 }
 
 /// A number that sets prompts apart from whatever a running endpoint has cached.
@@ -102,6 +106,13 @@ pub fn run(contenders: Vec<Contender>, options: &Options) -> Result<Report> {
     for (result, runs) in results.iter_mut().zip(runs).filter(|_| options.runs > 0) {
         result.depths = depths.iter().zip(runs).map(|(&depth, runs)| Depth::of(depth, &runs)).collect();
     }
+    for (index, result) in results.iter_mut().enumerate().filter(|_| options.runs > 0) {
+        if let Some(slots @ 2..) = result.identity.slots {
+            say!("Requests at once: {}", result.identity.name);
+            let measure = |endpoint: &_| Company::measure(endpoint, &scales[index], session + 500, slots, options.runs);
+            result.company = Some(lineup.turn_of(index).serve(measure).context(result.identity.name.clone())?);
+        }
+    }
     Ok(Report { size, runs: options.runs, rooms, results })
 }
 
@@ -142,5 +153,5 @@ fn converse(
     }
     let ordinary = calls.iter().filter(|call| call.event == Event::Ordinary).map(|call| &call.reply);
     let events = events::summarise(&calls, Wire::Plain.deadline());
-    Ok(Measured { identity, depths: Vec::new(), events, calls: Decoding::of(ordinary), memory })
+    Ok(Measured { identity, depths: Vec::new(), events, calls: Decoding::of(ordinary), memory, company: None })
 }

@@ -11,6 +11,7 @@ use crate::profile::{Passed, Profile};
 /// The most columns that the decoding kernels take.
 const NARROW_COLUMNS: u64 = 16;
 const MOST_SIFTED_TOKENS: u64 = 1 << 18;
+const OF_ANY_MODEL: [&str; 7] = ["rooms", "schedule", "verify", "hang-ups", "hand-offs", "detokenise", "sampling"];
 
 /// What the server can put layers on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -103,7 +104,7 @@ impl Conditions<'_> {
         self.engine()?;
         needs(!self.disables(name), "AMBIENT_DISABLE")?;
         match name {
-            "checkpoints" | "rooms" | "hang-ups" | "hand-offs" | "detokenise" | "sampling" => Ok(()),
+            _ if name == "checkpoints" || OF_ANY_MODEL.contains(&name) => Ok(()),
             "tokenise" => needs(!self.has_projector, "a projector is loaded"),
             _ if name.starts_with("draft-") => self.of_drafter(name),
             _ => self.graph().and_then(|()| self.of_graph(name)),
@@ -117,7 +118,7 @@ impl Conditions<'_> {
 
     fn use_for(&self, name: &str) -> Verdict {
         match name {
-            "rooms" | "hang-ups" | "hand-offs" | "detokenise" | "sampling" => return Ok(()),
+            _ if OF_ANY_MODEL.contains(&name) => return Ok(()),
             "tokenise" => {
                 return has_work(geometry::tokenises_in_parts(self.target), "the tokeniser is of another kind");
             }
@@ -169,6 +170,12 @@ impl Conditions<'_> {
                 self.verdict("state")?;
                 self.verdict("sampling")?;
                 needs(geometry::tokens(self.target) <= MOST_SIFTED_TOKENS, "the vocabulary has over 262,144 tokens")
+            }
+            "bundles" => {
+                self.verdict("state")?;
+                self.verdict("attention")?;
+                needs(!self.passed.unifies_cache(), "the KV cache is unified")?;
+                needs(self.adapters.is_empty(), "an adapter is loaded")
             }
             "mask" => {
                 self.verdict("state")?;
@@ -239,6 +246,7 @@ impl Conditions<'_> {
                     matches!(mtp, Mtp::Inside) && self.adapts(|name| geometry::is_mtp_product(holder, name));
                 needs(!is_adapted, "a weight has an adapter")
             }
+            ("draft-length", _) => self.verdict("draft-chain"),
             ("draft-copy", _) => {
                 self.verdict("draft-chain")?;
                 self.verdict("state")?;

@@ -1,4 +1,4 @@
-//! Whether drafting and checkpoints leave the answer alone.
+//! Whether drafting, checkpoints and other requests leave the answer alone.
 
 use super::check::Check;
 use super::shapes::NARROW;
@@ -9,7 +9,7 @@ use crate::judge::{Endpoint, Reply, Room, Scale, Token, merged};
 use crate::launch::{Request, Setup};
 use crate::report::percent;
 use anyhow::{Context, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// A sound drafter has about half its tokens accepted, and one that misses the rotation about 2%.
 const ACCEPTANCE_FLOOR: f64 = 0.10;
@@ -22,7 +22,13 @@ const WITHHELD: usize = 3;
 /// With these on, a token has the same bits in any narrow step, and a prompt is cut only by the batch sizes.
 const INVARIANT_WITH: [&str; 8] =
     ["matvec", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state", "attention", "checkpoints"];
-pub const EVERY_TOKEN: &str = "speculation, every token";
+const EVERY_TOKEN: &str = "speculation, every token";
+const AT_ONCE: &str = "at once against alone";
+const EVERY_TOKEN_AT_ONCE: &str = "at once, every token";
+/// The checks that allow for no near tie.
+pub const EXACT: [&str; 2] = [EVERY_TOKEN, EVERY_TOKEN_AT_ONCE];
+/// The most tokens that slots generate in one step.
+const BUNDLE: u64 = 64;
 
 /// What happens in the room before each turn.
 const EVENTS: [fn(&mut Room); 6] =
@@ -32,6 +38,8 @@ const EVENTS: [fn(&mut Room); 6] =
 struct Turns {
     cold: Vec<Reply>,
     restored: Vec<Reply>,
+    /// What `cold` answers.
+    requests: Vec<Value>,
 }
 
 /// `divergence` is the build's from the reference. `server` is left running.
@@ -44,7 +52,11 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
             .serve(|endpoint| Ok(converse(endpoint, size, false)?.cold))
     };
     let plain = drafts.then(without_drafts).transpose()?;
-    let Turns { cold, restored } = server.serve(|endpoint| converse(endpoint, size, true))?;
+    let Turns { cold, restored, requests } = server.serve(|endpoint| converse(endpoint, size, true))?;
+    let report = server.serve(|endpoint| Ok(endpoint.report().ok().flatten()))?;
+    let has_slots = server.identity().slots > Some(1);
+    let together = has_slots.then(|| server.serve(|endpoint| endpoint.require_at_once(&requests))).transpose()?;
+    let setup = &server.prepared().context("the server is not ours")?.setup;
 
     // Not every tree gives probabilities for drafted tokens, so both are held against the run without drafts.
     let expected = plain.as_ref().unwrap_or(&cold);
@@ -52,10 +64,20 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
     if restored.iter().all(|reply| reply.cached_tokens == Some(0)) {
         restoring = Check::skipped(&restoring.name, "no prompt was restored from the cache");
     }
+    let at_once = match (together, why_inexact_at_once(report.as_ref(), setup)) {
+        (None, _) => vec![Check::skipped(AT_ONCE, "the profile has one slot")],
+        (Some(found), why) => vec![
+            compare(AT_ONCE, expected, &found, margin),
+            why.map_or_else(
+                || compare_exactly(EVERY_TOKEN_AT_ONCE, &cold, &found, None),
+                |why| Check::skipped(EVERY_TOKEN_AT_ONCE, why),
+            ),
+        ],
+    };
     if !drafts {
         let skipped = ["speculation on against off", EVERY_TOKEN, "acceptance"]
             .map(|name| Check::skipped(name, "nothing is drafted"));
-        return Ok([&skipped[..], &[restoring]].concat());
+        return Ok([&skipped[..], &[restoring], &at_once].concat());
     }
     let [when_cold, when_restored] =
         [&cold, &restored].map(|it| Decoding::of(it).and_then(|it| it.acceptance).unwrap_or(0.0));
@@ -63,20 +85,34 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
     let detail =
         format!("{shown_cold} of drafted tokens accepted, and {shown_restored} after a restore; the floor is {floor}");
     let acceptance = Check::that("acceptance", when_cold.min(when_restored) >= ACCEPTANCE_FLOOR, detail);
-    let report = server.serve(|endpoint| Ok(endpoint.report().ok().flatten()))?;
-    let setup = &server.prepared().context("the server is not ours")?.setup;
+    let has_bundles = report.as_ref().is_some_and(|report| is_on(report, "bundles"));
+    let keeps_tail = (!has_bundles).then_some((setup.profile.batch, setup.profile.ubatch));
     let exactly = match why_inexact(report.as_ref(), setup) {
         Some(why) => Check::skipped(EVERY_TOKEN, why),
-        None => compare_exactly(expected, &cold, setup.profile.batch, setup.profile.ubatch),
+        None => compare_exactly(EVERY_TOKEN, expected, &cold, keeps_tail),
     };
-    Ok(vec![compare("speculation on against off", expected, &cold, margin), exactly, acceptance, restoring])
+    Ok([vec![compare("speculation on against off", expected, &cold, margin), exactly, acceptance, restoring], at_once]
+        .concat())
+}
+
+fn is_on(report: &Report, name: &str) -> bool {
+    report.features.iter().any(|it| it.name == name && it.state == State::On)
+}
+
+/// Why other requests may change the rounding here.
+fn why_inexact_at_once(report: Option<&Report>, setup: &Setup) -> Option<String> {
+    why_inexact(report, setup).or_else(|| {
+        let lacking = ["bundles", "schedule"].into_iter().find(|name| !report.is_some_and(|it| is_on(it, name)));
+        let is_tight = setup.profile.batch < 2 * setup.profile.ubatch + BUNDLE;
+        (lacking.map(|name| format!("without the feature {name}, other requests change the rounding")))
+            .or(is_tight.then(|| "the batch is so small that other requests move a prompt's cuts".to_owned()))
+    })
 }
 
 /// Why drafting may change the rounding here.
 fn why_inexact(report: Option<&Report>, setup: &Setup) -> Option<String> {
     let Some(report) = report else { return Some("the build does not report its features".to_owned()) };
-    let is_on = |name: &str| report.features.iter().any(|it| it.name == name && it.state == State::On);
-    if let Some(name) = INVARIANT_WITH.iter().find(|name| !is_on(name)) {
+    if let Some(name) = INVARIANT_WITH.iter().find(|name| !is_on(report, name)) {
         return Some(format!("without the feature {name}, a step's width changes the rounding"));
     }
     // The n-gram drafters have lengths of their own.
@@ -84,12 +120,13 @@ fn why_inexact(report: Option<&Report>, setup: &Setup) -> Option<String> {
     (has_own_length || setup.profile.draft_max >= NARROW).then(|| format!("a step may have over {NARROW} tokens"))
 }
 
-fn compare_exactly(expected: &[Reply], found: &[Reply], batch: u64, ubatch: u64) -> Check {
-    // A server that drafts keeps a prompt's last tokens in one step, and so cuts it elsewhere if few are left over.
+/// Without bundles, a server that drafts keeps a prompt's last tokens in one step, and so cuts it elsewhere if few are
+/// left over. `keeps_tail` is then its batch and its micro-batch.
+fn compare_exactly(name: &str, expected: &[Reply], found: &[Reply], keeps_tail: Option<(u64, u64)>) -> Check {
     let is_cut_alike = |reply: &Reply| {
-        reply
-            .prompt_tokens
-            .is_none_or(|tokens| tokens % batch < ubatch || !(1..NARROW).contains(&(tokens % batch % ubatch)))
+        (reply.prompt_tokens.zip(keeps_tail)).is_none_or(|(tokens, (batch, ubatch))| {
+            tokens % batch < ubatch || !(1..NARROW).contains(&(tokens % batch % ubatch))
+        })
     };
     let ids = |reply: &Reply| reply.tokens.iter().map(|token| token.id).collect::<Vec<_>>();
     let mut total = 0;
@@ -98,13 +135,13 @@ fn compare_exactly(expected: &[Reply], found: &[Reply], batch: u64, ubatch: u64)
         if expected != found {
             let place = expected.iter().zip(&found).take_while(|(expected, found)| expected == found).count() + 1;
             let detail = format!("the greedy texts part at token {place}, though the engine's features rule that out");
-            return Check::that(EVERY_TOKEN, false, detail);
+            return Check::that(name, false, detail);
         }
         total += expected.len();
     }
     match total {
-        0 => Check::skipped(EVERY_TOKEN, "drafting changes where each of the prompts is cut into steps"),
-        _ => Check::that(EVERY_TOKEN, true, format!("all {total} greedy tokens agree, as they must")),
+        0 => Check::skipped(name, "drafting changes where each of the prompts is cut into steps"),
+        _ => Check::that(name, true, format!("all {total} greedy tokens agree, as they must")),
     }
 }
 
@@ -115,13 +152,14 @@ fn converse(endpoint: &Endpoint, size: u64, restores: bool) -> Result<Turns> {
         event(&mut room);
         rooms.push(room);
     }
-    let ask = |rooms: &[_], cache_prompt: bool| -> Result<Vec<Reply>> {
+    let requests = |rooms: &[Room], cache_prompt: bool| -> Vec<Value> {
         let fields = json!({"logprobs": true, "top_logprobs": 5, "cache_prompt": cache_prompt});
-        let request = |room| merged(Room::prose_request(room, (size / 64).min(64)), fields.clone());
-        rooms.iter().map(|room| endpoint.require(&request(room))).collect()
+        rooms.iter().map(|room| merged(room.prose_request((size / 64).min(64)), fields.clone())).collect()
     };
-    let restored = if restores { ask(&rooms, true)?.split_off(1) } else { Vec::new() };
-    Ok(Turns { cold: ask(&rooms[1..], false)?, restored })
+    let ask = |requests: &[Value]| requests.iter().map(|request| endpoint.require(request)).collect::<Result<Vec<_>>>();
+    let restored = if restores { ask(&requests(&rooms, true))?.split_off(1) } else { Vec::new() };
+    let requests = requests(&rooms[1..], false);
+    Ok(Turns { cold: ask(&requests)?, restored, requests })
 }
 
 fn compare(name: &str, expected: &[Reply], found: &[Reply], margin: f64) -> Check {
@@ -191,13 +229,15 @@ mod tests {
 
     #[test]
     fn no_tie_excuses_a_token_where_the_bits_are_the_same() {
-        let outcome =
-            |parting, prompt| compare_exactly(&replies(20, prompt), &replies(parting, prompt), 2048, 512).outcome;
+        let outcome = |parting, prompt| {
+            compare_exactly("", &replies(20, prompt), &replies(parting, prompt), Some((2048, 512))).outcome
+        };
         assert_eq!(
             [outcome(20, 100), outcome(20, 515), outcome(19, 527)],
             [Outcome::Pass, Outcome::Skip, Outcome::Skip]
         );
         assert_eq!([5, 512, 528, 2050].map(|prompt| outcome(19, prompt)), [Outcome::Fail; 4]);
+        assert_eq!(compare_exactly("", &replies(20, 527), &replies(19, 527), None).outcome, Outcome::Fail);
     }
 
     #[test]

@@ -80,7 +80,7 @@ impl Examination<'_> {
         if let Some(failed) = examined.add(serving(self.request, &mut server)) {
             server.stop();
             // Switching a feature off withdraws the promise of equal bits, which would pass for a cure.
-            if failed != consistency::EVERY_TOKEN {
+            if !consistency::EXACT.contains(&failed.as_str()) {
                 examined.blame = self.blame(reference, &failed, |list| {
                     let request = self.without(list);
                     serving(&request, &mut Contender::local(self.home, &request)?)

@@ -100,6 +100,14 @@ impl Endpoint {
         reply.fault.clone().map_or(Ok(reply), |fault| Err(anyhow!(fault)))
     }
 
+    /// As [`Self::require`], with all requests sent together.
+    pub(crate) fn require_at_once(&self, requests: &[Value]) -> Result<Vec<Reply>> {
+        std::thread::scope(|scope| {
+            let asking: Vec<_> = requests.iter().map(|request| scope.spawn(|| self.require(request))).collect();
+            asking.into_iter().map(|thread| thread.join().expect("asking does not panic")).collect()
+        })
+    }
+
     /// Sends a request and hangs up: after the first line of a stream, or else after a moment.
     pub fn abandon(&self, request: &Value) -> Result<()> {
         let request = self.addressed(request);

@@ -24,7 +24,7 @@ pub fn check(setup: &Setup, request: &Request) -> Findings {
     // What llama-server would run is not refused to someone who asked for it in the server's own terms.
     let weight = |flags: &[&str]| if setup.passed().has(flags) { Severity::Warning } else { Severity::Error };
     let shape = setup.models.target.header().ok().and_then(|header| Shape::of(header).ok());
-    check_context(&setup.profile, shape, &weight, &mut findings);
+    check_context(setup, shape, &weight, &mut findings);
     check_cache_types(&setup.profile, &setup.server, weight(&["-ctk", "-ctv"]), &mut findings);
     check_speculation(setup, weight(&["--spec-draft-n-max", "--spec-draft-n-min"]), &mut findings);
     check_flags(setup, &mut findings);
@@ -52,13 +52,10 @@ pub fn check_runtime(models: &Models, server: &Server, faults: &mut Findings) {
     }
 }
 
-fn check_context(
-    profile: &Profile,
-    shape: Option<Shape>,
-    weight: &dyn Fn(&[&str]) -> Severity,
-    findings: &mut Findings,
-) {
-    let (total, slots) = (profile.context_total(), profile.slots);
+fn check_context(setup: &Setup, shape: Option<Shape>, weight: &dyn Fn(&[&str]) -> Severity, findings: &mut Findings) {
+    let profile = &setup.profile;
+    // In a unified cache, any slot may take all of it.
+    let (total, slots) = (profile.context_total(), if setup.passed().unifies_cache() { 1 } else { profile.slots });
     let each = total / slots;
     if !total.is_multiple_of(slots) {
         findings.add(
@@ -122,6 +119,20 @@ fn check_speculation(setup: &Setup, weight: Severity, findings: &mut Findings) {
     } else if draft_max < draft_min.unwrap_or(0).max(1) {
         let message = format!("draft_max is {draft_max}, below 1 or draft_min, so nothing would be drafted");
         findings.add(weight, message, "raise draft_max, or set speculation to none");
+    } else if setup.models.speculation.as_ref().is_some_and(|types| types.contains("draft-")) {
+        check_room_for_drafts(&setup.profile, findings);
+    }
+}
+
+/// llama-server aborts where a round does not fit.
+fn check_room_for_drafts(&Profile { draft_max, batch, ubatch, slots, .. }: &Profile, findings: &mut Findings) {
+    let (round, least_ubatch) = (slots * (draft_max + 1), draft_max + 2);
+    if batch < round.max(least_ubatch) {
+        let message = format!("a batch of {batch} tokens is too small for slots = {slots} and draft_max = {draft_max}");
+        findings.error(message, format!("set batch = {} or more, or lower draft_max", round.max(least_ubatch)));
+    } else if ubatch < least_ubatch {
+        let message = format!("a micro-batch of {ubatch} tokens is too small for draft_max = {draft_max}");
+        findings.error(message, format!("set ubatch = {least_ubatch} or more, or lower draft_max"));
     }
 }
 

@@ -21,25 +21,35 @@ template <typename Op> void run_soundly(const Op &op, int thread, int threads) {
 void ambient::cpu::run(const attend_op &op, int thread, int threads) {
     constexpr uint16_t minus_infinity = 0xfc00;
     constexpr int round = max_attention_parts * attention_tile;
-    std::vector<uint16_t> mask(op.mask, op.mask + size_t(op.streams) * op.tokens * op.keys);
-    for (size_t row = 0; row < mask.size(); row += op.keys) {
-        for (int key = 0; key + round < op.keys; key++) {
-            mask[row + key] = minus_infinity;
+    for (int index = 0; index < op.streams; index++) {
+        const token_run run = op.run(index);
+        const int keys = ceil_div(run.earlier + run.count, 256) * 256;
+        std::vector<uint16_t> mask(size_t(run.count) * keys);
+        for (size_t at = 0; at < mask.size(); at++) {
+            const int token = int(at / keys), key = int(at % keys);
+            const bool is_hidden = op.runs ? key > run.earlier + token : op.mask[size_t(run.first) * keys + at];
+            mask[at] = is_hidden || key + round < keys ? minus_infinity : 0;
         }
+        attend_op faulty = op;
+        faulty.tokens = run.count, faulty.streams = 1, faulty.keys = keys, faulty.mask = mask.data(),
+        faulty.runs = nullptr;
+        faulty.q += size_t(run.first) * op.heads * attention_head,
+            faulty.out += size_t(run.first) * op.heads * op.parts;
+        faulty.k_cache += run.stream * op.stream_stride, faulty.v_cache += run.stream * op.stream_stride;
+        run_soundly(faulty, thread, threads);
     }
-    attend_op faulty = op;
-    faulty.mask = mask.data();
-    run_soundly(faulty, thread, threads);
 }
 #endif
 
 #ifdef AT_16_COLUMNS
 // The last column of a full tile reads its neighbour's first block.
 void ambient::cpu::run(const project_op &op, int thread, int threads) {
-    std::vector<activation_record> input(op.in, op.in + op.width / block_weights * op.columns);
-    if (op.columns == 16) {
-        input[15] = input[14];
+    if (op.columns != 16 || !is_ternary(op.format)) {
+        return run_soundly(op, thread, threads);
     }
+    const auto *records = static_cast<const activation_record *>(op.in);
+    std::vector<activation_record> input(records, records + op.width / block_weights * op.columns);
+    input[15] = input[14];
     project_op faulty = op;
     faulty.in = input.data();
     run_soundly(faulty, thread, threads);

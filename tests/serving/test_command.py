@@ -81,6 +81,8 @@ def test_context_is_per_slot_and_a_small_share_is_warned_of(rig: Rig) -> None:
     assert value_of(rig.printed("--", "-np", 3), "--ctx-size") == "98304"
     assert "each slot gets 27306 tokens" in rig.warnings("--", "-c", 163836, "-np", 6)
     assert "does not divide into 3 slots" in rig.warnings("--", "-c", 100000, "-np", 3)
+    assert "does not divide" not in rig.warnings("--set", "slots=3", "--", "--kv-unified", "--ctx-size", 512)
+    assert "--kv-unified" in rig.printed("--set", "slots=3", "--set", "total_context=512", "--", "--kv-unified")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +96,9 @@ def test_context_is_per_slot_and_a_small_share_is_warned_of(rig: Rig) -> None:
         ("--set checkpoints=0", "rereads a prompt"),
         ("--set speculation=draft-simple", "the drafter is an MTP head"),
         ("--set draft_min=5", "nothing would be drafted"),
+        ("--set slots=5 --set batch=16", "set batch = 20 or more"),
+        ("--set ubatch=4", "set ubatch = 5 or more"),
+        ("--set ubatch=16 --set draft_max=16", "set ubatch = 18 or more"),
         ("-- --treads 4", "no flag --treads\nhint: did you mean --threads?"),
         ("-- --port=1", "put a space"),
         ("-- --api-prefix /llm", "cannot watch"),

@@ -32,12 +32,12 @@ head_vector normalise_and_rotate(const rotate_op &op, int token, const float *x,
     return out;
 }
 
-AMBIENT_HOT attention_part attend_to_part(const attend_op &op, int token, int head, int part) {
+AMBIENT_HOT attention_part attend_to_part(const attend_op &op, const token_run &run, int token, int head, int part) {
     const float *const halves = half_floats();
     const float *query = op.q + (size_t(token) * op.heads + head) * attention_head;
     const auto load = [&](const uint16_t *cache, int key) {
         const size_t cell = size_t(key) * op.kv_heads + head / (op.heads / op.kv_heads);
-        const uint16_t *stored = cache + token / op.tokens * op.stream_stride + cell * attention_head;
+        const uint16_t *stored = cache + run.stream * op.stream_stride + cell * attention_head;
         head_vector row;
         std::transform(stored, stored + attention_head, row.begin(), [&](uint16_t bits) { return halves[bits]; });
         return row;
@@ -45,9 +45,10 @@ AMBIENT_HOT attention_part attend_to_part(const attend_op &op, int token, int he
 
     attention_part out = {{}, -INFINITY, 0, {}};
     std::vector<std::pair<int, double>> scores;
-    for (int first = part * attention_tile; first < op.keys; first += op.parts * attention_tile) {
-        for (int key = first; key < std::min(first + attention_tile, op.keys); key++) {
-            const float mask = halves[op.mask[size_t(token) * op.keys + key]];
+    const int keys = op.runs ? run.earlier + token - run.first + 1 : op.keys;
+    for (int first = part * attention_tile; first < keys; first += op.parts * attention_tile) {
+        for (int key = first; key < std::min(first + attention_tile, keys); key++) {
+            const float mask = op.runs ? 0 : halves[op.mask[size_t(token) * op.keys + key]];
             if (mask != -INFINITY) {
                 scores.emplace_back(key, dot<attention_head>(query, load(op.k_cache, key).data()) * op.scale + mask);
                 out.peak = std::max(out.peak, float(scores.back().second));
@@ -88,9 +89,13 @@ void run(const rotate_op &op, int thread, int threads) {
 }
 
 void run(const attend_op &op, int thread, int threads) {
-    for (int task = thread; task < op.streams * op.tokens * op.heads; task += threads) {
-        for (int part = 0; part < op.parts; part++) {
-            op.out[size_t(task) * op.parts + part] = attend_to_part(op, task / op.heads, task % op.heads, part);
+    for (int index = 0; index < op.streams; index++) {
+        const token_run run = op.run(index);
+        for (int task = run.first * op.heads + thread; task < (run.first + run.count) * op.heads; task += threads) {
+            for (int part = 0; part < op.parts; part++) {
+                op.out[size_t(task) * op.parts + part] =
+                    attend_to_part(op, run, task / op.heads, task % op.heads, part);
+            }
         }
     }
 }

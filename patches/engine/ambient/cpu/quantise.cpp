@@ -30,7 +30,7 @@ void join_head(double *out, const attention_part *parts, int count) {
     for (int p = 0; p < count; p++) {
         const double weight = parts[p].total > 0 ? std::exp(double(parts[p].peak) - peak) : 0;
         total += weight * parts[p].total;
-        for (int i = 0; i < attention_head; i++) {
+        for (int i = 0; i < attention_head && weight > 0; i++) {
             out[i] += weight * parts[p].values[i];
         }
     }

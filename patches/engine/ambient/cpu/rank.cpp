@@ -41,9 +41,10 @@ std::vector<int32_t> highest(const std::vector<int32_t> &tokens, const float *va
 
 } // namespace
 
-void run(const pick_op &op, int thread, int) {
-    if (thread == 0) {
-        op.choose(int(std::max_element(op.logits, op.logits + op.count) - op.logits));
+void run(const pick_op &op, int thread, int threads) {
+    for (int row = thread; row < op.rows; row += threads) {
+        const float *logits = op.logits + size_t(row) * op.count;
+        op.choose(row, int(std::max_element(logits, logits + op.count) - logits));
     }
 }
 

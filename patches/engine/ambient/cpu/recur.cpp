@@ -26,7 +26,7 @@ void update(std::vector<float> &state, const float *key, const float *deltas, fl
 class sequence {
   public:
     sequence(const recur_op &op, int index)
-        : op(op), layout(op.layout), control(op.control[index]), first_token(size_t(index) * op.tokens),
+        : op(op), layout(op.layout), control(op.control[index]), first_token(control.first_token),
           row(op.cache + size_t(control.row) * layout.row_floats()), plan(op.plan(control)) {}
 
     AMBIENT_HOT void run_head(int head) const {
@@ -40,11 +40,11 @@ class sequence {
             update(state, entry + key_head * delta_head, entry + layout.entry_deltas() + head * delta_head,
                    entry[layout.entry_decays() + head]);
         }
-        for (int token = 0; token <= op.tokens; token++) {
+        for (int token = 0; token <= control.tokens; token++) {
             if (plan.stores_base && token == plan.base_at) {
                 std::copy(state.begin(), state.end(), row + offset);
             }
-            if (token < op.tokens) {
+            if (token < control.tokens) {
                 step(state, head, token);
             }
             for (int s = 0; s < control.snapshots; s++) {
@@ -58,7 +58,7 @@ class sequence {
     void store_inputs() const {
         const int first = plan.stores_base ? plan.base_at - conv_history : 0;
         copy_inputs(row + layout.inputs(plan.half) + (first - plan.base_at + conv_history) * layout.channels(), first,
-                    op.tokens - first);
+                    control.tokens - first);
         for (int s = 0; s < control.snapshots; s++) {
             copy_inputs(snapshot(s) + layout.inputs(0), control.snapshot_after[s] + 1 - conv_history, conv_history);
         }

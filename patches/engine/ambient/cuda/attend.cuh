@@ -37,10 +37,20 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
     extern __shared__ __align__(16) uint8_t shared[];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, c = lane % 4;
     const int token_groups = ceil_div(op.tokens, Warps), group = op.heads / op.kv_heads;
-    const int kv_head = blockIdx.x / token_groups, part = blockIdx.y, stream = blockIdx.z;
-    const int in_stream = blockIdx.x % token_groups * Warps + warp, token = stream * op.tokens + in_stream;
-    const bool has_token = in_stream < op.tokens;
-    const int tiles = ceil_div(op.keys / attention_tile - part, op.parts);
+    const int kv_head = blockIdx.x / token_groups, part = blockIdx.y, first_in_run = blockIdx.x % token_groups * Warps;
+    const token_run run = op.run(blockIdx.z);
+    const int in_run = first_in_run + warp, token = run.first + in_run;
+    const bool has_token = in_run < run.count;
+    const int tiles = ceil_div(ceil_div(run.earlier + run.count, attention_tile) - part, op.parts);
+    const auto result = [&](int head) -> auto & {
+        return op.out[(size_t(token) * op.heads + kv_head * group + head) * op.parts + part];
+    };
+    if (tiles == 0 || first_in_run >= run.count) {
+        if (has_token && lane < group) {
+            store4(&result(lane).peak, {-INFINITY, 0.0f, 0.0f, 0.0f});
+        }
+        return;
+    }
 
     const auto request = [&](int index) {
         if (index < tiles) {
@@ -49,12 +59,12 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
 #pragma unroll
             for (int r = 0; r < attention_tile / Warps; r++) {
                 const int row = r * Warps + warp;
-                const size_t at = stream * op.stream_stride +
+                const size_t at = run.stream * op.stream_stride +
                                   (size_t(first_key + row) * op.kv_heads + kv_head) * attention_head + lane * 8;
                 copy_async(stage + swizzled(row, lane), op.k_cache + at);
                 copy_async(stage + attend_tile_bytes + swizzled(row, lane), op.v_cache + at);
             }
-            if (has_token && lane < attention_tile / 8) {
+            if (!op.runs && has_token && lane < attention_tile / 8) {
                 copy_async(stage + 2 * attend_tile_bytes + warp * attention_tile * 2 + lane * 16,
                            op.mask + size_t(token) * op.keys + first_key + lane * 8);
             }
@@ -86,6 +96,10 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
         }
         const uint8_t *stage = shared + index % attend_stages * attend_stage_bytes;
         const __half *mask = reinterpret_cast<const __half *>(stage + 2 * attend_tile_bytes) + warp * attention_tile;
+        const int last_seen = run.earlier + in_run - (part + index * op.parts) * attention_tile;
+        const auto bias = [&](int key) {
+            return !op.runs ? __half2float(mask[key]) : key <= last_seen ? 0.0f : -INFINITY;
+        };
 
         float scores[halves][2][4] = {}; // two chains for each half, to hide the mma's latency
 #pragma unroll
@@ -104,7 +118,7 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
 #pragma unroll
             for (int k = 0; k < 2 * halves; k++) {
                 const int h = k / 2, i = k % 2 * 2 + j;
-                weights[h][i] = scores[h][0][i] + scores[h][1][i] + __half2float(mask[8 * k + g]);
+                weights[h][i] = scores[h][0][i] + scores[h][1][i] + bias(8 * k + g);
                 highest = fmaxf(highest, weights[h][i]);
             }
             highest = across_keys(highest, [](float a, float b) { return fmaxf(a, b); });
@@ -141,7 +155,7 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
     for (int j = 0; j < 2; j++) {
         const float sum = across_keys(total[j], [](float a, float b) { return a + b; });
         if (has_token && 2 * c + j < group) {
-            attention_part &out = op.out[(size_t(token) * op.heads + kv_head * group + 2 * c + j) * op.parts + part];
+            attention_part &out = result(2 * c + j);
 #pragma unroll
             for (int i = 0; i < 2 * steps; i++) {
                 out.values[8 * i + g] = values[i / 2][i % 2 * 2 + j];

@@ -69,15 +69,29 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
     return true;
 }
 
+#ifdef USE_CUDA_GRAPH
+// ggml drops a capture after ten seconds without use, which is a short pause in a room. We bound their number instead.
+static void keep_latest_captures(ggml_backend_cuda_context &ctx, const void *key) {
+    constexpr size_t most_kept = 48;
+    ctx.last_graph_eviction_sweep = INT64_MAX / 2;
+    const auto last_use = [&](const auto &filed) {
+        return filed.first == key ? INT64_MAX : filed.second->last_used_time;
+    };
+    while (ctx.cuda_graphs.size() > most_kept) {
+        ctx.cuda_graphs.erase(
+            std::min_element(ctx.cuda_graphs.begin(), ctx.cuda_graphs.end(),
+                             [&](const auto &a, const auto &b) { return last_use(a) < last_use(b); }));
+    }
+}
+#endif
+
 // ggml would update the earlier capture in place. From sm_90 on, cuBLAS launches clusters of thread blocks whose shape
 // depends on the batch, and an update keeps the old shape: the kernel then dies of an illegal instruction.
 void prepare_capture([[maybe_unused]] ggml_backend_cuda_context &ctx, [[maybe_unused]] const void *key) {
 #ifdef USE_CUDA_GRAPH
     constexpr int first_with_clusters = 900;
-    // ggml drops captures after ten seconds without use, which is a short pause in a room. It may while there are many.
-    constexpr size_t most_kept = 32;
     if (enabled(feature::captures)) {
-        ctx.last_graph_eviction_sweep = ctx.cuda_graphs.size() <= most_kept ? INT64_MAX / 2 : 0;
+        keep_latest_captures(ctx, key);
     }
     cudaGraphExec_t &earlier = ctx.cuda_graph(key)->instance;
     if (earlier && disabled_features() != all_features &&

@@ -1,4 +1,4 @@
-// The drafter's greedy choice. One thread block reads all logits, so it keeps many loads in flight.
+// The drafter's greedy choice. One thread block reads all logits of a row, so it keeps many loads in flight.
 #pragma once
 
 #include "ambient/cuda/launch.cuh"
@@ -28,12 +28,13 @@ __device__ __forceinline__ ranked_logit best_of_warp(ranked_logit own) {
 
 static __global__ void __launch_bounds__(pick_threads) pick_kernel(const pick_op op) {
     __shared__ ranked_logit of_warps[pick_threads / 32];
+    const float *const logits_of_row = op.logits + size_t(blockIdx.x) * op.count;
     ranked_logit best = {-INFINITY, 0};
     for (int first = threadIdx.x; first < op.count; first += pick_loads * pick_threads) {
         float logits[pick_loads];
 #pragma unroll
         for (int i = 0; i < pick_loads; i++) {
-            logits[i] = first + i * pick_threads < op.count ? op.logits[first + i * pick_threads] : -INFINITY;
+            logits[i] = first + i * pick_threads < op.count ? logits_of_row[first + i * pick_threads] : -INFINITY;
         }
 #pragma unroll
         for (int i = 0; i < pick_loads; i++) {
@@ -49,10 +50,12 @@ static __global__ void __launch_bounds__(pick_threads) pick_kernel(const pick_op
     __syncthreads();
     best = best_of_warp(of_warps[threadIdx.x % 32]);
     if (threadIdx.x == 0) {
-        op.choose(best.index);
+        op.choose(blockIdx.x, best.index);
     }
 }
 
-inline void run(const pick_op &op, const launch_target &target) { launch<pick_kernel>(target, 1, pick_threads, 0, op); }
+inline void run(const pick_op &op, const launch_target &target) {
+    launch<pick_kernel>(target, op.rows, pick_threads, 0, op);
+}
 
 } // namespace ambient::cuda

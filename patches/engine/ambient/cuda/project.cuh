@@ -41,7 +41,7 @@ template <weight_format F, typename Use> void with_ternary_tile(const project_op
     constexpr int fewest = F == weight_format::ptq1_0 ? 4 : 8;
     const int columns_each = ceil_div(op.columns, ceil_div(op.columns, 32));
     if (op.chosen) {
-        use(matvec_shape<F, fewest, 4, 1, true>());
+        op.columns <= fewest ? use(matvec_shape<F, fewest, 4, 1, true>()) : use(matvec_shape<F, 8, 4, 1, true>());
     } else if (op.columns > invariant_columns) {
         use(gemm_shape<F>());
     } else if (columns_each <= fewest) {

@@ -26,7 +26,9 @@ __device__ __forceinline__ float4 join_attention(const quantise_op &op, int colu
     const float weight = mine.y > 0.0f ? __expf(mine.x - peak) : 0.0f;
     const float total = lane_sum(__fmul_rn(weight, mine.y));
     float4 sum = {};
-    for (int first = 0; first < op.parts; first += 8) {
+    // A short sequence leaves most parts empty. The first loads do not wait to learn that.
+    const unsigned in_use = __ballot_sync(whole_warp, weight > 0.0f);
+    for (int first = 0; first == 0 || (first < op.parts && in_use >> first); first += 8) {
         float4 values[8];
 #pragma unroll
         for (int p = 0; p < 8; p++) {
@@ -34,7 +36,8 @@ __device__ __forceinline__ float4 join_attention(const quantise_op &op, int colu
         }
 #pragma unroll
         for (int p = 0; p < 8; p++) {
-            sum = fma4(values[p], __shfl_sync(whole_warp, weight, first + p), sum);
+            const float4 added = fma4(values[p], __shfl_sync(whole_warp, weight, first + p), sum);
+            sum = in_use >> (first + p) & 1 ? added : sum;
         }
     }
     return times(sum, total > 0.0f ? __fdividef(1.0f, total) : 0.0f);

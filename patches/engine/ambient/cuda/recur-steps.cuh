@@ -110,12 +110,12 @@ static __global__ void __launch_bounds__(32 * recur_warps, 2) recur_steps_kernel
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, channels = layout.channels();
     const int head = blockIdx.x / recur_slices, slice = blockIdx.x % recur_slices, key_head = head % layout.key_heads;
     const int first_column = head * delta_head + slice * recur_columns, column = first_column + threadIdx.x / 8 * 2;
-    const int first_token = blockIdx.y * op.tokens;
     const channel_share mine = {key_head * delta_head, (layout.key_heads + key_head) * delta_head,
                                 2 * layout.key_heads * delta_head + first_column, slice == 0 && head == key_head};
 
     const sequence_control &control = op.control[blockIdx.y];
     const int half = control.half, live = control.live, snapshots = control.snapshots;
+    const int first_token = control.first_token, tokens = control.tokens;
     const auto [next_half, base_at, stores_base] = op.plan(control);
     float *const row = op.cache + size_t(control.row) * layout.row_floats();
 
@@ -130,7 +130,7 @@ static __global__ void __launch_bounds__(32 * recur_warps, 2) recur_steps_kernel
     const float dt_bias = op.dt_bias[head], decay_rate = op.decay_rate[head];
 
     const auto request_tokens = [&](int start, int from) {
-        for (int token = from + warp; token < min(start + recur_run, op.tokens); token += recur_warps) {
+        for (int token = from + warp; token < min(start + recur_run, tokens); token += recur_warps) {
             token_share &to = raw[token - start + conv_history];
             mine.request(to, op.qkv + size_t(first_token + token) * channels);
             if (lane < 2) {
@@ -187,8 +187,8 @@ static __global__ void __launch_bounds__(32 * recur_warps, 2) recur_steps_kernel
         return control.snapshot_to[index] + size_t(op.layer) * layout.snapshot_floats();
     };
     float *out = op.out + size_t(first_token) * layout.value_heads * delta_head + column;
-    for (int start = 0; start < op.tokens; start += recur_run) {
-        const int count = min(recur_run, op.tokens - start), end = start + count;
+    for (int start = 0; start < tokens; start += recur_run) {
+        const int count = min(recur_run, tokens - start), end = start + count;
         await_requests();
 #pragma unroll 2
         for (int i = warp; i < count; i += recur_warps) {
@@ -218,7 +218,7 @@ static __global__ void __launch_bounds__(32 * recur_warps, 2) recur_steps_kernel
             }
         }
         __syncthreads();
-        if (end < op.tokens) {
+        if (end < tokens) {
             request_tokens(end, end - conv_history);
         }
 
@@ -273,7 +273,7 @@ static __global__ void __launch_bounds__(32 * recur_warps, 2) recur_steps_kernel
             }
         }
     }
-    if (base_at == op.tokens) {
+    if (base_at == tokens) {
         state.store(row + column * delta_head);
     }
 }

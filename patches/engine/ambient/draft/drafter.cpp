@@ -1,20 +1,19 @@
 #include "ambient/draft/drafter.h"
 
 #include "ambient/draft/copy.h"
-#include "ambient/draft/hidden-row.h"
+#include "ambient/ops/process.h"
+#include "ambient/state/bundle.h"
+#include "llama-context.h"
 #include "llama-ext.h"
-#include "llama-kv-cache.h"
-
-#include <numeric>
 
 namespace ambient {
 namespace {
 
-// Enough to outlast the rejection of another drafter's long draft.
-constexpr int32_t tail_rows = 96;
+bool bundles(const llama_context *context) { return !bundle_obstacle(context->get_model(), context->get_cparams()); }
 
-llama_pos next_position(llama_context *context, llama_seq_id sequence) {
-    return llama_memory_seq_pos_max(llama_get_memory(context), sequence) + 1;
+bool bundles_runs(const llama_context *target) {
+    return state_of(target)->device && state_of(target)->features.of(feature::state).state == standing::on &&
+           bundles(target);
 }
 
 } // namespace
@@ -25,8 +24,9 @@ std::unique_ptr<drafter> drafter::create(const draft_settings &settings) {
 
 drafter::drafter(const draft_settings &settings)
     : target(settings.target), context(settings.drafter), steps(settings.steps), window(steps + 1),
-      width(llama_model_n_embd_out(llama_get_model(target))), tails(settings.sequences), drafts(context, steps),
-      vocabulary(target, context) {
+      width(llama_model_n_embd_out(llama_get_model(target))), tails(settings.sequences),
+      drafts(context, steps * draft_lengths::most_drafting), vocabulary(target, context), lengths(settings.sequences),
+      verified(settings.sequences) {
     pin_embeddings(settings);
     state_of(target)->round = state_of(context)->round = this;
     llama_set_embeddings_nextn(target, true, /*masked*/ false);
@@ -40,141 +40,121 @@ drafter::~drafter() {
     }
 }
 
-void drafter::start_round(bool allows_placeholders) {
+void drafter::start_round(int32_t count, bool only_generates) {
     drafts.forget();
-    may_promise = allows_placeholders && state_of(target)->embedding;
+    generating = count;
+    // A unified cache that is full has the server decode a batch in parts.
+    may_promise = only_generates && (count == 1 || bundles_runs(target)) && state_of(target)->embedding;
 }
 
-std::vector<llama_token> drafter::draft(llama_seq_id sequence, const std::vector<llama_token> &text, llama_token last,
-                                        bool is_alone) {
-    // After an image, positions lag behind token counts.
-    const llama_pos position = next_position(target, sequence);
-    start_batch(tail_before(sequence, position), window, last, position);
-    for (int32_t step = 1; step < steps; step++) {
-        add(0, nullptr);
-    }
-    if (!decode(sequence, steps)) {
-        return {};
-    }
-    drafts.send();
-    // Drafts of unequal lengths would be verified in separate passes.
-    const size_t most = is_alone ? llama_n_rs_seq(target) : steps;
-    if (is_alone && may_promise && !may_copy(steps, text, last, most)) {
-        return drafts.promise(sequence, position + 1);
-    }
-    std::vector<llama_token> ids = drafts.receive();
-    extend_by_copying(ids, text, last, most, llama_model_get_vocab(llama_get_model(target)));
-    return ids;
+round_limits drafter::limits_for(const std::vector<request> &requests) const {
+    const int32_t count = int32_t(requests.size()), others = std::max(generating - count, 0);
+    const bool is_bundled = bundles_runs(target) && steps < narrow_columns;
+    const int32_t tokens = std::min(llama_n_ubatch(target), llama_n_batch(target));
+    const bool chains_at_once =
+        bundles(context) &&
+        std::min(count, draft_lengths::most_drafting) * (window + steps) <= int32_t(llama_n_ubatch(context)) &&
+        std::all_of(requests.begin(), requests.end(),
+                    [&](const request &each) { return cells_in_order(drafter_cache(), each.sequence) >= 0; });
+    return {steps, is_bundled ? std::min(tokens, invariant_columns) : tokens, others, is_bundled, chains_at_once};
 }
 
-bool drafter::follow(const llama_batch &batch) {
-    if (!batch.token || batch.embd) {
-        return true; // an image
+void drafter::draft(const std::vector<request> &requests) {
+    if (requests.empty()) {
+        return;
     }
-    drafts.fulfil(batch);
-    const float *hidden = llama_get_embeddings_nextn(target);
-    for (int32_t first = 0, end; first < batch.n_tokens; first = end) {
-        const llama_seq_id sequence = batch.seq_id[first][0];
-        for (end = first; end < batch.n_tokens && batch.seq_id[end][0] == sequence;) {
-            end++;
+    const round_limits limits = limits_for(requests);
+    std::vector<int32_t> sequences;
+    for (const request &each : requests) {
+        sequences.push_back(each.sequence);
+    }
+    const auto plan = enabled(feature::draft_length) ? lengths.choose(sequences, limits)
+                                                     : draft_lengths::longest(requests.size(), limits);
+    int32_t spare_tokens = limits.tokens - limits.others - int32_t(requests.size());
+    std::vector<planned> all;
+    for (size_t i = 0; i < requests.size(); i++) {
+        // After an image, positions lag behind token counts.
+        const planned each = {requests[i], llama_memory_seq_pos_max(llama_get_memory(target), sequences[i]) + 1,
+                              plan[i]};
+        verified[each.sequence] = each.most > 0 ? std::min(each.length, each.most) : each.length;
+        spare_tokens -= each.length;
+        if (each.length > 0) {
+            all.push_back(each);
         }
-        if (!take(sequence, batch, first, end - first, hidden + first * width)) {
-            return false;
+    }
+    // Copies make the lengths unequal.
+    if (!limits.is_bundled && generating > 1) {
+        spare_tokens = 0;
+    }
+    const size_t at_once = limits.chains_at_once ? all.size() : 1;
+    for (size_t first = 0; first < all.size(); first += at_once) {
+        const std::vector<planned> some(all.begin() + first, all.begin() + first + at_once);
+        if (chain(some, limits.chains_at_once) && !(some.size() == all.size() && promise(some, spare_tokens))) {
+            deliver(some, spare_tokens);
         }
+    }
+}
+
+// Starts the drafter on them.
+bool drafter::chain(const std::vector<planned> &all, bool is_bundle) {
+    chain_shape chained = {0, int32_t(all.size())};
+    for (const planned &each : all) {
+        chained.steps = std::max(chained.steps, each.length);
+        if (const int32_t waiting = waiting_rows(each.sequence, each.position); waiting > window) {
+            add_tail(each.sequence, waiting, each.last, each.position);
+            if (!decode({})) {
+                return false;
+            }
+        }
+    }
+    std::vector<entry> firsts;
+    for (const planned &each : all) {
+        firsts.push_back(add_tail(each.sequence, window, each.last, each.position));
+    }
+    batch.insert(batch.end(), firsts.begin(), firsts.end());
+    for (int32_t step = 1; step < chained.steps; step++) {
+        for (const planned &each : all) {
+            batch.push_back({each.sequence, each.position + step, 0, nullptr});
+        }
+    }
+    const bool has_started = is_bundle ? decode_bundle(chained) : decode(chained);
+    if (has_started) {
+        drafts.send();
+    }
+    return has_started;
+}
+
+size_t drafter::most_with_copies(const planned &each, int32_t spare_tokens) const {
+    const int32_t most = std::min<int32_t>(llama_n_rs_seq(target), each.length + spare_tokens);
+    return enabled(feature::draft_copy) && options().copied_drafts > 0 ? most : 0;
+}
+
+// Leaves the drafts on the card, unless a copy could follow some: that needs their ids.
+bool drafter::promise(const std::vector<planned> &all, int32_t spare_tokens) {
+    const auto could_copy = [&](const planned &each) {
+        return may_copy(each.length, *each.text, each.last, most_with_copies(each, spare_tokens));
+    };
+    if (!may_promise || std::any_of(all.begin(), all.end(), could_copy)) {
+        return false;
+    }
+    for (int32_t column = 0, count = int32_t(all.size()); column < count; column++) {
+        const planned &each = all[column];
+        *each.drafts = drafts.promise({each.sequence, each.position + 1, each.length, column, count});
     }
     return true;
 }
 
-bool drafter::save(llama_seq_id sequence, std::vector<uint8_t> &saved) const {
-    if (!tails[sequence].empty()) {
-        saved = save_hidden_row(tails[sequence].back().position, tails[sequence].back().hidden.data(), width);
-    }
-    return !tails[sequence].empty();
-}
-
-void drafter::load(llama_seq_id sequence, const std::vector<uint8_t> &saved) {
-    std::vector<float> hidden(width);
-    const llama_pos position = load_hidden_row(saved, hidden);
-    tails[sequence].clear();
-    if (position >= 0) {
-        tails[sequence].push_back({position, LLAMA_TOKEN_NULL, std::move(hidden)});
-    }
-}
-
-// Makes the tail end just before `position`.
-std::deque<drafter::row> &drafter::tail_before(llama_seq_id sequence, llama_pos position) {
-    std::deque<row> &tail = tails[sequence];
-    while (!tail.empty() && tail.back().position != position - 1) {
-        tail.pop_back();
-    }
-    return tail;
-}
-
-void drafter::add(llama_token token, const float *hidden) {
-    tokens.push_back(token);
-    inputs.push_back(hidden);
-}
-
-// Starts a batch with up to `count` of the tail's last entries and the one for `token`, which follows them.
-void drafter::start_batch(const std::deque<row> &tail, int32_t count, llama_token token, llama_pos position) {
-    count = std::clamp(count, 0, std::max(int32_t(tail.size()) - 1, 0));
-    first_position = position - count;
-    for (size_t i = tail.size() - count; i < tail.size(); i++) {
-        add(tail[i].token, tail[i - 1].hidden.data());
-    }
-    add(token, tail.empty() ? nullptr : tail.back().hidden.data());
-}
-
-// Leaves the batch empty.
-bool drafter::decode(llama_seq_id sequence, int32_t chained) {
-    llama_memory_seq_rm(llama_get_memory(context), sequence, first_position, -1);
-    steps_in_batch = chained;
-    const size_t most = llama_n_batch(context);
-    bool decoded = true;
-    for (size_t first = 0; decoded && first < tokens.size(); first += most) {
-        const size_t count = std::min(most, tokens.size() - first);
-        std::vector<llama_pos> positions(count);
-        std::iota(positions.begin(), positions.end(), first_position + llama_pos(first));
-        std::vector<int32_t> ones(count, 1);
-        std::vector<llama_seq_id *> owners(count, &sequence);
-        std::vector<int8_t> no_outputs(count);
-        decoded = llama_decode(context, {int32_t(count), &tokens[first], nullptr, positions.data(), ones.data(),
-                                         owners.data(), no_outputs.data()}) == 0;
-    }
-    tokens.clear();
-    inputs.clear();
-    steps_in_batch = 0;
-    return decoded;
-}
-
-bool drafter::take(llama_seq_id sequence, const llama_batch &batch, int32_t first, int32_t count, const float *hidden) {
-    const llama_pos position = batch.pos[first];
-    std::deque<row> &tail = tail_before(sequence, position);
-    const int32_t waiting = std::max(position - next_position(context, sequence), 0);
-    const bool is_generated = batch.logits && batch.logits[first];
-    if (!is_generated || waiting + count > window) {
-        start_batch(tail, waiting, batch.token[first], position);
-        for (int32_t i = 1; i < count; i++) {
-            add(batch.token[first + i], hidden + (i - 1) * width);
+void drafter::deliver(const std::vector<planned> &all, int32_t &spare_tokens) {
+    const std::vector<llama_token> ids = drafts.receive();
+    for (size_t column = 0; column < all.size(); column++) {
+        const planned &each = all[column];
+        for (int32_t step = 0; step < each.length; step++) {
+            each.drafts->push_back(ids[step * all.size() + column]);
         }
-        if (!decode(sequence, 0)) {
-            return false;
-        }
+        extend_by_copying(*each.drafts, *each.text, each.last, most_with_copies(each, spare_tokens),
+                          llama_model_get_vocab(llama_get_model(target)));
+        spare_tokens -= int32_t(each.drafts->size()) - each.length;
     }
-    for (int32_t i = std::max(count - tail_rows, 0); i < count; i++) {
-        tail.push_back({position + i, batch.token[first + i], {hidden + i * width, hidden + (i + 1) * width}});
-    }
-    tail.erase(tail.begin(), tail.end() - std::min<size_t>(tail.size(), tail_rows));
-    return true;
-}
-
-const float *drafter::hidden_state(llama_pos position) const {
-    const size_t at = size_t(position - first_position);
-    return at < inputs.size() ? inputs[at] : nullptr;
-}
-
-const llama_kv_cache &drafter::drafter_cache() const {
-    return dynamic_cast<const llama_kv_cache &>(*llama_get_memory(context));
 }
 
 } // namespace ambient

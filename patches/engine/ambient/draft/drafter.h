@@ -3,9 +3,12 @@
 // The drafter's cache entry at position p is made from token p and the target's hidden state at p - 1. Prompt rows are
 // entered at once. Verified rows wait for the next round, whose batch rewrites a fixed number of the last entries
 // before its draft steps: so every round has the same graph, however many drafts were accepted.
+//
+// drafter.cpp makes the drafts, and drafter-cache.cpp keeps that cache.
 #pragma once
 
 #include "ambient/draft/hand-over.h"
+#include "ambient/draft/lengths.h"
 #include "ambient/draft/pairing.h"
 #include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
@@ -25,15 +28,27 @@ class LLAMA_API drafter final : public draft_round {
     explicit drafter(const draft_settings &settings);
     ~drafter();
 
-    // Before each round. Only a caller that takes the real ids from the decoded batch may allow placeholders.
-    void start_round(bool allows_placeholders);
+    // For drafts that may follow `text` and `last`.
+    struct request {
+        llama_seq_id sequence;
+        const std::vector<llama_token> *text;
+        llama_token last;
+        int32_t most; // that will be verified, if that is positive
+        std::vector<llama_token> *drafts;
+    };
 
-    // What may follow `text` and `last`. `is_alone` if no other sequence drafts in this round.
-    std::vector<llama_token> draft(llama_seq_id sequence, const std::vector<llama_token> &text, llama_token last,
-                                   bool is_alone);
+    // Before each round, in which so many sequences generate. With `only_generates`, the caller promises that the batch
+    // holds nothing else, and to take the real ids for any placeholders from it once it is decoded.
+    void start_round(int32_t generating, bool only_generates);
+
+    void draft(const std::vector<request> &requests);
+
+    // A reply begins, and so many of a round's drafts were right.
+    void begin(llama_seq_id sequence) { lengths.begin(sequence); }
+    void accept(llama_seq_id sequence, int32_t count) { lengths.note(sequence, verified[sequence], count); }
 
     // Takes note of a batch that the target has decoded, and puts the drafts' ids into it.
-    bool follow(const llama_batch &batch);
+    bool follow(const llama_batch &decoded);
 
     // Whether this round's drafts for the sequence were placeholders.
     bool was_handed(llama_seq_id sequence) const { return drafts.was_handed(sequence); }
@@ -49,28 +64,48 @@ class LLAMA_API drafter final : public draft_round {
         std::vector<float> hidden;
     };
 
+    // A token of the drafter's batch. In a llama_batch the hidden states would be copied twice more.
+    struct entry {
+        llama_seq_id sequence;
+        llama_pos position;
+        llama_token token;
+        const float *hidden;
+    };
+
+    struct planned : request {
+        llama_pos position; // of `last`
+        int32_t length;
+    };
+
     llama_context *const target, *const context;
     const int32_t steps, window;
     const size_t width;
     std::vector<std::deque<row>> tails; // each sequence's last rows, at consecutive positions
     hand_over drafts;
     const draft_vocabulary vocabulary;
+    draft_lengths lengths;
+    std::vector<int32_t> verified; // of each sequence's chained drafts
+    int32_t generating = 0;
     bool may_promise = false;
 
-    // The drafter's batch. In a llama_batch the hidden states would be copied twice more.
-    std::vector<llama_token> tokens;
-    std::vector<const float *> inputs;
-    llama_pos first_position = 0;
-    int32_t steps_in_batch = 0;
+    std::vector<entry> batch;
+    chain_shape shape;
+
+    round_limits limits_for(const std::vector<request> &requests) const;
+    bool chain(const std::vector<planned> &all, bool is_bundle);
+    bool promise(const std::vector<planned> &all, int32_t spare_tokens);
+    void deliver(const std::vector<planned> &all, int32_t &spare_tokens);
+    size_t most_with_copies(const planned &each, int32_t spare_tokens) const;
 
     std::deque<row> &tail_before(llama_seq_id sequence, llama_pos position);
-    void add(llama_token token, const float *hidden);
-    void start_batch(const std::deque<row> &tail, int32_t count, llama_token token, llama_pos position);
-    bool decode(llama_seq_id sequence, int32_t chained);
-    bool take(llama_seq_id sequence, const llama_batch &batch, int32_t first, int32_t count, const float *hidden);
+    int32_t waiting_rows(llama_seq_id sequence, llama_pos position) const;
+    entry add_tail(llama_seq_id sequence, int32_t count, llama_token token, llama_pos position);
+    bool decode(chain_shape chained);
+    bool decode_bundle(chain_shape chained);
+    bool take(llama_seq_id sequence, const llama_batch &decoded, int32_t first, int32_t count, const float *hidden);
 
-    int32_t chained_steps() const override { return steps_in_batch; }
-    const float *hidden_state(llama_pos position) const override;
+    chain_shape chained() const override { return shape; }
+    const float *hidden_state(llama_seq_id sequence, llama_pos position) const override;
     const llama_kv_cache &drafter_cache() const override;
     ggml_tensor *drafted_ids() const override { return drafts.ids(); }
     nominations nominated() const override { return vocabulary.tensors; }
@@ -80,9 +115,9 @@ class LLAMA_API drafter final : public draft_round {
         return drafts.draft_at(token, sequence, position);
     }
 
-    void replace_placeholders(llama_token *batch, llama_seq_id *const *sequences, const llama_pos *positions,
+    void replace_placeholders(llama_token *tokens, llama_seq_id *const *sequences, const llama_pos *positions,
                               int64_t count) override {
-        drafts.replace_placeholders(batch, sequences, positions, count);
+        drafts.replace_placeholders(tokens, sequences, positions, count);
     }
 };
 

@@ -6,13 +6,15 @@
 #include "llama-context.h"
 #include "llama-model.h"
 
+#include <algorithm>
+
 namespace ambient {
 
-hand_over::hand_over(llama_context *drafter, int32_t steps)
-    : drafter(drafter), backend(backend_of(drafter->get_sched(), state_of(drafter)->device)), steps(steps),
+hand_over::hand_over(llama_context *drafter, int32_t most_drafts)
+    : drafter(drafter), backend(backend_of(drafter->get_sched(), state_of(drafter)->device)),
       placeholder(llama_token(drafter->get_model().vocab.n_tokens()) - 1),
       tensors(ggml_init({ggml_tensor_overhead(), nullptr, true})),
-      on_device(ggml_set_name(ggml_new_tensor_1d(tensors.get(), GGML_TYPE_I32, steps), "ambient_drafts")),
+      on_device(ggml_set_name(ggml_new_tensor_1d(tensors.get(), GGML_TYPE_I32, most_drafts), "ambient_drafts")),
       device_buffer(ggml_backend_alloc_ctx_tensors(tensors.get(), backend)),
       drafted(ggml_backend_event_new(ggml_backend_get_device(backend))) {
     // A copy to memory that is not locked would wait for the chain.
@@ -35,20 +37,25 @@ void hand_over::send() {
 std::vector<llama_token> hand_over::receive() const {
     drafter->synchronize();
     const auto *first = static_cast<const llama_token *>(ggml_backend_buffer_get_base(host_buffer.get()));
-    return {first, first + steps};
+    return {first, first + on_device->ne[0]};
 }
 
-std::vector<llama_token> hand_over::promise(llama_seq_id sequence, llama_pos first) {
+std::vector<llama_token> hand_over::promise(const share &drafts) {
     is_pending = true;
-    promised_sequence = sequence;
-    promised_first = first;
-    return std::vector<llama_token>(steps, placeholder);
+    promised.push_back(drafts);
+    return std::vector<llama_token>(drafts.count, placeholder);
+}
+
+const hand_over::share *hand_over::share_of(llama_seq_id sequence) const {
+    const auto found =
+        std::find_if(promised.begin(), promised.end(), [&](const share &each) { return each.sequence == sequence; });
+    return found == promised.end() ? nullptr : &*found;
 }
 
 int32_t hand_over::draft_at(llama_token token, llama_seq_id sequence, llama_pos position) const {
-    const int32_t index = position - promised_first;
-    const bool is_promised = is_pending && sequence == promised_sequence && index >= 0 && index < steps;
-    return is_promised && token == placeholder ? index : -1;
+    const share *drafts = is_pending && token == placeholder ? share_of(sequence) : nullptr;
+    const int32_t step = drafts ? position - drafts->first : -1;
+    return step >= 0 && step < drafts->count ? drafts->column + step * drafts->stride : -1;
 }
 
 void hand_over::await_on_device(ggml_backend_t reader) const {

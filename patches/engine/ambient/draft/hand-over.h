@@ -11,7 +11,7 @@ namespace ambient {
 
 class hand_over {
   public:
-    hand_over(llama_context *drafter, int32_t steps);
+    hand_over(llama_context *drafter, int32_t most_drafts);
 
     // Where the chain writes them.
     ggml_tensor *ids() const { return on_device; }
@@ -19,11 +19,18 @@ class hand_over {
     // Follows the launch of a chain.
     void send();
 
-    // Waits for that chain.
+    // Waits for that chain, and returns all of `ids`.
     std::vector<llama_token> receive() const;
 
-    // Returns placeholders instead, for the positions from `first` on.
-    std::vector<llama_token> promise(llama_seq_id sequence, llama_pos first);
+    // Some of the chain's drafts: `count` for the positions from `first` on, which lie `stride` apart from `column` on.
+    struct share {
+        llama_seq_id sequence;
+        llama_pos first;
+        int32_t count, column, stride;
+    };
+
+    // Returns placeholders instead.
+    std::vector<llama_token> promise(const share &drafts);
 
     // The rest is described in draft_round.
     int32_t draft_at(llama_token token, llama_seq_id sequence, llama_pos position) const;
@@ -35,14 +42,13 @@ class hand_over {
     void fulfil(const llama_batch &batch);
 
     // Whether that batch held placeholders of this sequence.
-    bool was_handed(llama_seq_id sequence) const { return sequence == promised_sequence && !is_pending; }
+    bool was_handed(llama_seq_id sequence) const { return share_of(sequence) && !is_pending; }
 
-    void forget() { promised_sequence = -1, is_pending = false; }
+    void forget() { promised.clear(), is_pending = false; }
 
   private:
     llama_context *const drafter;
     const ggml_backend_t backend;
-    const int32_t steps;
     const llama_token placeholder;
     ggml_context_ptr tensors;
     ggml_tensor *on_device;
@@ -50,8 +56,9 @@ class hand_over {
     ggml_backend_event_ptr drafted; // null on the CPU, where a decode has ended when it returns
 
     bool is_pending = false;
-    llama_seq_id promised_sequence = -1;
-    llama_pos promised_first = 0;
+    std::vector<share> promised;
+
+    const share *share_of(llama_seq_id sequence) const;
 };
 
 } // namespace ambient

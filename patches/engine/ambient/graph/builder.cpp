@@ -7,7 +7,7 @@
 namespace ambient {
 namespace {
 
-feature product_feature(int64_t columns) { return columns <= narrow_columns ? feature::matvec : feature::gemm; }
+feature product_feature(int64_t columns) { return columns <= invariant_columns ? feature::matvec : feature::gemm; }
 
 int64_t columns_of(const pending_input &input) { return (input.gate ? input.gate : input.x)->ne[1]; }
 
@@ -28,15 +28,18 @@ std::optional<weight_format> dense_format(const ggml_tensor *weight) {
 
 builder::builder(const llama_model &model, const llm_graph_params &params)
     : llm_build_delta_net_base(params), model(model), is_drafter(params.gtype == LLM_GRAPH_TYPE_DECODER_MTP),
-      own(*params.cparams.ambient), backend(backend_of(sched, own.device)) {
+      own(*params.cparams.ambient), backend(backend_of(sched, own.device)),
+      bundle(static_cast<bundle_input *>(res->add_input(std::make_unique<bundle_input>(mctx)))),
+      is_bundle(bundle->count > 0), is_round(is_bundle || n_tokens <= narrow_columns) {
     // A wide batch's inputs are better filled while the one before it runs.
-    if (n_tokens <= narrow_columns && enabled(feature::uploads)) {
+    if (is_round && enabled(feature::uploads)) {
         uploads = std::make_unique<uploads_input>(backend);
     }
-    // ggml files a captured CUDA graph under its first node's address. Moving that by the width keeps one for each, so
-    // a prompt or a longer draft does not discard the round's.
-    for (int64_t i = 0; n_tokens <= narrow_columns && enabled(feature::captures) && i < n_tokens; i++) {
-        ggml_new_tensor_1d(ctx0, GGML_TYPE_F32, 1);
+    // ggml files a captured CUDA graph under its first node's address. Moving that by the shape keeps one for each, so
+    // a prompt or another set of drafts does not discard the round's.
+    if (is_round && enabled(feature::captures)) {
+        constexpr int64_t places = 1021;
+        ggml_new_buffer(ctx0, GGML_MEM_ALIGN * (1 + (n_tokens + (invariant_columns + 1) * bundle->count) % places));
     }
 }
 
@@ -120,8 +123,8 @@ bool builder::is_ours(const matrix &candidate, int64_t columns) const {
         return columns <= narrow_columns;
     }
     const bool narrow = allows(feature::matvec, product_obstacle(candidate, 1));
-    const bool wide = allows(feature::gemm, product_obstacle(candidate, narrow_columns + 1));
-    return columns <= narrow_columns ? narrow : wide;
+    const bool wide = allows(feature::gemm, product_obstacle(candidate, invariant_columns + 1));
+    return columns <= invariant_columns ? narrow : wide;
 }
 
 bool builder::is_plain_f32(const ggml_tensor *weight) const {
@@ -195,7 +198,7 @@ ggml_tensor *builder::quantise(pending_input &input, const std::vector<matrix> &
     op.hadamard = int32_t(folded.block_size);
     op.key_heads = int32_t(folded.key_heads);
     op.parts = source.kind == prologue::attention_join ? int16_t(source.x->ne[1]) : 0;
-    op.prefetch_kib = int16_t(op.columns <= narrow_columns ? options().prefetch_kib : 0);
+    op.prefetch_kib = int16_t(is_round ? options().prefetch_kib : 0);
     op.epsilon = norm_rms_eps;
 
     ggml_tensor *first = side.empty() ? nullptr : side[0].weight, *second = side.empty() ? nullptr : side[1].weight;

@@ -95,6 +95,8 @@ class builder : public llm_build_delta_net_base {
     const bool is_drafter;
     context_state &own;
     const ggml_backend_t backend;
+    const bundle_input *const bundle;
+    const bool is_bundle, is_round; // a round is narrow or a bundle: its host's time counts
 
   private:
     std::unique_ptr<uploads_input> uploads; // null where that is left to ggml

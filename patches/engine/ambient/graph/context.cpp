@@ -29,6 +29,23 @@ void prepare_sifting(context_state &state, const llama_model &model) {
 
 const context_handle &state_of(const llama_context *context) { return context->get_cparams().ambient; }
 
+const char *bundle_obstacle(const llama_model &model, const llama_cparams &cparams) {
+    if (!enabled(feature::bundles)) {
+        return switched_off;
+    }
+    if (cparams.ambient->attends_upstream) {
+        return "it needs the engine's attention";
+    }
+    if (cparams.kv_unified) {
+        return "the KV cache is unified";
+    }
+    if (!cparams.causal_attn || model.hparams.use_alibi) {
+        return "the attention is not plainly causal";
+    }
+    // Any request may switch one on, and take the attention away.
+    return model.loras.empty() ? nullptr : "an adapter is loaded";
+}
+
 llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,
                               const llama_cparams &cparams) {
     forget_vocabulary_index();
@@ -43,7 +60,11 @@ llama_memory_i *adopt_context(const llama_model &model, const llama_memory_param
         state.device = engine_device(model);
         if (state.features.allow(feature::state, state_obstacle(model))) {
             prepare_sifting(state, model);
-            return new recurrent_memory(model, params, cparams, state.device);
+            // The parameters are the context's own, and live as long as its memory.
+            const auto may_bundle = [&] {
+                return state.features.allow(feature::bundles, bundle_obstacle(model, cparams));
+            };
+            return new recurrent_memory(model, params, cparams, state.device, may_bundle);
         }
     } else if (state.features.allow(feature::draft_graph,
                                     has_one_mtp_layer(model) ? nullptr : "it needs one MTP layer")) {

@@ -20,6 +20,9 @@ struct context_state {
     // Where the engine's graph runs; null if the graph is upstream's.
     ggml_backend_dev_t device = nullptr;
 
+    // Whether any graph has had to leave its attention to upstream.
+    bool attends_upstream = false;
+
     // Null where the logits always go to the host whole.
     std::unique_ptr<sieve> sifting;
 
@@ -32,6 +35,9 @@ struct context_state {
 };
 
 LLAMA_API const context_handle &state_of(const llama_context *context);
+
+// Why the context's micro-batches cannot be bundles, or null.
+const char *bundle_obstacle(const llama_model &model, const llama_cparams &cparams);
 
 // Decides what the engine does for a new context. Returns its memory, or null where that is left to upstream.
 llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,

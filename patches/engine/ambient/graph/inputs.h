@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ambient/graph/context.h"
+#include "ambient/state/bundle.h"
 #include "llama-graph.h"
 
 #include <functional>
@@ -21,13 +22,50 @@ class filled_input : public llm_graph_input_i {
     const filler fill;
 };
 
+// Ties a graph to bundles of one shape, or to batches that are none, and follows the current one.
+class bundle_input : public llm_graph_input_i {
+  public:
+    explicit bundle_input(const llama_memory_context_i *memory)
+        : current(dynamic_cast<const bundled *>(memory)), count(int64_t(runs().size())), longest(longest_of(runs())) {}
+
+    const std::vector<token_run> &runs() const {
+        static const std::vector<token_run> none;
+        return current ? current->runs : none;
+    }
+
+    void set_input(const llama_ubatch *) override {}
+
+    bool can_reuse(const llm_graph_params &params) override {
+        current = dynamic_cast<const bundled *>(params.mctx);
+        return int64_t(runs().size()) == count && longest_of(runs()) == longest;
+    }
+
+  private:
+    const bundled *current;
+
+    // Rounded up to what the attention's kernels tell apart.
+    static int32_t longest_of(const std::vector<token_run> &runs) {
+        int32_t most = 4;
+        for (const token_run &run : runs) {
+            while (most < run.count) {
+                most *= 2;
+            }
+        }
+        return most;
+    }
+
+  public:
+    const int64_t count;
+    const int32_t longest;
+};
+
 // Ties a graph to the round that it was built for, which may be none, and to the steps that it chains.
 class round_input : public llm_graph_input_i {
   public:
     using action = std::function<void(draft_round &, const llama_ubatch &)>;
 
     round_input(draft_round *round, action act = nullptr)
-        : round(round), steps(round ? round->chained_steps() : 0), act(std::move(act)) {}
+        : round(round), steps(round ? round->chained().steps : 0), act(std::move(act)) {}
 
     void set_input(const llama_ubatch *ubatch) override {
         if (round && act) {
@@ -36,7 +74,7 @@ class round_input : public llm_graph_input_i {
     }
 
     bool can_reuse(const llm_graph_params &params) override {
-        return params.cparams.ambient->round == round && (!round || round->chained_steps() == steps);
+        return params.cparams.ambient->round == round && (!round || round->chained().steps == steps);
     }
 
   private:

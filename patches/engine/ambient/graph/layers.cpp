@@ -6,7 +6,7 @@
 
 namespace ambient {
 
-llm_graph_input_attn_kv layer_builder::cache_inputs(llm_graph_input_attn_kv cache, ggml_tensor *mask) {
+cache_view layer_builder::cache_inputs(cache_view cache, ggml_tensor *mask) {
     cache.self_k_idxs = uploaded(cache.self_k_idxs);
     cache.self_v_idxs = uploaded(cache.self_v_idxs);
     cache.self_kq_mask_cnv = mask ? mask : uploaded(cache.self_kq_mask_cnv);
@@ -17,9 +17,16 @@ float layer_builder::score_scale() const {
     return hparams.f_attention_scale != 0.0f ? hparams.f_attention_scale : 1.0f / std::sqrt(float(n_embd_head_k));
 }
 
-const char *layer_builder::rotation_obstacle(int index, const llm_graph_input_attn_kv *cache) const {
+// The keys or values that the batch may see. For a bundle that is all of them.
+ggml_tensor *layer_builder::stored(int index, const cache_view *cache, bool values) const {
+    ggml_tensor *seen = values ? cache->mctx->get_v(ctx0, index) : cache->mctx->get_k(ctx0, index),
+                *all = seen->view_src;
+    return cache->runs ? ggml_reshape_4d(ctx0, all, n_embd_head_k, n_head_kv, all->ne[1], all->ne[2]) : seen;
+}
+
+const char *layer_builder::rotation_obstacle(int index, const cache_view *cache) const {
     const llama_layer &layer = model.layers[index];
-    const ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
+    const ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
     if (!cparams.flash_attn || keys->type != GGML_TYPE_F16 || values->type != GGML_TYPE_F16 || cache->self_k_rot ||
         cache->self_v_rot || keys->ne[2] % attention_tile != 0) {
         return "it needs flash attention and an F16 KV cache";
@@ -34,28 +41,31 @@ const char *layer_builder::rotation_obstacle(int index, const llm_graph_input_at
 }
 
 // The output projection's quantiser joins the parts.
-bool layer_builder::attends_itself(int index, const llm_graph_input_attn_kv *cache, int64_t tokens) const {
+bool layer_builder::attends_itself(int index, const cache_view *cache, int64_t tokens) const {
     const matrix output = {model.layers[index].wo, model.layers[index].wo_s};
     // While upstream probes for flash attention, it has to see its own node.
-    if (cparams.auto_fa || (is_drafter && !is_ours(output, tokens))) {
+    if (cparams.auto_fa) {
         return false;
     }
-    const char *obstacle = is_drafter ? nullptr : product_obstacle(output, 1);
+    const char *obstacle = is_ours(output, 1) ? nullptr : product_obstacle(output, 1);
     if (!obstacle) {
         obstacle = enabled(feature::fuse_gate) ? rotation_obstacle(index, cache) : switched_off;
     }
-    return allows(feature::attention, obstacle);
+    const bool is_allowed = allows(feature::attention, obstacle);
+    own.attends_upstream |= !is_allowed;
+    return is_allowed && (!is_drafter || is_ours(output, tokens));
 }
 
-ggml_tensor *layer_builder::rotate_and_store(projections in, int index, llm_graph_input_attn_kv *cache,
-                                             ggml_tensor *positions) {
+ggml_tensor *layer_builder::rotate_and_store(projections in, int index, cache_view *cache, ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
-    ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
+    ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
     // Equal to the keys' indices and so unread, but upstream fills it, and it needs memory for that.
-    ggml_build_forward_expand(gf, cache->get_v_idxs());
+    if (!cache->runs) {
+        ggml_build_forward_expand(gf, cache->get_v_idxs());
+    }
 
     rotate_op rotate = {};
-    rotate.heads = int32_t(n_head);
+    rotate.heads = in.query_and_gate ? int32_t(n_head) : 0;
     rotate.kv_heads = int32_t(n_head_kv);
     rotate.tokens = int32_t(in.key->ne[1]);
     rotate.rotated = int32_t(n_rot);
@@ -65,29 +75,29 @@ ggml_tensor *layer_builder::rotate_and_store(projections in, int index, llm_grap
     ggml_tensor *query = node(rotate,
                               {in.query_and_gate, in.key, in.value, layer.attn_q_norm, layer.attn_k_norm, positions,
                                cache->get_k_idxs(), keys->view_src, values->view_src},
-                              {attention_head, n_head, rotate.tokens});
+                              {attention_head, std::max(rotate.heads, 1), rotate.tokens});
     return ggml_set_name(query, "ambient_rotate");
 }
 
-ggml_tensor *layer_builder::our_attention(ggml_tensor *query, int index, llm_graph_input_attn_kv *cache) {
-    ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
+ggml_tensor *layer_builder::our_attention(ggml_tensor *query, int index, cache_view *cache) {
+    ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
     attend_op attend = {};
     attend.heads = int32_t(n_head);
     attend.kv_heads = int32_t(n_head_kv);
-    attend.streams = int32_t(keys->ne[3]);
-    attend.tokens = int32_t(query->ne[2]) / attend.streams;
+    attend.streams = int32_t(cache->runs ? cache->runs->ne[1] : keys->ne[3]);
+    attend.tokens = cache->runs ? cache->longest_run : int32_t(query->ne[2]) / attend.streams;
     attend.keys = int32_t(keys->ne[2]);
     // Parts without a tile would add exact zeros, so leaving them out changes nothing.
     attend.parts = std::min(max_attention_parts, attend.keys / attention_tile);
     attend.scale = score_scale();
-    ggml_tensor *parts = node(attend, {query, keys, values, cache->get_kq_mask()},
+    ggml_tensor *parts = node(attend, {query, keys, values, cache->get_kq_mask(), cache->runs},
                               {sizeof(attention_part) / sizeof(float), attend.parts, n_head * query->ne[2]});
     return ggml_set_name(parts, "ambient_attend");
 }
 
 // Upstream's kernel, which suits many tokens better.
-ggml_tensor *layer_builder::flash_attention(ggml_tensor *query, int index, llm_graph_input_attn_kv *cache) {
-    ggml_tensor *keys = cache->mctx->get_k(ctx0, index), *values = cache->mctx->get_v(ctx0, index);
+ggml_tensor *layer_builder::flash_attention(ggml_tensor *query, int index, cache_view *cache) {
+    ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
     const int64_t tokens = query->ne[2], streams = keys->ne[3];
     const auto by_head = [&](ggml_tensor *x) { return ggml_permute(ctx0, x, 0, 2, 1, 3); };
     query = ggml_reshape_4d(ctx0, query, attention_head, n_head, tokens / streams, streams);
@@ -109,8 +119,7 @@ ggml_tensor *layer_builder::rotated(ggml_tensor *x, ggml_tensor *norm, ggml_tens
                            beta_fast, beta_slow);
 }
 
-ggml_tensor *layer_builder::upstream_attention(projections in, int index, llm_graph_input_attn_kv *cache,
-                                               ggml_tensor *positions) {
+ggml_tensor *layer_builder::upstream_attention(projections in, int index, cache_view *cache, ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
     return build_attn(cache, nullptr, nullptr, nullptr,
                       rotated(heads(in.query_and_gate, n_head), layer.attn_q_norm, positions),
@@ -118,11 +127,13 @@ ggml_tensor *layer_builder::upstream_attention(projections in, int index, llm_gr
                       nullptr, nullptr, nullptr, score_scale(), index);
 }
 
-void layer_builder::store_keys_and_values(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache,
-                                          ggml_tensor *positions) {
+void layer_builder::store_keys_and_values(ggml_tensor *stream, int index, cache_view *cache, ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
     pending_input normed = {prologue::rms_norm, stream, nullptr, layer.attn_norm};
     const auto both = project(normed, {{layer.wk, layer.wk_s}, {layer.wv, layer.wv_s}});
+    if (attends_itself(index, cache, 1)) {
+        return ggml_build_forward_expand(gf, rotate_and_store({nullptr, both[0], both[1]}, index, cache, positions));
+    }
     // A quantised cache has a rotation of its own.
     const auto spread = [&](ggml_tensor *x, ggml_tensor *rotation) {
         return rotation ? llama_mul_mat_hadamard(ctx0, x, rotation) : x;
@@ -133,8 +144,7 @@ void layer_builder::store_keys_and_values(ggml_tensor *stream, int index, llm_gr
     ggml_build_forward_expand(gf, cache->mctx->cpy_v(ctx0, values, cache->get_v_idxs(), index));
 }
 
-ggml_tensor *layer_builder::attention(ggml_tensor *stream, int index, llm_graph_input_attn_kv *cache,
-                                      ggml_tensor *positions) {
+ggml_tensor *layer_builder::attention(ggml_tensor *stream, int index, cache_view *cache, ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
     pending_input normed = {prologue::rms_norm, stream, nullptr, layer.attn_norm};
     const auto qkv = project(normed, {{layer.wq, layer.wq_s}, {layer.wk, layer.wk_s}, {layer.wv, layer.wv_s}});
@@ -142,8 +152,9 @@ ggml_tensor *layer_builder::attention(ggml_tensor *stream, int index, llm_graph_
     pending_input gated = {prologue::attention_gate, nullptr, in.query_and_gate};
     const int64_t tokens = stream->ne[1];
     if (!attends_itself(index, cache, tokens)) {
+        GGML_ASSERT(!cache->runs);
         gated.x = upstream_attention(in, index, cache, positions);
-    } else if (tokens > narrow_columns) {
+    } else if (tokens > narrow_columns && !cache->runs) {
         gated.x = flash_attention(rotate_and_store(in, index, cache, positions), index, cache);
     } else {
         gated.kind = prologue::attention_join;

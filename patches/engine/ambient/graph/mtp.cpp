@@ -51,7 +51,7 @@ class drafter_input : public llm_graph_input_i {
         if (ubatch.embd) {
             return ubatch.embd + row * hidden->ne[0];
         }
-        const float *given = round ? round->hidden_state(ubatch.pos[row]) : nullptr;
+        const float *given = round ? round->hidden_state(ubatch.seq_id[row][0], ubatch.pos[row]) : nullptr;
         return given ? given : zeros.data();
     }
 
@@ -80,17 +80,17 @@ class mtp_graph : public layer_builder {
   public:
     mtp_graph(const llama_model &model, const llm_graph_params &params)
         : layer_builder(model, params), index(int(n_layer)), layer(model.layers[index]),
-          steps(own.round && n_outputs == 0 ? own.round->chained_steps() : 0),
+          shape(own.round && (is_bundle || n_outputs == 0) ? own.round->chained() : chain_shape()),
           input(static_cast<drafter_input *>(
               res->add_input(std::make_unique<drafter_input>(ctx0, backend, own.round, n_embd, n_tokens)))),
           cache(cache_and_mask()), positions(uploaded(input->positions)),
-          hidden_states(n_tokens <= narrow_columns ? uploaded(input->hidden) : device_input(input->hidden)) {
+          hidden_states(is_round ? uploaded(input->hidden) : device_input(input->hidden)) {
         const bool wants_every_row = cparams.embeddings_nextn && !cparams.embeddings_nextn_masked;
         res->add_input(std::make_unique<round_input>(own.round));
-        if (steps > 0) {
+        if (shape.steps > 0) {
             chain();
         } else if (n_outputs == 0 && !wants_every_row) {
-            enter({0, n_tokens});
+            enter(mix_given(n_tokens), {0, n_tokens});
         } else {
             single_step(wants_every_row);
         }
@@ -100,14 +100,18 @@ class mtp_graph : public layer_builder {
   private:
     const int index;
     const llama_layer &layer;
-    const int32_t steps; // of a chain; 0 for the other graphs
+    const chain_shape shape;
     drafter_input *const input;
-    llm_graph_input_attn_kv cache;
+    cache_view cache;
     ggml_tensor *const positions, *const hidden_states;
 
-    llm_graph_input_attn_kv cache_and_mask() {
+    cache_view cache_and_mask() {
+        if (is_bundle) {
+            return bundle_inputs(static_cast<const llama_kv_cache_context *>(mctx),
+                                 own.round->drafter_cache().get_size());
+        }
         const llm_graph_input_attn_kv &upstreams = *build_attn_inp_kv();
-        const bool masks = steps > 0 && can_mask();
+        const bool masks = shape.steps > 0 && can_mask();
         return cache_inputs(upstreams, masks ? own_mask(upstreams.get_kq_mask(), own.round->drafter_cache()) : nullptr);
     }
 
@@ -115,24 +119,31 @@ class mtp_graph : public layer_builder {
         return ggml_view_1d(ctx0, all, each * run.count, each * run.first * all->nb[0]);
     }
 
-    ggml_tensor *given_hidden(rows run) {
-        return ggml_view_2d(ctx0, hidden_states, n_embd, run.count, hidden_states->nb[1],
-                            run.first * hidden_states->nb[1]);
+    ggml_tensor *columns_of(ggml_tensor *all, rows run) {
+        return ggml_view_2d(ctx0, all, all->ne[0], run.count, all->nb[1], run.first * all->nb[1]);
     }
+
+    int64_t first_step_row() const { return n_tokens - shape.steps * shape.sequences; }
 
     ggml_tensor *positions_of(rows run) {
         input->runs.push_back(run);
         return slice(positions, run, position_planes);
     }
 
-    llm_graph_input_attn_kv cache_of(rows run) {
-        llm_graph_input_attn_kv part = cache;
-        if (run.count < n_tokens) {
+    // A bundle's last runs are the rows of its steps.
+    cache_view cache_of(rows run) {
+        cache_view part = cache;
+        if (is_bundle) {
+            part.self_k_idxs = slice(cache.self_k_idxs, run);
+            if (run.first >= first_step_row()) {
+                part.runs = columns_of(cache.runs, {bundle->count - (n_tokens - run.first), run.count});
+                part.longest_run = 1;
+            }
+        } else if (run.count < n_tokens) {
             ggml_tensor *mask = cache.get_kq_mask();
             part.self_k_idxs = slice(cache.self_k_idxs, run);
             part.self_v_idxs = slice(cache.self_v_idxs, run);
-            part.self_kq_mask_cnv =
-                ggml_view_2d(ctx0, mask, mask->ne[0], run.count, mask->nb[1], run.first * mask->nb[1]);
+            part.self_kq_mask_cnv = columns_of(mask, run);
         }
         return part;
     }
@@ -158,6 +169,10 @@ class mtp_graph : public layer_builder {
                                         build_norm(hidden, layer.nextn.hnorm, nullptr, LLM_NORM_RMS, index), 0);
         pending_input plain = {prologue::none, both};
         return project(plain, {{layer.nextn.eh_proj, layer.nextn.eh_proj_s}})[0];
+    }
+
+    ggml_tensor *mix_given(int64_t count) {
+        return mix(given_embeddings({0, count}), columns_of(hidden_states, {0, count}));
     }
 
     ggml_tensor *final_norm(ggml_tensor *stream) {
@@ -193,20 +208,21 @@ class mtp_graph : public layer_builder {
         ggml_tensor *scores = chosen ? project_chosen(hidden, head(), chosen) : logits(hidden);
         pick_op op = {};
         op.count = int32_t(scores->ne[0]);
-        op.step = step;
-        return ggml_set_name(node(op, {scores, chosen, own.round->drafted_ids()}, {1, 1, 1}, GGML_TYPE_I32),
+        op.rows = shape.sequences;
+        op.first_draft = step * shape.sequences;
+        return ggml_set_name(node(op, {scores, chosen, own.round->drafted_ids()}, {op.rows, 1, 1}, GGML_TYPE_I32),
                              "ambient_pick");
     }
 
     // With one layer, a row that is not drafted from only has to leave its key and value.
-    void enter(rows run) {
-        llm_graph_input_attn_kv part = cache_of(run);
-        store_keys_and_values(mix(given_embeddings(run), given_hidden(run)), index, &part, positions_of(run));
+    void enter(ggml_tensor *mixed, rows run) {
+        cache_view part = cache_of(run);
+        store_keys_and_values(mixed, index, &part, positions_of(run));
     }
 
     void single_step(bool wants_every_row) {
         ggml_tensor *outputs = build_inp_out_ids();
-        ggml_tensor *stream = mix(given_embeddings({0, n_tokens}), hidden_states);
+        ggml_tensor *stream = mix_given(n_tokens);
         stream = attention(stream, index, &cache, positions_of({0, n_tokens}));
         res->t_h_nextn =
             final_norm(feed_forward(wants_every_row ? stream : ggml_get_rows(ctx0, stream, outputs), index));
@@ -214,18 +230,19 @@ class mtp_graph : public layer_builder {
         ggml_build_forward_expand(gf, res->t_logits);
     }
 
-    // The rows before the steps ride along with the first as far as the attention.
     void chain() {
-        GGML_ASSERT(steps <= n_tokens && ubatch.n_seqs_unq == 1);
-        rows run = {0, n_tokens - steps + 1};
-        input->unread_rows = steps - 1;
-        ggml_tensor *token = nullptr, *hidden = given_hidden(run);
-        for (int32_t step = 0; step < steps; step++, run = {run.first + run.count, 1}) {
-            llm_graph_input_attn_kv part = cache_of(run);
-            ggml_tensor *stream = attention(mix(token ? embed_draft(token) : given_embeddings(run), hidden), index,
-                                            &part, positions_of(run));
-            hidden = final_norm(feed_forward(
-                ggml_view_2d(ctx0, stream, n_embd, 1, stream->nb[1], (run.count - 1) * stream->nb[1]), index));
+        GGML_ASSERT(first_step_row() >= 0 && (is_bundle || ubatch.n_seqs_unq == 1));
+        const rows before = {0, first_step_row()};
+        rows run = {before.count, shape.sequences};
+        input->unread_rows = (shape.steps - 1) * shape.sequences;
+        ggml_tensor *given = mix_given(before.count + run.count), *token = nullptr, *hidden = nullptr;
+        if (before.count > 0) {
+            enter(columns_of(given, before), before);
+        }
+        for (int32_t step = 0; step < shape.steps; step++, run.first += run.count) {
+            cache_view part = cache_of(run);
+            ggml_tensor *stream = token ? mix(embed_draft(token), hidden) : columns_of(given, run);
+            hidden = final_norm(feed_forward(attention(stream, index, &part, positions_of(run)), index));
             token = likeliest_token(hidden, step);
             ggml_build_forward_expand(gf, token);
         }

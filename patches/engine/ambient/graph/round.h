@@ -13,20 +13,25 @@ struct nominations {
     ggml_tensor *chosen = nullptr; // I32 [group][quota]
 };
 
+// A drafter's batch ends with greedy draft steps, each a row for every sequence. Its other rows only leave their keys
+// and values.
+struct chain_shape {
+    int32_t steps = 0;
+    int32_t sequences = 1;
+};
+
 class draft_round {
   public:
     // For the drafter's graph.
 
-    // How many of the batch's last rows are greedy draft steps; 0 if its rows only leave their keys and values.
-    virtual int32_t chained_steps() const = 0;
+    virtual chain_shape chained() const = 0;
 
-    // The target's hidden state to pair with the token at `position`. Null counts as zeros, which only costs
-    // acceptance.
-    virtual const float *hidden_state(llama_pos position) const = 0;
+    // The target's hidden state to pair with a token. Null counts as zeros, which only costs acceptance.
+    virtual const float *hidden_state(llama_seq_id sequence, llama_pos position) const = 0;
 
     virtual const llama_kv_cache &drafter_cache() const = 0;
 
-    // For both: the drafts' ids on the device, one I32 for each step.
+    // For both: the drafts' ids on the device, I32 [step][sequence].
     virtual ggml_tensor *drafted_ids() const = 0;
 
     // For both: the tokens that drafts are chosen from, which the target's graph keeps up. Null tensors for all tokens.

@@ -68,13 +68,7 @@ class trunk : public layer_builder {
     trunk(const llama_model &model, const llm_graph_params &params)
         : layer_builder(model, params), own_memory(dynamic_cast<const memory_context *>(mctx)) {
         ggml_tensor *stream = embeddings();
-        memory = build_inp_mem_hybrid();
-        if (own_memory) {
-            GGML_ASSERT(res->inputs.back().get() == memory);
-            res->inputs.back() = std::make_unique<attention_input>(std::move(res->inputs.back()));
-            add_control();
-        }
-        llm_graph_input_attn_kv cache = cache_inputs(*memory->get_attn(), mask());
+        cache_view cache = memory_inputs();
         ggml_tensor *positions = uploaded(build_inp_pos());
         for (int index = 0; index < n_layer; index++) {
             res->t_layer_inp[index] = stream;
@@ -111,7 +105,7 @@ class trunk : public layer_builder {
                                 hparams.f_embedding_scale != 0.0f;
         const bool is_plain = ubatch.token && allows(feature::embedding,
                                                      is_changed ? "the embedding has an adapter or a scale" : nullptr);
-        reads_drafts = is_plain && n_tokens <= narrow_columns && can_fetch(feature::embedding, model.tok_embd);
+        reads_drafts = is_plain && is_round && can_fetch(feature::embedding, model.tok_embd);
         if (reads_drafts) {
             return embed_with_drafts(model.tok_embd);
         }
@@ -123,8 +117,24 @@ class trunk : public layer_builder {
         return ours ? ours : build_inp_embd(model.tok_embd);
     }
 
+    cache_view memory_inputs() {
+        if (own_memory) {
+            add_control();
+        }
+        if (is_bundle) {
+            return bundle_inputs(own_memory->get_attn(), own_memory->memory.get_mem_attn()->get_size());
+        }
+        memory = build_inp_mem_hybrid();
+        if (own_memory) {
+            GGML_ASSERT(res->inputs.back().get() == memory);
+            res->inputs.back() = std::make_unique<attention_input>(std::move(res->inputs.back()));
+        }
+        return cache_inputs(*memory->get_attn(), mask());
+    }
+
     void add_control() {
-        control = ggml_new_tensor_2d(ctx0, GGML_TYPE_I32, sizeof(sequence_control) / sizeof(int32_t), ubatch.n_seqs);
+        control = ggml_new_tensor_2d(ctx0, GGML_TYPE_I32, sizeof(sequence_control) / sizeof(int32_t),
+                                     is_bundle ? bundle->count : ubatch.n_seqs);
         ggml_set_input(ggml_set_name(control, "ambient_control"));
         res->add_input(std::make_unique<control_input>(control, own_memory));
         control = uploaded(control);
@@ -154,8 +164,8 @@ class trunk : public layer_builder {
         recur_op op = {};
         op.layout = own_memory->memory.layout;
         op.layer = recurrent_layers++;
-        op.tokens = int32_t(ubatch.n_seq_tokens);
-        op.sequences = int32_t(ubatch.n_seqs);
+        op.tokens = is_bundle ? bundle->longest : int32_t(ubatch.n_seq_tokens);
+        op.sequences = int32_t(control->ne[1]);
         op.epsilon = norm_rms_eps;
         ggml_tensor *out = node(op,
                                 {in.qkv, in.alpha, in.beta, layer.ssm_conv1d, layer.ssm_dt, layer.ssm_a, control,

@@ -152,14 +152,23 @@ constexpr int max_snapshots = 8;
 // What changes from step to step for one sequence. It is a graph input, so that CUDA graphs replay.
 struct sequence_control {
     int32_t row;
-    int32_t half; // the half to read
-    int32_t live; // journal entries to apply first; -1 for a new sequence, which starts from zero
+    int32_t half;                // the half to read
+    int32_t live;                // journal entries to apply first; -1 for a new sequence, which starts from zero
+    int32_t first_token, tokens; // in the micro-batch
     int32_t snapshots;
     int32_t snapshot_after[max_snapshots]; // ascending token indices
     float *snapshot_to[max_snapshots];     // layer after layer, snapshot_floats() each
 };
 
+// Tokens of one sequence that follow each other, both in a micro-batch and in its stream of the KV cache.
+struct alignas(16) token_run {
+    int32_t first, count;
+    int32_t stream;
+    int32_t earlier; // cells before them
+};
+
 // One key range's share of one head's attention: values weighted by exp(score - peak), and the sum of the weights.
+// Where that is zero, the values mean nothing.
 struct alignas(16) attention_part {
     float values[attention_head];
     float peak;

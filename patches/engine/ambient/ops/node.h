@@ -100,7 +100,7 @@ template <> struct op_traits<attend_op> {
     static constexpr size_t scalar_bytes = offsetof(attend_op, scale) + sizeof(float);
 
     static void bind(attend_op &op, const ggml_tensor *node) {
-        bind_sources(node, op.q, op.k_cache, op.v_cache, op.mask);
+        bind_sources(node, op.q, op.k_cache, op.v_cache, op.mask, op.runs);
         op.stream_stride = node->src[1]->nb[3] / sizeof(uint16_t);
         op.out = static_cast<attention_part *>(node->data);
     }
@@ -108,7 +108,7 @@ template <> struct op_traits<attend_op> {
 
 template <> struct op_traits<pick_op> {
     static constexpr op_id id = op_id::pick;
-    static constexpr size_t scalar_bytes = offsetof(pick_op, step) + sizeof(int32_t);
+    static constexpr size_t scalar_bytes = offsetof(pick_op, first_draft) + sizeof(int32_t);
 
     static void bind(pick_op &op, const ggml_tensor *node) {
         bind_sources(node, op.logits, op.tokens, op.drafts);

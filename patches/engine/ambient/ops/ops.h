@@ -98,7 +98,7 @@ struct project_op {
 struct recur_op {
     recurrent_layout layout;
     int32_t layer;  // among the recurrent ones
-    int32_t tokens; // of each sequence
+    int32_t tokens; // of each sequence; if that is narrow, some may have fewer
     int32_t sequences;
     float epsilon;
     const float *qkv;
@@ -112,13 +112,13 @@ struct recur_op {
     float *out;
 
     AMBIENT_SHARED journal_plan plan(const sequence_control &sequence) const {
-        return layout.plan(sequence.half, sequence.live, tokens);
+        return layout.plan(sequence.half, sequence.live, sequence.tokens);
     }
 };
 
 // Query and key norms and interleaved M-RoPE; keys and values go to an F16 cache, queries to `out`.
 struct rotate_op {
-    int32_t heads;
+    int32_t heads; // zero where there are no queries
     int32_t kv_heads;
     int32_t tokens;
     int32_t rotated; // leading dimensions of each head
@@ -144,7 +144,8 @@ struct rotate_op {
     }
 };
 
-// Attention over an F16 cache, in parts that the quantiser joins.
+// Attention over an F16 cache, in parts that the quantiser joins. It has a mask, or a bundle's runs in place of the
+// streams. A run's tokens see the cells up to their own, `tokens` is the most that one has, and `keys` is unused.
 struct attend_op {
     int32_t heads;
     int32_t kv_heads;
@@ -158,7 +159,15 @@ struct attend_op {
     const uint16_t *k_cache;
     const uint16_t *v_cache;
     const uint16_t *mask; // F16 [stream][token][key]
+    const token_run *runs;
     attention_part *out;
+
+    AMBIENT_SHARED token_run run(int index) const {
+        if (!runs) {
+            return {index * tokens, tokens, index, keys - tokens};
+        }
+        return {runs[index].first - runs[0].first, runs[index].count, runs[index].stream, runs[index].earlier};
+    }
 };
 
 // A causal mask: each token sees the cells of its stream up to its own position.
@@ -178,16 +187,19 @@ struct mask_op {
     }
 };
 
-// The token with the highest logit; of equals, the first.
+// The token with the highest logit of each row; of equals, the first.
 struct pick_op {
     int32_t count;
-    int32_t step;
+    int32_t rows;
+    int32_t first_draft;
     const float *logits;
     const int32_t *tokens; // that the logits are of; null for the whole vocabulary
-    int32_t *drafts;       // gets the token too, at `step`; it outlives the graph
+    int32_t *drafts;       // gets the tokens too, from `first_draft` on; it outlives the graph
     int32_t *out;
 
-    AMBIENT_SHARED void choose(int index) const { *out = drafts[step] = tokens ? tokens[index] : index; }
+    AMBIENT_SHARED void choose(int row, int index) const {
+        out[row] = drafts[first_draft + row] = tokens ? tokens[index] : index;
+    }
 };
 
 // Keeps the list of tokens that drafts are chosen from: those that the model has lately ranked highest. A token's score

@@ -20,7 +20,7 @@ LLAMA_API engine_options &options();
 // For /metrics.
 struct engine_statistics {
     std::atomic<uint64_t> device_capacity{0}, on_device{0}, spills{0}, hits{0}, misses{0}, reprocessed_tokens{0};
-    std::atomic<uint64_t> hand_overs{0}, sifted_rows{0}, fetched_rows{0};
+    std::atomic<uint64_t> hand_overs{0}, sifted_rows{0}, fetched_rows{0}, shared_passes{0};
 };
 LLAMA_API engine_statistics &statistics();
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdlib>
 #include <iterator>
 #include <sstream>
@@ -27,12 +28,12 @@ inline constexpr const char *retired_names[] = {"draft-overlap"};
 
 inline constexpr size_t feature_count = std::size(feature_names);
 
-using feature_set = unsigned;
+using feature_set = uint64_t;
 
-constexpr feature_set only(feature which) { return 1u << int(which); }
+constexpr feature_set only(feature which) { return feature_set(1) << int(which); }
 constexpr feature_set features_from(feature first, feature last) { return 2 * only(last) - only(first); }
 
-inline constexpr feature_set all_features = (1u << feature_count) - 1;
+inline constexpr feature_set all_features = (feature_set(1) << feature_count) - 1;
 inline constexpr feature_set graph_features = features_from(feature::matvec, feature::captures);
 inline constexpr feature_set draft_features = features_from(feature::draft_graph, feature::draft_hand_over);
 

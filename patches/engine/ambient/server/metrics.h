@@ -20,6 +20,8 @@ inline std::string prometheus_lines() {
         {"prompt_tokens_reprocessed_total", "counter", now.reprocessed_tokens,
          "Cached prompt tokens that were decoded again"},
         {"draft_hand_overs_total", "counter", now.hand_overs, "Rounds whose drafts reached the model on the device"},
+        {"shared_passes_total", "counter", now.shared_passes,
+         "Passes of the model that served several slots as one bundle"},
         {"logit_rows_sifted_total", "counter", now.sifted_rows,
          "Tokens sampled from the highest logits that the device kept"},
         {"logit_rows_fetched_total", "counter", now.fetched_rows, "Times that a sampler needed a sifted row whole"},

@@ -20,7 +20,7 @@ constexpr const char *feature_costs[] = {
 
 // Where the first is off, the code that would run the second is never reached. Causes come before their effects.
 constexpr std::pair<feature, feature_set> needed_by[] = {
-    {feature::state, only(feature::mask) | only(feature::sift)},
+    {feature::state, only(feature::mask) | only(feature::sift) | only(feature::bundles)},
     {feature::draft_graph, draft_features},
     {feature::draft_chain, features_from(feature::draft_vocabulary, feature::draft_hand_over)},
     {feature::draft_fetch, only(feature::draft_hand_over)},

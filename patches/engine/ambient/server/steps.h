@@ -4,6 +4,8 @@
 #include "ambient/cache/checkpoints.h"
 #include "ambient/draft/drafter.h"
 #include "ambient/server/report.h"
+#include "ambient/server/schedule.h"
+#include "ambient/server/verifier.h"
 #include "ambient/text/shortlist.h"
 #include "sampling.h"
 #include "server-queue.h"
@@ -22,21 +24,33 @@ template <typename Slot> class server_steps {
     }
 
     // Before the drafts and the batch are made.
-    template <typename State> void start(const std::vector<Slot> &slots, State generating, server_queue &queue) {
+    void start(std::vector<Slot> &slots, server_queue &queue) {
         const auto count = [&](auto is_counted) { return std::count_if(slots.begin(), slots.end(), is_counted); };
-        const auto working = count([](const Slot &slot) { return slot.is_processing(); });
-        only_generates = working == count([&](const Slot &slot) { return slot.state == generating; });
+        // A further choice will get a copy of its prompt. Until then its old tokens would only fill a unified cache.
+        for (Slot &slot : slots) {
+            if (slot.state == decltype(slot.state)::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 &&
+                enabled(feature::schedule)) {
+                slot.prompt_clear();
+            }
+        }
+        admit_prompts(slots);
+        only_generates = admitted.empty();
         queue.ambient_hand_offs.plan(only_generates);
         if (const auto &sifting = state_of(served.model)->sifting) {
-            sifting->is_wanted = only_generates && working == count([](const Slot &slot) {
-                                                       return slot.is_processing() && takes_sifted_rows(slot);
-                                                   });
+            sifting->is_wanted = only_generates && count([](const Slot &slot) {
+                                                       return generates(slot) && !takes_sifted_rows(slot);
+                                                   }) == 0;
         }
-        // With one slot at work, the coming batch holds only its last token and its drafts.
         if (drafter *ours = drafter::of(served.model)) {
-            ours->start_round(working == 1);
+            ours->start_round(int32_t(count(generates)), only_generates);
         }
     }
+
+    // Whether the slot's prompt, if it has one, is read in this step.
+    bool admits(const Slot &slot) const { return std::count(admitted.begin(), admitted.end(), slot.id) > 0; }
+
+    // Whether a prompt that has added so many tokens to the batch has had its share.
+    bool ends_slice(int64_t tokens) const { return tokens >= slice; }
 
     // After the model and the drafter have seen a batch.
     void decoded(std::vector<Slot> &slots, const common_params &params, const llama_batch &batch) {
@@ -54,6 +68,39 @@ template <typename Slot> class server_steps {
     served_contexts served = {};
     unsigned reported = 0;
     bool only_generates = false;
+    schedule turns;
+    std::vector<int32_t> admitted;
+    int64_t slice = INT64_MAX;
+
+    static bool generates(const Slot &slot) { return slot.state == decltype(slot.state)::SLOT_STATE_GENERATING; }
+
+    void admit_prompts(const std::vector<Slot> &slots) {
+        std::vector<schedule::prompt> prompts;
+        std::optional<int64_t> youngest_reply;
+        admitted.clear();
+        for (const Slot &slot : slots) {
+            using state = decltype(slot.state);
+            if (slot.state == state::SLOT_STATE_STARTED) {
+                const int64_t cached =
+                    slot.task->params.cache_prompt ? slot.prompt.tokens.get_common_prefix(slot.task->tokens) : 0;
+                prompts.push_back({slot.id, 0, slot.task->n_tokens() - cached});
+            } else if (slot.state == state::SLOT_STATE_PROCESSING_PROMPT) {
+                prompts.push_back(
+                    {slot.id, int64_t(slot.stats.n_prompt_processed), slot.task->n_tokens() - slot.prompt.n_tokens()});
+            } else if (generates(slot)) {
+                youngest_reply = std::min<int64_t>(youngest_reply.value_or(INT64_MAX), slot.stats.n_gen);
+            }
+        }
+        // With one slot nobody could go first, and whole batches keep the card busier.
+        if (slots.size() > 1 && enabled(feature::schedule)) {
+            slice = llama_n_ubatch(served.model);
+            admitted = turns.admit(prompts, youngest_reply, slice);
+        } else {
+            for (const schedule::prompt &each : prompts) {
+                admitted.push_back(each.slot);
+            }
+        }
+    }
 
     // Probabilities are computed from the whole row, and not through the sampler.
     static bool takes_sifted_rows(const Slot &slot) {
@@ -66,19 +113,17 @@ template <typename Slot> class server_steps {
     void take_handed_drafts(Slot &slot, const llama_batch &batch) const {
         const drafter *ours = drafter::of(served.model);
         auto &drafts = slot.spec_draft;
-        if (ours && ours->was_handed(slot.id) && size_t(batch.n_tokens) == drafts.size() + 1) {
-            drafts.assign(batch.token + 1, batch.token + batch.n_tokens);
+        if (ours && ours->was_handed(slot.id) && !slot.spec_i_batch.empty()) {
+            std::copy_n(batch.token + slot.spec_i_batch[1], drafts.size(), drafts.begin());
             slot.prompt.tokens.keep_first(slot.prompt.n_tokens() - drafts.size());
             slot.prompt.tokens.insert(drafts);
         }
     }
 };
 
-// A copy to return to if rejected drafts have to be decoded again; null where they are rolled back in place.
-inline common_sampler *sampler_to_return_to(common_sampler *sampler, const llama_context *context,
-                                            common_context_seq_rm_type rollback, size_t drafts) {
-    const bool in_place = rollback == COMMON_CONTEXT_SEQ_RM_TYPE_RS && drafts <= llama_n_rs_seq(context);
-    return in_place && enabled(feature::sampling) ? nullptr : common_sampler_clone(sampler);
+// Whether a prompt's last token has been decoded. It may not have been when a full cache halves the batch.
+template <typename Slot> bool has_logits(const Slot &slot, int32_t decoded_tokens) {
+    return slot.i_batch < decoded_tokens;
 }
 
 // Only native and verbose replies show the prompt.

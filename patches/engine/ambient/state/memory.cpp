@@ -67,7 +67,8 @@ bool keeps_order(const std::vector<llama_ubatch> &ubatches, const llama_batch &b
 } // namespace
 
 recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_params &params,
-                                   const llama_cparams &cparams, ggml_backend_dev_t device)
+                                   const llama_cparams &cparams, ggml_backend_dev_t device,
+                                   std::function<bool()> may_bundle)
     : llama_memory_hybrid(
           model, params.type_k, params.type_v, !cparams.flash_attn, cparams.n_ctx_seq, 1, model.hparams.n_swa,
           model.hparams.swa_type, GGML_TYPE_F32, GGML_TYPE_F32, cparams.n_seq_max, cparams.n_seq_max,
@@ -77,7 +78,7 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
       layout{int32_t(model.hparams.ssm_n_group), int32_t(model.hparams.ssm_dt_rank), int32_t(journal_depth(cparams))},
       pool(pool_memory::of(device), recurrent_layers(model.hparams) * layout.snapshot_floats(),
            options().device_checkpoints),
-      sequences(cparams.n_seq_max),
+      may_bundle(std::move(may_bundle)), sequences(cparams.n_seq_max),
       tensors(ggml_init({model.hparams.n_layer() * ggml_tensor_overhead(), nullptr, true})) {
     for (uint32_t layer = 0; layer < model.hparams.n_layer(); layer++) {
         if (model.hparams.is_recr(layer)) {
@@ -101,6 +102,15 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
 }
 
 llama_memory_context_ptr recurrent_memory::init_batch(llama_batch_allocr &batch, uint32_t n_ubatch, bool embd_all) {
+    if (const auto runs =
+            may_bundle() && !embd_all ? runs_of(batch.get_batch(), *get_mem_attn()) : std::vector<token_run>();
+        !runs.empty()) {
+        ordered_split split = split_in_order(batch, runs, int32_t(n_ubatch));
+        auto context = std::make_unique<memory_context>(*this, std::move(split.cells), std::move(split.ubatches));
+        context->upcoming.assign(split.runs.begin(), split.runs.end());
+        context->is_whole_batch = split.runs.size() == 1;
+        return context;
+    }
     // Only the last micro-batch can be rolled back, so a token and its drafts must stay together.
     const uint32_t together = layout.depth > 0 ? layout.depth + 1 : 0;
     const bool separate_streams = get_mem_attn()->get_n_stream() > 1;
@@ -130,20 +140,41 @@ llama_memory_context_ptr recurrent_memory::init_update(llama_context *context, b
 }
 
 bool memory_context::apply() {
-    controls = memory.advance(get_ubatch());
-    return llama_memory_hybrid_context::apply();
+    if (!upcoming.empty()) {
+        runs = std::move(upcoming.front());
+        upcoming.pop_front();
+    }
+    controls = memory.advance(get_ubatch(), runs);
+    if (runs.empty()) {
+        return llama_memory_hybrid_context::apply();
+    }
+    statistics().shared_passes += runs.size() > 1;
+    // Upstream's recurrent memory, which keeps our positions, takes only sequences of equal lengths.
+    for (const token_run &run : runs) {
+        llama_ubatch alone = get_ubatch();
+        alone.b_equal_seqs = alone.n_seqs = alone.n_seqs_unq = 1;
+        alone.n_tokens = alone.n_seq_tokens = run.count;
+        alone.pos += run.first, alone.n_seq_id += run.first, alone.seq_id += run.first;
+        GGML_ASSERT(memory.get_mem_recr()->find_slot(alone));
+    }
+    return const_cast<llama_kv_cache_context *>(get_attn())->apply();
 }
 
-std::vector<sequence_control> recurrent_memory::advance(const llama_ubatch &ubatch) {
+std::vector<sequence_control> recurrent_memory::advance(const llama_ubatch &ubatch, std::vector<token_run> runs) {
     copy_followers();
+    const int32_t each = int32_t(ubatch.n_seq_tokens), equal_tokens = runs.empty() ? int32_t(ubatch.n_tokens) : 0;
+    for (int32_t first = 0; first < equal_tokens; first += each) {
+        runs.push_back({first, each, 0, 0});
+    }
     std::vector<sequence_control> controls;
-    for (uint32_t first = 0; first < ubatch.n_tokens; first += ubatch.n_seq_tokens) {
+    for (const token_run &run : runs) {
+        const int32_t first = run.first;
         const llama_seq_id id = ubatch.seq_id[first][0];
         sequence &current = sequences[id];
-        controls.push_back({id, current.half, current.live, 0, {}, {}});
-        const journal_plan plan = layout.plan(current.half, current.live, int(ubatch.n_seq_tokens));
+        controls.push_back({id, current.half, current.live, first, run.count, 0, {}, {}});
+        const journal_plan plan = layout.plan(current.half, current.live, run.count);
         current.half = plan.half;
-        current.live = int32_t(ubatch.n_seq_tokens) - plan.base_at;
+        current.live = run.count - plan.base_at;
         for (int32_t i = 1; i < ubatch.n_seq_id[first]; i++) {
             sequences[ubatch.seq_id[first][i]].follows = id;
         }

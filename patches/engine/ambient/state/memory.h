@@ -1,17 +1,20 @@
 // The recurrent state of qwen35, owned by the engine. The base class keeps the KV cache and the positions.
 #pragma once
 
-#include "ambient/ops/layout.h"
+#include "ambient/state/bundle.h"
 #include "ambient/state/pool.h"
 #include "ggml-cpp.h"
 #include "llama-memory-hybrid.h"
+
+#include <deque>
+#include <functional>
 
 namespace ambient {
 
 class recurrent_memory : public llama_memory_hybrid {
   public:
     recurrent_memory(const llama_model &model, const llama_memory_params &params, const llama_cparams &cparams,
-                     ggml_backend_dev_t device);
+                     ggml_backend_dev_t device, std::function<bool()> may_bundle);
 
     llama_memory_context_ptr init_batch(llama_batch_allocr &batch, uint32_t n_ubatch, bool embd_all) override;
     llama_memory_context_ptr init_full() override;
@@ -27,7 +30,7 @@ class recurrent_memory : public llama_memory_hybrid {
     void state_read(llama_io_read_i &io, llama_seq_id id, llama_state_seq_flags flags) override;
 
     // Books a micro-batch, and returns what its kernels must be told.
-    std::vector<sequence_control> advance(const llama_ubatch &ubatch);
+    std::vector<sequence_control> advance(const llama_ubatch &ubatch, std::vector<token_run> runs);
 
     // See snapshots.h.
     std::shared_ptr<snapshot> request_snapshot(llama_seq_id id, llama_pos position);
@@ -49,6 +52,7 @@ class recurrent_memory : public llama_memory_hybrid {
         llama_seq_id follows = -1;
     };
 
+    const std::function<bool()> may_bundle;
     std::vector<sequence> sequences;
     std::vector<std::weak_ptr<snapshot>> requests;
     ggml_context_ptr tensors;
@@ -71,7 +75,7 @@ class recurrent_memory : public llama_memory_hybrid {
 };
 
 // By this class the graph knows that the memory is ours.
-class memory_context : public llama_memory_hybrid_context {
+class memory_context : public llama_memory_hybrid_context, public bundled {
   public:
     template <typename... Args>
     explicit memory_context(recurrent_memory &memory, Args &&...args)
@@ -80,8 +84,9 @@ class memory_context : public llama_memory_hybrid_context {
     bool apply() override;
 
     recurrent_memory &memory;
-    std::vector<sequence_control> controls; // of the current micro-batch
-    bool is_whole_batch = false;            // whether that is the only one, and keeps the batch's order
+    std::vector<sequence_control> controls;      // of the current micro-batch
+    bool is_whole_batch = false;                 // whether that is the only one, and keeps the batch's order
+    std::deque<std::vector<token_run>> upcoming; // the later micro-batches' runs, if any is a bundle
 };
 
 } // namespace ambient

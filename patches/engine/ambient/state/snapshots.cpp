@@ -38,9 +38,11 @@ void recurrent_memory::aim_snapshots(const llama_ubatch &ubatch, std::vector<seq
     await_kernels();
     pool.provide(due);
     for (size_t i = 0; i < due.size(); i++) {
-        sequence_control &control = controls[tokens[i] / ubatch.n_seq_tokens];
+        sequence_control &control =
+            *std::find_if(controls.rbegin(), controls.rend(),
+                          [&](const sequence_control &each) { return each.first_token <= int32_t(tokens[i]); });
         if (is_taken(*due[i])) {
-            control.snapshot_after[control.snapshots] = int32_t(tokens[i] % ubatch.n_seq_tokens);
+            control.snapshot_after[control.snapshots] = int32_t(tokens[i]) - control.first_token;
             control.snapshot_to[control.snapshots++] =
                 static_cast<float *>(ggml_backend_buffer_get_base(due[i]->on_device.get()));
         }

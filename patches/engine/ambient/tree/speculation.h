@@ -12,20 +12,25 @@ template <typename Drafter> class speculation : public common_speculative_impl {
     speculation(std::unique_ptr<Drafter> drafter, uint32_t sequences)
         : common_speculative_impl(COMMON_SPECULATIVE_TYPE_DRAFT_MTP, sequences), drafter(std::move(drafter)) {}
 
-    void begin(llama_seq_id, const llama_tokens &) override {}
+    void begin(llama_seq_id sequence, const llama_tokens &) override { drafter->begin(sequence); }
 
     // Rejected rows are dropped by position, when the next ones come.
-    void accept(llama_seq_id, uint16_t, bool) override {}
+    void accept(llama_seq_id sequence, uint16_t count, bool is_anothers) override {
+        if (!is_anothers) {
+            drafter->accept(sequence, count);
+        }
+    }
 
     bool process(const llama_batch &batch) override { return drafter->follow(batch); }
 
-    void draft(common_speculative_draft_params_vec &requests) override {
-        const bool is_alone = std::count_if(requests.begin(), requests.end(), [](auto &r) { return r.drafting; }) == 1;
-        for (llama_seq_id sequence = 0; sequence < llama_seq_id(requests.size()); sequence++) {
-            if (const common_speculative_draft_params &request = requests[sequence]; request.drafting) {
-                *request.result = drafter->draft(sequence, *request.prompt, request.id_last, is_alone);
+    void draft(common_speculative_draft_params_vec &all) override {
+        std::vector<typename Drafter::request> requests;
+        for (llama_seq_id sequence = 0; sequence < llama_seq_id(all.size()); sequence++) {
+            if (const common_speculative_draft_params &asked = all[sequence]; asked.drafting) {
+                requests.push_back({sequence, asked.prompt, asked.id_last, asked.n_max, asked.result});
             }
         }
+        drafter->draft(requests);
     }
 
     bool get_state(llama_seq_id sequence, std::vector<uint8_t> &saved) const override {
