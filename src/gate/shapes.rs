@@ -81,6 +81,7 @@ impl Shapes {
             ("decoding", short, 1, 4, 1),
             ("8 columns", short, 5, 8, 5),
             ("16 columns", short, 9, NARROW, 13),
+            ("32 columns", short, 25, 64, 29),
             ("short batches", short, NARROW + 1, SHORT_BATCH, NARROW + 1),
         ] {
             let steps = Steps::mixed(width.min(ubatch), rest, passage);
@@ -163,7 +164,7 @@ mod tests {
         let widths_past = |keys| -> BTreeSet<_> {
             shapes.probes.iter().flat_map(scored).filter(|it| it.0 >= keys).map(|it| it.1).collect()
         };
-        assert!(widths_past(0).is_superset(&[1, 4, 5, 8, 13, 16, 17, 80, 512].into()));
+        assert!(widths_past(0).is_superset(&[1, 4, 5, 8, 13, 16, 17, 29, 64, 80, 512].into()));
         assert!(widths_past(3072).is_superset(&[1, 16].into()));
         assert_eq!(shapes.reach, wanted);
     }

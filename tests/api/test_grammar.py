@@ -180,7 +180,7 @@ def test_no_random_schema_is_refused(server):
 
 def test_parallel_calls_are_separate_items_of_a_response(server):
     tools = [{"type": "function", "name": "turn", "parameters": fields(side={"enum": ["left"]})}]
-    request = {"model": "demo", "input": "hello", "tools": tools, "max_output_tokens": 80}
+    request = {"model": "demo", "input": "hello", "tools": tools, "max_output_tokens": 130, "temperature": 0}
     with Responses(server.url).client.responses.stream(**request, extra_body={"ignore_eos": True}) as events:
         *calls, last = list(events)[-1].response.output
     assert len(calls) >= 2 and len({call.call_id for call in calls}) == len(calls) and last.status == "incomplete"

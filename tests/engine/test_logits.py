@@ -50,10 +50,10 @@ def graph_nodes(decoded):
     "feature", ["matvec", "gemm", "share", "fuse-norm", "fuse-swiglu", "fuse-gate", "state", "attention"]
 )
 def test_each_feature_can_be_switched_off_alone(decode, target, feature):
-    width = WIDE if feature == "gemm" else NARROW
-    without = decode(target, width, feature)
-    assert graph_nodes(without) != graph_nodes(decode(target, width))
-    assert without.distance_to(decode(target, WIDE, "all")) < TOLERANCE
+    width, length = (72, {"tokens": 72}) if feature == "gemm" else (NARROW, {})
+    without = decode(target, width, feature, **length)
+    assert graph_nodes(without) != graph_nodes(decode(target, width, **length))
+    assert without.distance_to(decode(target, max(width, WIDE), "all", **length)) < TOLERANCE
 
 
 @pytest.mark.parametrize("kind", ["ptq1_0", "pq2_0", "q2_0"])

@@ -63,7 +63,7 @@ def handed_over(engine_server):
 @pytest.mark.parametrize("length", [1, 2, 3])
 def test_a_chain_drafts_like_single_steps_and_changes_no_text(engine_server, plain_texts, length):
     rounds = []
-    for disable in ("draft-head", "draft-graph"):
+    for disable in ("draft-head,draft-length,verify", "draft-graph,verify"):  # upstream's loop logs each round
         with engine_server(disable, draft_max=length, verbosity=5) as server:
             text, drafted, accepted = talk(server, speakers()[0])
         assert text == plain_texts[0] and 0 < accepted < drafted

@@ -20,6 +20,7 @@ def ungated(yard, *args, **variables):
     ("fault", "needs", "check"),
     [
         ("wrong-8", [], "8 columns"),
+        ("wrong-32", [], "32 columns"),
         ("wrong-split", [], "short batches"),
         ("wrong-deep", FULL, "long context"),
         ("wrong-slots", ["--set", "slots=2"], "slots"),
@@ -39,7 +40,7 @@ def test_every_run_for_logits_gets_the_profiles_flags_and_those_that_the_fork_ne
     yard.gate(yard.fake("build"), *settings)
     commands = ["|".join(json.loads(line)) for line in (yard.root / "commands").read_text().splitlines()]
     flags = [f'--lora-scaled|"{lora}:0.5"', "--cache-type-v|q8_0", "--flash-attn|on", "--kv-unified"]
-    assert len(commands) == 8
+    assert len(commands) == 9
     assert all(flag in command for command in commands for flag in [*flags, "--fit|off", "--no-repack"])
 
 

@@ -78,6 +78,7 @@ def test_tune_stores_the_best_and_the_users_flags_still_win(yard):
     swept = {trial["change"].split(" = ")[0] for trial in report["trials"][1:]}
     assert swept == {"cache_type", "draft_max", "draft_vocabulary", "ubatch"}
     assert all(trial["pace"]["decoding"]["acceptance"] == 0.5 for trial in report["trials"])
+    assert all([it["language"] for it in trial["prose"]] == ["Chinese", "English"] for trial in report["trials"])
     flags = ["--spec-draft-n-max", "--ubatch-size", "--threads", "--spec-draft-copy", "--model"]
     assert list(map(value_of, flags)) == ["4", "1024", "3", "11", str(yard.files[1])]
     assert value_of("--spec-draft-n-max", "--set", "draft_max=2") == "2"

@@ -53,7 +53,7 @@ def test_a_good_build_is_promoted_and_says_what_a_synthetic_model_cannot_show(ya
     report = yard.gate(real("good"), *PAST_1024)
     seen = outcomes(report["candidates"][0])
     skipped = {name.split(",")[0] for name, outcome in seen.items() if outcome == "skip"}
-    assert skipped == {"engine off", "known answers", "Chinese text"}
+    assert skipped == {"engine off", "known answers", "at once against alone", "Chinese text"}
     assert seen["actions, plain"] == seen["actions, streaming"] == "pass"
     assert seen["reference"] == "warn" and "weaker" in report["candidates"][0]["checks"][0]["detail"]
     assert {seen[name] for name in ("divergence, long context", "speculation, every token", "fast paths")} == {"pass"}
@@ -77,6 +77,7 @@ def test_a_sound_build_passes_with_slots_a_quantised_cache_and_an_adapter(yard, 
     settings = [f"--set={it}" for it in ("slots=2", "cache_type_k=q8_0", "cache_type_v=q8_0", f"lora={lora}")]
     [build] = yard.gate(real("good"), *SMALL, *settings)["candidates"]
     assert outcomes(build)["divergence, slots"] == "pass" and outcomes(build)["fast paths"] == "warn"
+    assert (outcomes(build)["at once against alone"], outcomes(build)["at once, every token"]) == ("pass", "skip")
     assert "matvec" in details(build)["fast paths"] and "attention" in details(build)["fast paths"]
 
 
@@ -105,7 +106,11 @@ def test_a_drafter_that_is_never_accepted_is_refused(yard, real):
 
 
 def test_bench_reads_a_real_servers_timings(yard, real):
-    [build] = yard.report("bench", real("good"), *SMALL, "--runs", 1, "--turns", 0, "--depths", 150)["results"]
+    options = ["--runs", 1, "--turns", 0, "--depths", 150, "--set", "slots=2"]
+    [build] = yard.report("bench", real("good"), *SMALL, *options)["results"]
+    (one, two), beside = build["company"]["at_once"], build["company"]["beside"]
+    assert (one["requests"], two["requests"]) == (1, 2) and two["total_tokens_per_second"]["median"] > 0
+    assert beside["prompt_tokens"] > 500 and beside["turn_beside_ms"]["median"] > beside["turn_alone_ms"]["median"]
     [depth] = build["depths"]
     assert depth["round_ms"]["median"] > 1000 / depth["decode_tokens_per_second"]["median"]
     assert 0.2 < depth["acceptance"] < 1 and depth["prefill_tokens_per_second"]["median"] > 0

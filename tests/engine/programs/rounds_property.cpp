@@ -84,6 +84,8 @@ double simulated_rate(const std::vector<double> &chances, const round_limits &li
             fixed_length < 0 ? lengths.choose(sequences, limits) : draft_lengths::plan(chances.size(), fixed_length);
         const auto [shortest, longest] = std::minmax_element(plan.begin(), plan.end());
         require(*shortest >= 0 && *longest <= limits.longest, "the user's length is the ceiling", seed);
+        require(limits.shortest < 2 || std::count(plan.begin(), plan.end(), 1) == 0, "and the user's least holds",
+                seed);
         require(limits.is_bundled || *shortest == *longest, "without bundles the lengths are equal", seed);
         require(std::accumulate(plan.begin(), plan.end(), int32_t(plan.size())) <= limits.tokens, "the round fits",
                 seed);
@@ -108,11 +110,12 @@ void check_lengths(unsigned seed) {
     for (double &chance : chances) {
         chance = seed % 4 == 0 ? 0 : random() % 95 / 100.0;
     }
-    const round_limits limits = {int32_t(1 + random() % 6), int32_t(16 + random() % 49), 0, random() % 4 > 0,
-                                 random() % 4 > 0};
+    const round_limits limits = {seed % 5 == 1 ? 2 : 0, int32_t(1 + random() % 6), int32_t(16 + random() % 49), 0,
+                                 random() % 4 > 0,      random() % 4 > 0};
     const double chosen = simulated_rate(chances, limits, -1, seed), none = simulated_rate(chances, limits, 0, seed);
     require(chosen >= 0.98 * none, "drafting never costs over 2%", seed);
-    for (int32_t length = 1; length <= draft_lengths::longest(chances.size(), limits)[0]; length++) {
+    for (int32_t length = std::max(limits.shortest, 1); length <= draft_lengths::longest(chances.size(), limits)[0];
+         length++) {
         const double fixed = simulated_rate(chances, limits, length, seed);
         require(chosen >= 0.93 * fixed, "no fixed length is much better", seed);
         require(seed % 4 != 0 || fixed < 0.98 * none, "and a fixed length fails that where nothing is accepted", seed);

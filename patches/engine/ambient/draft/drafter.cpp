@@ -23,8 +23,8 @@ std::unique_ptr<drafter> drafter::create(const draft_settings &settings) {
 }
 
 drafter::drafter(const draft_settings &settings)
-    : target(settings.target), context(settings.drafter), steps(settings.steps), window(steps + 1),
-      width(llama_model_n_embd_out(llama_get_model(target))), tails(settings.sequences),
+    : target(settings.target), context(settings.drafter), fewest_steps(settings.fewest_steps), steps(settings.steps),
+      window(steps + 1), width(llama_model_n_embd_out(llama_get_model(target))), tails(settings.sequences),
       drafts(context, steps * draft_lengths::most_drafting), vocabulary(target, context), lengths(settings.sequences),
       verified(settings.sequences) {
     pin_embeddings(settings);
@@ -56,7 +56,8 @@ round_limits drafter::limits_for(const std::vector<request> &requests) const {
         std::min(count, draft_lengths::most_drafting) * (window + steps) <= int32_t(llama_n_ubatch(context)) &&
         std::all_of(requests.begin(), requests.end(),
                     [&](const request &each) { return cells_in_order(drafter_cache(), each.sequence) >= 0; });
-    return {steps, is_bundled ? std::min(tokens, invariant_columns) : tokens, others, is_bundled, chains_at_once};
+    return {fewest_steps, steps,      is_bundled ? std::min(tokens, invariant_columns) : tokens,
+            others,       is_bundled, chains_at_once};
 }
 
 void drafter::draft(const std::vector<request> &requests) {

@@ -78,7 +78,7 @@ class LLAMA_API drafter final : public draft_round {
     };
 
     llama_context *const target, *const context;
-    const int32_t steps, window;
+    const int32_t fewest_steps, steps, window;
     const size_t width;
     std::vector<std::deque<row>> tails; // each sequence's last rows, at consecutive positions
     hand_over drafts;

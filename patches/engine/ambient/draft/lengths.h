@@ -14,6 +14,7 @@
 namespace ambient {
 
 struct round_limits {
+    int32_t shortest;    // if there are any
     int32_t longest;     // drafts of one sequence
     int32_t tokens;      // of the whole round, drafted or not
     int32_t others;      // sequences that decode a token and ask for no drafts
@@ -99,7 +100,9 @@ class draft_lengths {
     static bool fits(const plan &lengths, const round_limits &limits) {
         const auto [shortest, longest] = std::minmax_element(lengths.begin(), lengths.end());
         const int32_t count = int32_t(lengths.size());
-        return *shortest >= 0 && *longest <= limits.longest && (limits.is_bundled || *shortest == *longest) &&
+        const auto is_too_short = [&](int32_t length) { return length != 0 && length < std::max(limits.shortest, 1); };
+        return std::none_of(lengths.begin(), lengths.end(), is_too_short) && *longest <= limits.longest &&
+               (limits.is_bundled || *shortest == *longest) &&
                count - std::count(lengths.begin(), lengths.end(), 0) <= most_drafting &&
                (*longest == 0 ||
                 std::accumulate(lengths.begin(), lengths.end(), count + limits.others) <= limits.tokens);

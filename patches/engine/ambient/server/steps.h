@@ -122,8 +122,8 @@ template <typename Slot> class server_steps {
 };
 
 // Whether a prompt's last token has been decoded. It may not have been when a full cache halves the batch.
-template <typename Slot> bool has_logits(const Slot &slot, int32_t decoded_tokens) {
-    return slot.i_batch < decoded_tokens;
+template <typename Slot> bool has_logits(const Slot &slot, int32_t first_row, const llama_batch &part) {
+    return slot.i_batch < first_row + part.n_tokens;
 }
 
 // Only native and verbose replies show the prompt.
