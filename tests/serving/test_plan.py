@@ -99,7 +99,7 @@ def test_the_plan_says_which_fast_paths_will_be_off_and_their_cost(rig: Rig) -> 
     assert "fast path" not in said()
     assert re.search("matvec, gemm.* are off .*adapter.*half the speed", said(f"lora={adapter}"))
     assert re.search(
-        "attention, bundles are off .*F16.*decoding is slower", said("cache_type_k=q8_0", "cache_type_v=q8_0")
+        "attention and bundles are off .*F16.*decoding is slower", said("cache_type_k=q8_0", "cache_type_v=q8_0")
     )
     assert re.search("draft-chain.* are off .*above 0.*a tenth slower", said("draft_min_probability=0.5"))
     assert "fast paths matvec, gemm" in rig.ok("plan", *rig.files, "--", "--lora-scaled", f"{adapter}:0.5").stdout

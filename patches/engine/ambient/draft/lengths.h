@@ -68,9 +68,12 @@ class draft_lengths {
         }
         for (size_t i = 0; i < sequences.size(); i++) {
             record &own = records[sequences[i]];
-            // Without drafts there is no news, so the estimate creeps up until they are tried again.
+            // Without drafts there is no news, so the estimate creeps up until they are tried again, each time later.
+            if (best[i] == 0 && own.length > 0) {
+                own.creep = std::max(own.creep / 2, slowest_creep);
+            }
             if ((own.length = best[i]) == 0) {
-                own.hits += idle_trials * usual_chance, own.trials += idle_trials;
+                own.hits += own.creep * usual_chance, own.trials += own.creep;
             }
         }
         return best;
@@ -86,10 +89,12 @@ class draft_lengths {
     }
 
   private:
-    static constexpr double usual_chance = 0.7, first_trials = 6, idle_trials = 0.03, memory = 0.96, clearly = 1.03;
+    static constexpr double usual_chance = 0.7, first_trials = 6, first_creep = 0.02, slowest_creep = 0.002,
+                            memory = 0.96, clearly = 1.03;
 
     struct record {
         double hits = usual_chance * first_trials, trials = first_trials;
+        double creep = first_creep;
         int32_t length = -1; // in the last round
 
         double chance() const { return hits / trials; }

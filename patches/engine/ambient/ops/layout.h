@@ -122,7 +122,9 @@ struct recurrent_layout {
 
     // For a step that finds `live` entries in half `half`; -1 for a new sequence.
     AMBIENT_SHARED journal_plan plan(int half, int live, int tokens) const {
-        if (live >= 0 && tokens <= narrow_columns && live + tokens <= capacity()) {
+        // Token by token, replaying a long journal would cost more than it saves.
+        const int room = tokens == 1 ? least_capacity : capacity();
+        if (live >= 0 && tokens <= narrow_columns && live + tokens <= room) {
             return {half, -live, false};
         }
         return {1 - half, tokens > depth ? tokens - depth : 0, true};
