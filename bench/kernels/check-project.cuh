@@ -5,6 +5,7 @@
 #include "harness.cuh"
 
 #include <array>
+#include <numeric>
 
 namespace bench {
 
@@ -61,6 +62,17 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
     const std::vector<uint8_t> all_columns = random_records(format, blocks * widest);
     const buffer<float> all_residuals(heights[0] * widest, normal());
 
+    // One sum may cancel by chance, so the scale of errors is that of the first row's sums over many inputs.
+    double usual_sum = 0;
+    if (!is_ternary(format)) {
+        constexpr int inputs = 64;
+        const std::vector<uint8_t> in = random_records(format, blocks * inputs);
+        std::vector<float> sums(inputs);
+        run_reference(project_op{
+            format, width, inputs, {{1}, {weights[0].host.data()}}, in.data(), nullptr, nullptr, sums.data()});
+        usual_sum = std::sqrt(std::inner_product(sums.begin(), sums.end(), sums.begin(), 0.0) / inputs);
+    }
+
     std::vector<float> narrower;
     for (const int columns : widths) {
         shape.columns = columns;
@@ -86,7 +98,10 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
             cuda::run(bind(side::device), scratch(), {card().stream, 0, multiprocessors});
             const std::vector<float> got = out.download();
             // Dense weights are rounded to F16. The residual alone has an RMS of 1.
-            expect_close(got, out.host, is_ternary(format) ? 2e-5 : 4e-3, what, rows[1] ? 0 : 1);
+            expect_close(got, out.host, is_ternary(format) ? 2e-5 : 4e-3, what,
+                         is_ternary(format)        ? !rows[1]
+                         : shape.total_rows() == 1 ? usual_sum
+                                                   : 0);
             if (columns <= invariant_columns && !narrower.empty()) {
                 const size_t before = narrower.size() / shape.total_rows();
                 bool same = true;

@@ -144,7 +144,26 @@ inline void check_wide_recurrence(recurrent_layout layout, const std::vector<int
     }
 }
 
+// Whether a server drafts sets its journal's depth. The tokens after a prompt must not show it.
+inline void check_any_depth_after_a_prompt() {
+    constexpr int prompt = 40;
+    recurrent_rig rig{{2, 6, 15}, prompt + 1};
+    const auto next_token = [&](int depth, bool is_prompt) {
+        rig.layout.depth = depth;
+        rig.control.host[0] = {0, 0, -1, 0, prompt, 0, {}, {}, is_prompt};
+        rig.run_on_card(0, prompt);
+        const journal_plan plan = rig.layout.plan(0, -1, prompt, is_prompt);
+        rig.control.host[0] = {0, plan.half, prompt - plan.base_at, 0, 1};
+        rig.run_on_card(prompt, 1);
+        return rig.out.download();
+    };
+    const std::vector<float> plain = next_token(0, true);
+    expect(next_token(15, true) == plain, "recurrence: the journal's depth changes what follows a prompt");
+    expect(next_token(15, false) != plain, "recurrence: journalled tokens would have the same bits anyway");
+}
+
 inline void check_recurrences(bool quick) {
+    check_any_depth_after_a_prompt();
     check_wide_recurrence({2, 6, 3}, {17, 32, 2, 67, 1}, 2);
     check_wide_recurrence({1, 2, 0}, {48, 1, 1, 33}, 1);
     check_wide_recurrence({1, 11, 20}, {40, 18, 17, 4}, 1);

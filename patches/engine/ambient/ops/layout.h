@@ -121,13 +121,15 @@ struct recurrent_layout {
     AMBIENT_SHARED int capacity() const { return depth > least_capacity ? depth : least_capacity; }
 
     // For a step that finds `live` entries in half `half`; -1 for a new sequence.
-    AMBIENT_SHARED journal_plan plan(int half, int live, int tokens) const {
+    AMBIENT_SHARED journal_plan plan(int half, int live, int tokens, bool is_prompt = false) const {
         // Token by token, replaying a long journal would cost more than it saves.
         const int room = tokens == 1 ? least_capacity : capacity();
         if (live >= 0 && tokens <= narrow_columns && live + tokens <= room) {
             return {half, -live, false};
         }
-        return {1 - half, tokens > depth ? tokens - depth : 0, true};
+        // The wide kernel rounds otherwise than a replay, so what a prompt leaves must not depend on the depth.
+        const int revocable = is_prompt && tokens > narrow_columns ? 0 : depth;
+        return {1 - half, tokens > revocable ? tokens - revocable : 0, true};
     }
 
     AMBIENT_SHARED int channels() const { return (2 * key_heads + value_heads) * delta_head; }
@@ -160,6 +162,7 @@ struct sequence_control {
     int32_t snapshots;
     int32_t snapshot_after[max_snapshots]; // ascending token indices
     float *snapshot_to[max_snapshots];     // layer after layer, snapshot_floats() each
+    int32_t is_prompt;                     // its tokens are no drafts
 };
 
 // Tokens of one sequence that follow each other, both in a micro-batch and in its stream of the KV cache.

@@ -112,7 +112,7 @@ struct recur_op {
     float *out;
 
     AMBIENT_SHARED journal_plan plan(const sequence_control &sequence) const {
-        return layout.plan(sequence.half, sequence.live, sequence.tokens);
+        return layout.plan(sequence.half, sequence.live, sequence.tokens, sequence.is_prompt);
     }
 };
 

@@ -171,8 +171,10 @@ std::vector<sequence_control> recurrent_memory::advance(const llama_ubatch &ubat
         const int32_t first = run.first;
         const llama_seq_id id = ubatch.seq_id[first][0];
         sequence &current = sequences[id];
-        controls.push_back({id, current.half, current.live, first, run.count, 0, {}, {}});
-        const journal_plan plan = layout.plan(current.half, current.live, run.count);
+        const bool is_prompt =
+            run.count > 1 && !ubatch.output[first + run.count - 2]; // a draft needs the logits before it
+        controls.push_back({id, current.half, current.live, first, run.count, 0, {}, {}, is_prompt});
+        const journal_plan plan = layout.plan(current.half, current.live, run.count, is_prompt);
         current.half = plan.half;
         current.live = run.count - plan.base_at;
         for (int32_t i = 1; i < ubatch.n_seq_id[first]; i++) {
