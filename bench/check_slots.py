@@ -27,7 +27,7 @@ Request = dict[str, Any]
 
 def invent(choices: random.Random, longest: int) -> Request:
     """A prompt that repeats itself invites copied drafts, and a hot one gets few drafts accepted."""
-    length = choices.choice([3, 14, 30, 70, longest])
+    length = choices.choice([3, 14, 30, min(70, longest // 2), longest])
     prompt = [choices.randrange(300, 3000) for _ in range(length)]
     return {
         "prompt": prompt if choices.random() < 0.7 else (prompt[:9] * length)[:length],

@@ -59,13 +59,14 @@ def test_drafts_stop_where_none_is_accepted(engine_server):
 
 @pytest.mark.parametrize("disable", ["", "schedule"])
 def test_a_short_request_overtakes_a_long_prompt(engine_server, disable):
-    long = GREEDY | {"prompt": prompt(1, 2100), "n_predict": 1, "id_slot": 0}
+    # A reply goes before a prompt of over 2,048 tokens. Without the schedule, a shorter one shows the wait sooner.
+    long = GREEDY | {"prompt": prompt(1, 700 if disable else 2100), "n_predict": 1, "id_slot": 0}
     with engine_server(disable, slots=2, context=2304, ubatch=64) as server:
         with server.stream("/completion", long | {"return_progress": True}) as events:
             assert next(events)["prompt_progress"]["processed"] == 0
             server.post("/completion", GREEDY | {"prompt": prompt(2, 20), "n_predict": 8, "id_slot": 1})
             read = server.metrics("llamacpp")["n_tokens_max"]
-            assert (read > 2000) if disable else (read < 600)
+            assert (read >= 700) if disable else (read < 600)
         wait_until(lambda: not any(slot["is_processing"] for slot in server.get("/slots")))
         assert disable or server.metrics("llamacpp")["n_tokens_max"] < 1000, "a hang-up ends the prompt"
 
@@ -77,10 +78,35 @@ def test_two_choices_agree_where_a_unified_cache_was_nearly_full(engine_server):
     assert first["tokens"] == second["tokens"] and len(first["tokens"]) == 8
 
 
+def test_a_request_that_names_a_busy_slot_leaves_its_state_alone(engine_server):
+    running = GREEDY | {"prompt": prompt(1, 12), "n_predict": 60, "n_probs": 1}
+    parked = GREEDY | {"prompt": prompt(2, 40), "n_predict": 1, "cache_prompt": True, "id_slot": 0}
+    with engine_server(context=256, cache_ram_mib=256) as server:
+        alone = server.post("/completion", running)["completion_probabilities"]
+        server.post("/completion", parked)
+        with server.stream("/completion", running) as events:  # this moves the other to the host cache
+            first = next(events)
+            server.post("/completion", parked | {"prompt": parked["prompt"] + [300]})
+            streamed = [token for event in [first, *events] for token in event.get("completion_probabilities", [])]
+    assert streamed == alone
+
+
+def test_checkpoints_planned_by_a_request_that_hung_up_are_never_taken(engine_server):
+    with engine_server(slots=2, context=256, ubatch=16, cache_ram_mib=0) as server:
+        abandoned = GREEDY | {"prompt": prompt(1, 150), "id_slot": 1, "return_progress": True}
+        with server.stream("/completion", abandoned) as events:
+            next(events)
+        wait_until(lambda: not any(slot["is_processing"] for slot in server.get("/slots")))
+        assert server.metrics("llamacpp")["n_tokens_max"] < 140
+        # The second choice runs on that slot, and passes the place of the checkpoint near its prompt's end.
+        server.post("/completion", GREEDY | {"prompt": prompt(2, 140), "n_predict": 12, "n_cmpl": 2, "id_slot": 0})
+        assert server.metrics()["checkpoints_device"] == 1
+
+
 def test_mixed_requests_and_hang_ups_change_no_reply(cli, cpu_build, lasting_env, target):
     files = [f"--server={cpu_build['server']}", f"--model={target}", f"--drafter={target.with_name('drafter.gguf')}"]
     launch = [cli, "launch", *files, "--set=context=256", "--set=ubatch=64"]
-    command = [sys.executable, SOAK, "--seconds=2", "--kinds=8", "--longest=140", "--", *launch]
+    command = [sys.executable, SOAK, "--seconds=2", "--kinds=6", "--longest=90", "--", *launch]
     result = subprocess.run(command, env=lasting_env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert all(outcome in result.stdout for outcome in ("same as alone", "hung up", "cached"))

@@ -135,7 +135,7 @@ def test_speculation_follows_the_files(rig: Rig) -> None:
     def speculative(*args: object) -> list[str]:
         return [word for word in rig.json("launch", "--print", *args) if re.match("--spec-|draft-", word)]
 
-    inside = ["--spec-type", "draft-mtp", "--spec-draft-n-max"]
+    inside = ["--spec-type", "draft-mtp", "--spec-draft-n-max", "--spec-draft-vocab"]
     assert speculative("--model", rig.models / "9b/target.gguf") == inside
     assert speculative("--model", rig.target) == []
     assert speculative(*rig.files, "--set", "speculation=none") == []

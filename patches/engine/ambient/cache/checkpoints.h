@@ -30,6 +30,9 @@ class checkpoint_keeper {
     // A task has come, whose prompt agrees with the cached one on `common` tokens.
     void start(int64_t common);
 
+    // The slot reads no prompt. What a request that hung up had planned must not be taken from another's drafts.
+    void drop_places() { places.clear(); }
+
     void restore(llama_context *context, llama_seq_id slot, const common_prompt_checkpoint &checkpoint);
 
     // Before prompt tokens join a batch. Clears `wanted` unless checkpoints are left to upstream.

@@ -12,6 +12,10 @@ namespace ambient {
 // Returns the slot to use instead of `similar`, which is upstream's choice, or null to stay with that.
 template <typename Slot>
 Slot *choose_room(std::vector<Slot> &slots, Slot *similar, const server_task &task, server_prompt_cache *host_cache) {
+    // A request that names a busy slot has to wait. Upstream would first load its cached state under the running one.
+    if (similar && similar->is_processing()) {
+        return similar;
+    }
     if (!enabled(feature::rooms) || !similar || task.id_slot != -1 || !task.params.cache_prompt) {
         return nullptr;
     }

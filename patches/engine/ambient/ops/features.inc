@@ -11,7 +11,7 @@ AMBIENT_FEATURE(attention, "attention", "decoding is slower, the more so the lon
 AMBIENT_FEATURE(embedding, "embedding", "the card waits while the host unpacks embedding rows")
 AMBIENT_FEATURE(mask, "mask", "long prompts are read a few per cent slower")
 AMBIENT_FEATURE(uploads, "uploads", "a round is a few per cent slower")
-AMBIENT_FEATURE(sift, "sift", "a round is about a tenth slower")
+AMBIENT_FEATURE(sift, "sift", "a round is a few per cent slower")
 AMBIENT_FEATURE(bundles, "bundles", "requests at once are much slower, unless their slots are neighbours")
 AMBIENT_FEATURE(captures, "captures", "the first rounds after a prompt are slower")
 AMBIENT_FEATURE(checkpoints, "checkpoints", "a turn that changes its history rereads hundreds of tokens")

@@ -26,13 +26,7 @@ template <typename Slot> class server_steps {
     // Before the drafts and the batch are made.
     void start(std::vector<Slot> &slots, server_queue &queue) {
         const auto count = [&](auto is_counted) { return std::count_if(slots.begin(), slots.end(), is_counted); };
-        // A further choice will get a copy of its prompt. Until then its old tokens would only fill a unified cache.
-        for (Slot &slot : slots) {
-            if (slot.state == decltype(slot.state)::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 &&
-                enabled(feature::schedule)) {
-                slot.prompt_clear();
-            }
-        }
+        std::for_each(slots.begin(), slots.end(), drop_leftovers);
         admit_prompts(slots);
         only_generates = admitted.empty();
         queue.ambient_hand_offs.plan(only_generates);
@@ -73,6 +67,17 @@ template <typename Slot> class server_steps {
     int64_t slice = INT64_MAX;
 
     static bool generates(const Slot &slot) { return slot.state == decltype(slot.state)::SLOT_STATE_GENERATING; }
+
+    static void drop_leftovers(Slot &slot) {
+        using state = decltype(slot.state);
+        if (slot.state != state::SLOT_STATE_PROCESSING_PROMPT) {
+            slot.ambient_checkpoints.drop_places();
+        }
+        // A further choice will get a copy of its prompt. Until then its old tokens would only fill a unified cache.
+        if (slot.state == state::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 && enabled(feature::schedule)) {
+            slot.prompt_clear();
+        }
+    }
 
     void admit_prompts(const std::vector<Slot> &slots) {
         std::vector<schedule::prompt> prompts;
