@@ -62,6 +62,44 @@ inline bool same_parts(const std::vector<attention_part> &some, const attention_
     });
 }
 
+struct attention_rig {
+    int heads, kv_heads, all_tokens, streams, keys, parts;
+    size_t stream_stride = size_t(keys) * kv_heads * attention_head;
+    buffer<float> q{size_t(all_tokens) * heads * attention_head, normal()};
+    buffer<uint16_t> k_cache = random_cache(), v_cache = random_cache();
+    buffer<attention_part> out{size_t(all_tokens) * heads * parts}, alone{size_t(heads) * parts};
+
+    buffer<uint16_t> random_cache() const {
+        return {streams * stream_stride, [make = normal()](size_t i) mutable { return to_half(make(i)); }};
+    }
+
+    attend_op bind(side where, int tokens, const uint16_t *mask, const token_run *runs) {
+        return {heads,     kv_heads,      tokens,      streams,           runs ? 0 : keys,   parts,
+                1.0f / 16, stream_stride, q.on(where), k_cache.on(where), v_cache.on(where), mask,
+                runs,      out.on(where)};
+    }
+
+    // Returns the card's parts.
+    template <typename Bind> std::vector<attention_part> compare(Bind op_on, const std::string &what) {
+        run_reference(op_on(side::host));
+        cuda::run(op_on(side::device), card());
+        const std::vector<attention_part> got = out.download();
+        expect_close(summarised(got), summarised(out.host), 2e-2, what); // queries and weights are rounded to F16
+        return got;
+    }
+
+    // Whether one token of a stream, with `mask` over so many keys, gets the bits that it has in `got`.
+    bool is_same_alone(const std::vector<attention_part> &got, int token, int stream, const uint16_t *mask,
+                       int masked_keys) {
+        attend_op one = bind(side::device, 1, mask, nullptr);
+        one.streams = 1, one.keys = masked_keys, one.out = alone.device;
+        one.q += token * heads * attention_head;
+        one.k_cache += stream * stream_stride, one.v_cache += stream * stream_stride;
+        cuda::run(one, card());
+        return same_parts(alone.download(), &got[token * heads * parts]);
+    }
+};
+
 // Runs of these lengths and depths, on streams out of order. Each token must have the bits that a mask gives it alone.
 inline void check_bundle(int heads, int kv_heads, const std::vector<std::pair<int, int>> &lengths_and_depths) {
     const int count = int(lengths_and_depths.size()), parts = max_attention_parts;
@@ -70,48 +108,21 @@ inline void check_bundle(int heads, int kv_heads, const std::vector<std::pair<in
     for (int i = 0; i < count; i++) {
         const auto [length, depth] = lengths_and_depths[i];
         runs.host[i] = {7 + tokens, length, count - 1 - i, depth}; // as if they were the last of a longer list
-        tokens += length, longest = std::max(longest, length),
-                          keys = std::max(keys, ceil_div(depth + length, 256) * 256);
+        tokens += length;
+        longest = std::max(longest, length);
+        keys = std::max(keys, ceil_div(depth + length, 256) * 256);
     }
     runs.upload();
-    const size_t stream_stride = size_t(keys) * kv_heads * attention_head;
-    const auto random_half = [make = normal()](size_t i) mutable { return to_half(make(i)); };
-    buffer<float> q(size_t(tokens) * heads * attention_head, normal());
-    buffer<uint16_t> k_cache(count * stream_stride, random_half), v_cache(count * stream_stride, random_half);
-    buffer<attention_part> out(size_t(tokens) * heads * parts), alone(size_t(heads) * parts);
-    const auto bind = [&](side where) {
-        return attend_op{heads,
-                         kv_heads,
-                         longest,
-                         count,
-                         0,
-                         parts,
-                         1.0f / 16,
-                         stream_stride,
-                         q.on(where),
-                         k_cache.on(where),
-                         v_cache.on(where),
-                         nullptr,
-                         runs.on(where),
-                         out.on(where)};
-    };
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    attention_rig rig{heads, kv_heads, tokens, count, keys, parts};
+    const auto bind = [&](side where) { return rig.bind(where, longest, nullptr, runs.on(where)); };
     const std::string what = text("attend, %d heads, a bundle of %d runs", heads, count);
-    const std::vector<attention_part> got = out.download();
-    expect_close(summarised(got), summarised(out.host), 2e-2, what);
+    const std::vector<attention_part> got = rig.compare(bind, what);
     for (int index = 0; index < count; index++) {
         const token_run run = bind(side::host).run(index);
         for (int i = 0; i < run.count; i++) {
             buffer<uint16_t> mask(keys,
                                   [&](size_t key) { return to_half(int(key) > run.earlier + i ? -INFINITY : 0); });
-            attend_op one = bind(side::device);
-            one.tokens = one.streams = 1, one.keys = keys, one.mask = mask.device, one.runs = nullptr,
-            one.out = alone.device;
-            one.q += (run.first + i) * heads * attention_head;
-            one.k_cache += run.stream * stream_stride, one.v_cache += run.stream * stream_stride;
-            cuda::run(one, card());
-            expect(same_parts(alone.download(), &got[(run.first + i) * heads * parts]),
+            expect(rig.is_same_alone(got, run.first + i, run.stream, mask.device, keys),
                    what + ": not bitwise the same as with a mask");
         }
     }
@@ -119,42 +130,15 @@ inline void check_bundle(int heads, int kv_heads, const std::vector<std::pair<in
 
 inline void check_attend(int heads, int kv_heads, int tokens, int streams, int used, int parts) {
     const int keys = ceil_div(used, 256) * 256 + 256;
-    const size_t stream_stride = size_t(keys) * kv_heads * attention_head;
-    const auto random_half = [make = normal()](size_t i) mutable { return to_half(make(i)); };
-    buffer<float> q(size_t(streams) * tokens * heads * attention_head, normal());
-    buffer<uint16_t> k_cache(streams * stream_stride, random_half), v_cache(streams * stream_stride, random_half);
+    attention_rig rig{heads, kv_heads, streams * tokens, streams, keys, parts};
     buffer<uint16_t> mask(size_t(streams) * tokens * keys, [&](size_t i) {
         const int key = i % keys, token = i / keys % tokens;
         return to_half(key > used - tokens + token || key % 97 == 3 ? -INFINITY : 0);
     });
-    buffer<attention_part> out(size_t(streams) * tokens * heads * parts), alone(size_t(heads) * parts);
-    const auto bind = [&](side where) {
-        return attend_op{heads,
-                         kv_heads,
-                         tokens,
-                         streams,
-                         keys,
-                         parts,
-                         1.0f / 16,
-                         stream_stride,
-                         q.on(where),
-                         k_cache.on(where),
-                         v_cache.on(where),
-                         mask.on(where),
-                         nullptr,
-                         out.on(where)};
-    };
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    const auto bind = [&](side where) { return rig.bind(where, tokens, mask.on(where), nullptr); };
     const std::string what = text("attend, %d heads, %d tokens, %d keys", heads, tokens, used);
-    const std::vector<attention_part> got = out.download();
-    expect_close(summarised(got), summarised(out.host), 2e-2, what); // queries and weights are rounded to F16
-
-    attend_op last = bind(side::device);
-    last.q += (tokens - 1) * heads * attention_head, last.mask += (tokens - 1) * keys;
-    last.tokens = last.streams = 1, last.keys -= 256, last.out = alone.device;
-    cuda::run(last, card());
-    expect(same_parts(alone.download(), &got[(tokens - 1) * heads * parts]),
+    const std::vector<attention_part> got = rig.compare(bind, what);
+    expect(rig.is_same_alone(got, tokens - 1, 0, mask.device + (tokens - 1) * keys, keys - 256),
            what + ": not bitwise the same alone and with less padding");
 }
 

@@ -3,6 +3,7 @@
 #include "ambient/draft/copy.h"
 #include "ambient/ops/process.h"
 #include "ambient/state/bundle.h"
+#include "ambient/state/snapshots.h"
 #include "llama-context.h"
 #include "llama-ext.h"
 
@@ -11,10 +12,8 @@ namespace {
 
 bool bundles(const llama_context *context) { return !bundle_obstacle(context->get_model(), context->get_cparams()); }
 
-bool bundles_runs(const llama_context *target) {
-    return state_of(target)->device && state_of(target)->features.of(feature::state).state == standing::on &&
-           bundles(target);
-}
+// Only the engine's own memory cuts a batch into bundles.
+bool bundles_runs(const llama_context *target) { return takes_snapshots(target) && bundles(target); }
 
 } // namespace
 

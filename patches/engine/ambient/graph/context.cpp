@@ -29,6 +29,13 @@ void prepare_sifting(context_state &state, const llama_model &model) {
 
 const context_handle &state_of(const llama_context *context) { return context->get_cparams().ambient; }
 
+const char *causal_obstacle(const llama_model &model, const llama_cparams &cparams) {
+    if (cparams.kv_unified) {
+        return "the KV cache is unified";
+    }
+    return !cparams.causal_attn || model.hparams.use_alibi ? "the attention is not plainly causal" : nullptr;
+}
+
 const char *bundle_obstacle(const llama_model &model, const llama_cparams &cparams) {
     if (!enabled(feature::bundles)) {
         return switched_off;
@@ -36,11 +43,8 @@ const char *bundle_obstacle(const llama_model &model, const llama_cparams &cpara
     if (cparams.ambient->attends_upstream) {
         return "it needs the engine's attention";
     }
-    if (cparams.kv_unified) {
-        return "the KV cache is unified";
-    }
-    if (!cparams.causal_attn || model.hparams.use_alibi) {
-        return "the attention is not plainly causal";
+    if (const char *why = causal_obstacle(model, cparams)) {
+        return why;
     }
     // Any request may switch one on, and take the attention away.
     return model.loras.empty() ? nullptr : "an adapter is loaded";

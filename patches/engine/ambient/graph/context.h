@@ -36,6 +36,9 @@ struct context_state {
 
 LLAMA_API const context_handle &state_of(const llama_context *context);
 
+// Why a token may see anything but the earlier tokens of its own stream of the KV cache, or null.
+const char *causal_obstacle(const llama_model &model, const llama_cparams &cparams);
+
 // Why the context's micro-batches cannot be bundles, or null.
 const char *bundle_obstacle(const llama_model &model, const llama_cparams &cparams);
 

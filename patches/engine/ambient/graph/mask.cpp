@@ -7,14 +7,7 @@ namespace ambient {
 
 // Images are ordered in two dimensions, and a unified cache mixes sequences in one stream.
 bool layer_builder::can_mask() const {
-    const char *obstacle = nullptr;
-    if (!cparams.flash_attn) {
-        obstacle = "it needs flash attention";
-    } else if (cparams.kv_unified) {
-        obstacle = "the KV cache is unified";
-    } else if (!cparams.causal_attn || hparams.use_alibi) {
-        obstacle = "the attention is not plainly causal";
-    }
+    const char *obstacle = cparams.flash_attn ? causal_obstacle(model, cparams) : "it needs flash attention";
     return ubatch.token && allows(feature::mask, obstacle);
 }
 
