@@ -60,6 +60,11 @@ impl Home {
         self.0.join("gate-scratch")
     }
 
+    /// What servers keep of their prompts across restarts.
+    pub(crate) fn prefix_cache(&self) -> PathBuf {
+        self.0.join("prefix-cache")
+    }
+
     pub fn reports(&self) -> PathBuf {
         self.0.join("reports")
     }

@@ -123,7 +123,9 @@ def serve(
     cli: Path, cpu_build: dict[str, Any], lasting_env: dict[str, str], tmp_path_factory: pytest.TempPathFactory
 ) -> Callable[..., AbstractContextManager[Server]]:
     def launch(*args: object, env: dict[str, str] | None = None) -> AbstractContextManager[Server]:
-        arguments = ["--server", cpu_build["server"], *map(str, args)]
+        # The home lasts, and one test's instructions must not warm the next one's server.
+        cache = f"--set=cache_dir={tmp_path_factory.mktemp('cache')}"
+        arguments = ["--server", cpu_build["server"], cache, *map(str, args)]
         return serving(cli, "launch", arguments, lasting_env | (env or {}), tmp_path_factory.mktemp("server") / "log")
 
     return launch

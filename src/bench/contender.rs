@@ -80,6 +80,15 @@ impl Contender {
         }
     }
 
+    /// Sets `cache_disk` and `cache_dir` for the next start.
+    pub(super) fn stop_and_keep_on_disk(&mut self, keeps: &str, folder: &Path) {
+        self.stop();
+        if let Self::Local { prepared, .. } = self {
+            let profile = &mut prepared.setup.profile;
+            (profile.cache_disk, profile.cache_dir) = (Some(keeps.to_owned()), Some(folder.to_owned()));
+        }
+    }
+
     /// The context that prompts are scaled to.
     pub fn size(&self, asked: Option<u64>) -> Result<u64> {
         let context = self.context();

@@ -30,6 +30,7 @@ impl Report {
                 self.by_depth(),
                 self.ratios(),
                 self.by_event(),
+                super::day::section(self.roles().map(|(role, it)| (role, &it.day[..]))),
                 self.tool_calls(),
                 at_once,
                 beside,

@@ -2,6 +2,7 @@
 
 mod company;
 mod contender;
+mod day;
 mod depth;
 mod document;
 pub mod events;
@@ -31,6 +32,8 @@ use serde::Serialize;
 const SHALLOW: u64 = 512;
 /// What a depth must leave of the context, for the cached turns and their replies.
 const HEADROOM: u64 = 512;
+/// Whoever asks for fewer turns wants a quick look, and the day takes three restarts.
+const DAY_FROM_TURNS: usize = 5;
 
 pub struct Options {
     pub size: Option<u64>,
@@ -64,6 +67,8 @@ pub struct Measured {
     pub memory: Vec<Reading>,
     /// Only with several slots.
     pub(crate) company: Option<Company>,
+    /// Only with the replay.
+    pub(crate) day: Vec<day::Case>,
 }
 
 /// A number that sets prompts apart from whatever a running endpoint has cached.
@@ -113,6 +118,12 @@ pub fn run(contenders: Vec<Contender>, options: &Options) -> Result<Report> {
             result.company = Some(lineup.turn_of(index).serve(measure).context(result.identity.name.clone())?);
         }
     }
+    for (index, result) in results.iter_mut().enumerate().filter(|_| options.turns >= DAY_FROM_TURNS) {
+        let Identity { name, slots, .. } = &result.identity;
+        say!("The cache through a day: {name}");
+        let day = day::measure(lineup.turn_of(index), &scales[index], session + 700, slots.unwrap_or(1));
+        result.day = day.context(name.clone())?;
+    }
     Ok(Report { size, runs: options.runs, rooms, results })
 }
 
@@ -153,5 +164,6 @@ fn converse(
     }
     let ordinary = calls.iter().filter(|call| call.event == Event::Ordinary).map(|call| &call.reply);
     let events = events::summarise(&calls, Wire::Plain.deadline());
-    Ok(Measured { identity, depths: Vec::new(), events, calls: Decoding::of(ordinary), memory, company: None })
+    let calls = Decoding::of(ordinary);
+    Ok(Measured { identity, depths: Vec::new(), events, calls, memory, company: None, day: Vec::new() })
 }

@@ -11,7 +11,7 @@ use crate::profile::{Passed, Profile};
 /// The most columns that the decoding kernels take.
 const NARROW_COLUMNS: u64 = 16;
 const MOST_SIFTED_TOKENS: u64 = 1 << 18;
-const OF_ANY_MODEL: [&str; 7] = ["rooms", "schedule", "verify", "hang-ups", "hand-offs", "detokenise", "sampling"];
+const OF_ANY_MODEL: [&str; 6] = ["schedule", "verify", "hang-ups", "hand-offs", "detokenise", "sampling"];
 
 /// What the server can put layers on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -104,7 +104,9 @@ impl Conditions<'_> {
         self.engine()?;
         needs(!self.disables(name), "AMBIENT_DISABLE")?;
         match name {
-            _ if name == "checkpoints" || OF_ANY_MODEL.contains(&name) => Ok(()),
+            _ if OF_ANY_MODEL.contains(&name) => Ok(()),
+            "checkpoints" => needs(self.profile.checkpoints > 0, "`checkpoints` is 0"),
+            "rooms" => self.verdict("checkpoints"),
             "tokenise" => needs(!self.has_projector, "a projector is loaded"),
             _ if name.starts_with("draft-") => self.of_drafter(name),
             _ => self.graph().and_then(|()| self.of_graph(name)),
@@ -122,7 +124,9 @@ impl Conditions<'_> {
             "tokenise" => {
                 return has_work(geometry::tokenises_in_parts(self.target), "the tokeniser is of another kind");
             }
-            "checkpoints" => return has_work(geometry::is_hybrid(self.target), "the model has no recurrent state"),
+            "checkpoints" | "rooms" => {
+ return has_work(geometry::is_hybrid(self.target), "the model has no recurrent state");
+}
             _ => has_work(self.target.architecture() == Some("qwen35"), "the model is not a qwen35")?,
         }
         has_work(!name.starts_with("draft-") || !matches!(self.mtp, Mtp::None), "there is no MTP drafter")?;

@@ -126,6 +126,11 @@ impl Endpoint {
         self.client.get(route, LOOK_UP_WITHIN).and_then(|answer| answer.json()).unwrap_or_default()
     }
 
+    /// Whether the engine still has copies to the host to make, which a stop would lose.
+    pub(crate) fn is_copying_its_cache(&self) -> bool {
+        self.client.get("/metrics", LOOK_UP_WITHIN).is_ok_and(|answer| answer.body.contains("ambient:cache_copying 1"))
+    }
+
     /// What the engine says of itself; `None` from any other server.
     pub(crate) fn report(&self) -> Result<Option<Report>> {
         self.client.report(LOOK_UP_WITHIN)

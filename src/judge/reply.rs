@@ -27,6 +27,8 @@ pub struct Reply {
     /// When the first chunk came; `None` unless streamed.
     pub first_token_ms: Option<f64>,
     pub total_ms: f64,
+    /// Between two pieces of a stream.
+    pub(crate) longest_pause_ms: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -58,7 +60,7 @@ impl Reply {
 
     /// Reads server-sent events. The error is the connection's.
     pub fn from_stream(stream: impl BufRead, sent: Instant) -> Result<Self> {
-        let mut reply = Self::default();
+        let (mut reply, mut last_piece_ms) = (Self::default(), None);
         for line in stream.split(b'\n') {
             let line = line?;
             let Some(data) = line.strip_prefix(b"data:").map(<[u8]>::trim_ascii) else { continue };
@@ -66,7 +68,10 @@ impl Reply {
                 return Ok(reply);
             }
             if reply.absorb(data, "delta") {
-                reply.first_token_ms.get_or_insert_with(|| milliseconds_since(sent));
+                let now = milliseconds_since(sent);
+                reply.first_token_ms.get_or_insert(now);
+                let pause = last_piece_ms.replace(now).map(|last: f64| now - last);
+                reply.longest_pause_ms = pause.into_iter().chain(reply.longest_pause_ms).reduce(f64::max);
             }
         }
         reply.fault.get_or_insert("the stream did not end with [DONE]".to_owned());

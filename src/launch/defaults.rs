@@ -1,7 +1,7 @@
 //! The flags that a profile adds where the user gave none of that meaning. `launch/README.md` explains each.
 
 use super::forecast::{self, DRAFT_PLACING};
-use super::server::{ENGINE_FLAG, PREFETCH_FLAG};
+use super::server::{DISK_FLAG, ENGINE_FLAG, PREFETCH_FLAG};
 use super::setup::Setup;
 use crate::hint::Hint;
 use crate::profile::{Passed, list, settings};
@@ -44,6 +44,11 @@ pub fn of(setup: &Setup) -> Result<Vec<String>> {
     ours.set("checkpoints", profile.checkpoints);
     ours.maybe("device_checkpoints", server.is_known_to_have(ENGINE_FLAG).then_some(profile.device_checkpoints));
     ours.maybe("cache_ram_mib", profile.cache_ram_mib);
+    if server.is_known_to_have(DISK_FLAG) {
+        ours.maybe("cache_disk", profile.cache_disk.as_ref());
+        ours.maybe("cache_disk_mib", profile.cache_disk_mib);
+        ours.maybe("cache_dir", profile.cache_dir.as_ref().map(|path| path.display()));
+    }
     ours.maybe("prefetch_kib", server.is_known_to_have(PREFETCH_FLAG).then_some(profile.prefetch_kib));
     ours.drafting(setup);
     if !ours.passed.has(&["--mmproj-url"]) {

@@ -29,7 +29,7 @@ pub use models::{Model, Models};
 pub use private::{Prepared, Private};
 pub use ready::Ready;
 pub use request::Request;
-pub(crate) use server::PREFETCH_FLAG;
+pub(crate) use server::{DISK_FLAG, PREFETCH_FLAG};
 pub use setup::Setup;
 
 use crate::finding::Findings;

@@ -1,4 +1,4 @@
-//! A server of our own for measuring: on a free loopback port, with its log kept apart, gone when dropped.
+//! A server of our own for measuring: on a free loopback port, with its log apart and no cache on disk, gone when dropped.
 
 use super::command::{self, Invocation};
 use super::memory;
@@ -44,7 +44,8 @@ pub struct Private {
 
 impl Prepared {
     pub fn new(home: &Home, request: &Request) -> Result<Self> {
-        let setup = Setup::resolve(home, &request.clone().forcing("host", LOOPBACK).forcing("port", free_port()?))?;
+        let request = request.clone().forcing("host", LOOPBACK).forcing("port", free_port()?);
+        let setup = Setup::resolve(home, &request.forcing("cache_disk", "off"))?;
         if let Some(fault) = setup.findings(Severity::Error).0.iter().find(|found| found.severity == Severity::Error) {
             return Err(hinted(anyhow!(fault.message.clone()), &fault.fix));
         }

@@ -30,6 +30,7 @@ impl Setup {
             let quarter = (host::available_memory()? / 4 / MIB).clamp(256, MAX_CACHE_RAM_MIB);
             profile.cache_ram_mib = Some(1 << quarter.ilog2());
         }
+        profile.cache_dir.get_or_insert_with(|| home.prefix_cache());
         let (mut missing, mut faults) = (Findings::default(), Findings::default());
         let server = Server::find(home, &profile, &mut missing);
         let arguments = request.server_arguments(|flag| !server.is_known_to_lack(flag));

@@ -147,7 +147,7 @@ impl Plan {
             Item::fixed("process", empirical::HOST_PROCESS),
             Item::fixed("token embedding", weights.embedding + draft.embedding),
             Item::on_demand("checkpoints", host_checkpoint_bytes),
-            Item::on_demand("host cache", u64::try_from(profile.cache_ram_mib.unwrap_or(0)).unwrap_or(0) * MIB),
+            sizing.host_cache(&shape, runtime),
         ];
         let mut device = Vec::new();
         if let Some(architecture) = runtime.architecture {
@@ -247,6 +247,14 @@ impl Sizing<'_> {
         let kept = self.tokens_per_slot / empirical::STOCK_CHECKPOINT_SPACING + empirical::STOCK_RECENT_CHECKPOINTS;
         // Each also holds the drafter's cache up to its position, which is half of it on average.
         (0, (shape.state_bytes * slots + draft_kv / 2).saturating_mul(kept.min(checkpoints)))
+    }
+
+    /// Beyond its budget, the engine locks room for two states ahead, and copies four before they leave the pool.
+    fn host_cache(&self, shape: &Shape, runtime: Runtime) -> Item {
+        let budget = self.profile.cache_ram_mib.unwrap_or(0);
+        let state = if runtime.device_checkpoints && budget != 0 { shape.state_bytes } else { 0 };
+        let peak_bytes = u64::try_from(budget).unwrap_or(0) * MIB + 6 * state;
+        Item { name: "host cache", loaded_bytes: 2 * state, peak_bytes }
     }
 
     /// The mask and the embedded tokens of one micro-batch, which exist on both sides.

@@ -80,6 +80,9 @@ pub struct Profile {
     pub checkpoints: u64,
     pub device_checkpoints: u64,
     pub cache_ram_mib: Option<i64>,
+    pub(crate) cache_disk: Option<String>,
+    pub(crate) cache_disk_mib: Option<u64>,
+    pub(crate) cache_dir: Option<PathBuf>,
     #[serde(default)]
     pub(crate) prefetch_kib: u64,
 

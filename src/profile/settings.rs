@@ -85,6 +85,10 @@ pub const SETTINGS: &[Setting] = &[
         .variable("CTX_CHECKPOINTS"),
     key("device_checkpoints", Whole(0, 4096), &["--ctx-checkpoints-device"]).variable("CTX_CHECKPOINTS_DEVICE"),
     key("cache_ram_mib", Whole(-1, MAX_MIB), &["--cache-ram", "-cram"]).variable("CACHE_RAM"),
+    key("cache_disk", OneOf(&["instructions", "conversations", "off"]), &["--prefix-cache-keep"])
+        .variable("PREFIX_CACHE_KEEP"),
+    key("cache_disk_mib", Whole(0, MAX_MIB), &["--prefix-cache-mib"]).variable("PREFIX_CACHE_MIB"),
+    key("cache_dir", File, &["--prefix-cache-dir"]).variable("PREFIX_CACHE_DIR"),
     key("prefetch_kib", Whole(0, 16384), &["--weight-prefetch"]).variable("WEIGHT_PREFETCH"),
     key("speculation", SPECULATION, &["--spec-type"]).variable("SPEC_TYPE"),
     key("draft_max", Whole(0, 1024), &["--spec-draft-n-max"]).variable("SPEC_DRAFT_N_MAX"),

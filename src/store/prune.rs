@@ -1,4 +1,4 @@
-//! Giving back the space of old builds.
+//! Giving back the space of old builds and cached prompts.
 
 use super::{Build, Store};
 use crate::files::{self, Lock};
@@ -42,6 +42,8 @@ pub fn prune(home: &Home, policy: &Policy) -> Result<Vec<Removed>> {
         let workspace = home.work().join(super::manifest::workspace_of(&name(&dir)));
         doomed.push((dir, files::lock_path(&workspace)));
     }
+    let cached = files::entries(&home.prefix_cache())?.into_iter().filter(|dir| dir.is_dir());
+    doomed.extend(cached.map(|dir| (dir.clone(), files::lock_path(&dir.with_extension("")))));
     doomed.retain(|(path, _)| path.exists());
     let resumable = kept.iter().filter(|_| !policy.objects).map(|(_, build)| &build.manifest);
     let needed: BTreeSet<&str> = resumable.flat_map(|manifest| [manifest.workspace(), &manifest.commit]).collect();

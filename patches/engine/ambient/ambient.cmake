@@ -11,9 +11,9 @@ function(ambient_add target)
 endfunction()
 
 target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
-ambient_add(llama ops/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp)
+ambient_add(llama ops/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
 ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp)
-ambient_add(server-context cache/*.cpp server/report.cpp server/api/*.cpp)
+ambient_add(server-context server/prefixes.cpp server/report.cpp server/api/*.cpp)
 
 if (TARGET server-context)
     target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)

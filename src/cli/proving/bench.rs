@@ -25,7 +25,7 @@ pub struct Args {
     /// Runs at each depth; 0 leaves the depths out
     #[arg(long, value_name = "N", default_value_t = 3)]
     runs: u16,
-    /// Ordinary turns in the replay of ambient's calls; 0 leaves the replay out
+    /// Ordinary turns in the replay of ambient's calls; 0 leaves the replay out, and under 5 the cache's day
     #[arg(long, value_name = "N", default_value_t = 12, value_parser = value_parser!(u16).range(..=500))]
     turns: u16,
     /// Rooms that take the turns in rotation [default: one a slot]

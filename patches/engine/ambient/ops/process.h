@@ -4,8 +4,11 @@
 #include "llama.h"
 
 #include <atomic>
+#include <string>
 
 namespace ambient {
+
+enum class disk_contents { off, instructions, conversations };
 
 // The engine's flags. Contexts are made from a struct that differs between the trees, so they read these as they are
 // made.
@@ -14,6 +17,9 @@ struct engine_options {
     int32_t draft_vocabulary = 0; // draft among this many tokens that the model has lately ranked high; 0 for all
     int32_t copied_drafts = 0;    // further drafts that may be copied from the context
     int32_t prefetch_kib = 4096;  // of the next weights, which the card starts on while it quantises their input
+    int32_t disk_mib = 8192;
+    disk_contents disk_keeps = disk_contents::instructions;
+    std::string disk_directory; // without one, nothing is kept
 };
 LLAMA_API engine_options &options();
 
@@ -21,6 +27,8 @@ LLAMA_API engine_options &options();
 struct engine_statistics {
     std::atomic<uint64_t> device_capacity{0}, on_device{0}, spills{0}, hits{0}, misses{0}, reprocessed_tokens{0};
     std::atomic<uint64_t> hand_overs{0}, sifted_rows{0}, fetched_rows{0}, shared_passes{0};
+    std::atomic<uint64_t> checkpoints{0}, host_bytes{0}, disk_bytes{0}, loaded_tokens{0};
+    std::atomic<bool> is_copying{false}, is_writing{false};
 };
 LLAMA_API engine_statistics &statistics();
 

@@ -16,6 +16,17 @@ template <int32_t engine_options::*Option, int Most = INT32_MAX> void set_count(
     options().*Option = std::min(value, Most);
 }
 
+void set_disk_directory(common_params &, const std::string &path) { options().disk_directory = path; }
+
+void set_disk_contents(common_params &, const std::string &name) {
+    const std::string names[] = {"off", "instructions", "conversations"};
+    const auto found = std::find(std::begin(names), std::end(names), name);
+    if (found == std::end(names)) {
+        throw std::invalid_argument("give off, instructions or conversations");
+    }
+    options().disk_keeps = disk_contents(found - names);
+}
+
 } // namespace
 
 void add_flags(const std::function<void(common_arg)> &add) {
@@ -26,6 +37,16 @@ void add_flags(const std::function<void(common_arg)> &add) {
     count("--ctx-checkpoints-device", "LLAMA_ARG_CTX_CHECKPOINTS_DEVICE",
           set_count<&engine_options::device_checkpoints>,
           "context checkpoints kept in device memory, over all slots; older ones move to the host (default: 16)");
+    const auto text = [&](const char *flag, const char *value, const char *variable,
+                          void (*set)(common_params &, const std::string &), const char *help) {
+        add(common_arg({flag}, value, help, set).set_env(variable).set_examples({LLAMA_EXAMPLE_SERVER}));
+    };
+    text("--prefix-cache-dir", "PATH", "LLAMA_ARG_PREFIX_CACHE_DIR", set_disk_directory,
+         "where checkpoints outlive a restart (default: nowhere)");
+    text("--prefix-cache-keep", "WHAT", "LLAMA_ARG_PREFIX_CACHE_KEEP", set_disk_contents,
+         "what is kept there: off, instructions or conversations (default: instructions)");
+    count("--prefix-cache-mib", "LLAMA_ARG_PREFIX_CACHE_MIB", set_count<&engine_options::disk_mib>,
+          "the most that is kept there, in MiB (default: 8192)");
     count("--weight-prefetch", "LLAMA_ARG_WEIGHT_PREFETCH", set_count<&engine_options::prefetch_kib, 16384>,
           "KiB of the next weights that the card reads ahead while decoding, at most 16384 (default: 4096)");
     count("--spec-draft-vocab", "LLAMA_ARG_SPEC_DRAFT_VOCAB", set_count<&engine_options::draft_vocabulary>,

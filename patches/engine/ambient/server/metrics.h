@@ -11,6 +11,12 @@ namespace ambient {
 inline std::string prometheus_lines() {
     const engine_statistics &now = statistics();
     const std::tuple<std::string, const char *, uint64_t, const char *> metrics[] = {
+        {"checkpoints", "gauge", now.checkpoints, "Checkpoints in the store"},
+        {"cache_host_bytes", "gauge", now.host_bytes, "Host memory that counts against --cache-ram"},
+        {"cache_disk_bytes", "gauge", now.disk_bytes, "Size of this server's cache on disk"},
+        {"cache_copying", "gauge", now.is_copying, "1 while copies to the host are due"},
+        {"cache_writing", "gauge", now.is_writing, "1 while the disk is behind the host"},
+        {"prompt_tokens_loaded_total", "counter", now.loaded_tokens, "Prompt tokens that were copied from the host"},
         {"checkpoints_device", "gauge", now.on_device, "Checkpoints in the device pool"},
         {"checkpoints_device_capacity", "gauge", now.device_capacity, "Size of the device pool"},
         {"checkpoint_hits_total", "counter", now.hits, "Prompts that restarted at a checkpoint"},

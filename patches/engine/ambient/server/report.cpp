@@ -1,10 +1,10 @@
 #include "ambient/server/report.h"
 
-#include "ambient/cache/checkpoints.h"
 #include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
 #include "ambient/graph/footprint.h"
 #include "ambient/ops/process.h"
+#include "ambient/server/prefixes.h"
 #include "ambient/text/tokenise.h"
 
 #include <mutex>
@@ -21,6 +21,7 @@ constexpr const char *feature_costs[] = {
 // Where the first is off, the code that would run the second is never reached. Causes come before their effects.
 constexpr std::pair<feature, feature_set> needed_by[] = {
     {feature::state, only(feature::mask) | only(feature::sift) | only(feature::bundles)},
+    {feature::checkpoints, only(feature::rooms)},
     {feature::draft_graph, draft_features},
     {feature::draft_chain, features_from(feature::draft_vocabulary, feature::draft_hand_over)},
     {feature::draft_fetch, only(feature::draft_hand_over)},
@@ -33,6 +34,7 @@ const char *idleness(feature which, const served_contexts &served) {
     }
     switch (which) {
     case feature::checkpoints:
+    case feature::rooms:
         return needs_checkpoints(served.model) ? nullptr : "the model is not a hybrid with whole attention";
     case feature::tokenise:
         return cuts_by_message(llama_model_get_vocab(llama_get_model(served.model)))
@@ -70,6 +72,7 @@ findings findings_of(const served_contexts &served) {
         }
         pass_on((only(which) & draft_features ? drafters : models).of(which), only(which));
     }
+    all.allow(feature::checkpoints, served.checkpoint_obstacle);
     for (const auto &[cause, effects] : needed_by) {
         pass_on(all.of(cause), effects);
     }

@@ -11,6 +11,7 @@ struct served_contexts {
     llama_context *drafter; // may be null
     bool drafts_with_mtp;
     bool has_projector;
+    const char *checkpoint_obstacle; // may be null
 };
 
 // Changes whenever the features' part of the report would.

@@ -1,8 +1,8 @@
 // What the server calls as it loads and decodes. A template, because the slot's type is private to server-context.cpp.
 #pragma once
 
-#include "ambient/cache/checkpoints.h"
 #include "ambient/draft/drafter.h"
+#include "ambient/server/prefixes.h"
 #include "ambient/server/report.h"
 #include "ambient/server/schedule.h"
 #include "ambient/server/verifier.h"
@@ -17,18 +17,71 @@ namespace ambient {
 // A member of the server.
 template <typename Slot> class server_steps {
   public:
-    // `drafting` is null without a drafter, or if its set-up failed.
-    void loaded(llama_context *model, llama_context *drafting, const common_params &params, bool has_projector) {
-        served = {model, drafting, drafting && uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_MTP), has_projector};
+    // The store of checkpoints takes the place of upstream's host cache.
+    void loaded(std::vector<Slot> &slots, common_params &params, std::unique_ptr<server_prompt_cache> &host_cache) {
+        const Slot &any = slots.front();
+        served = {any.ctx_tgt, any.ctx_dft, any.ctx_dft && uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_MTP),
+                  any.mctx != nullptr, checkpoint_obstacle(any.ctx_tgt, any.ctx_dft, params)};
+        prefixes.reset();
+        if (enabled(feature::checkpoints) && needs_checkpoints(served.model) && !served.checkpoint_obstacle) {
+            std::vector<slot_parts> parts;
+            for (Slot &slot : slots) {
+                parts.push_back({&slot.prompt, &slot.lora, &slot.task, &slot.t_last_used});
+            }
+            prefixes = std::make_unique<prefix_keeper>(served.model, served.drafter, any.spec, params, parts);
+            host_cache.reset();
+            params.cache_idle_slots = false;
+        }
         reported = publish_report(served);
     }
+
+    // The slot to use instead of `similar`, which is upstream's choice so far, or null to stay with that.
+    Slot *choose_slot(std::vector<Slot> &slots, Slot *similar, const server_task &task) {
+        // A request that names a busy slot has to wait. Upstream would first load its cached state under the running one.
+        if (similar && similar->is_processing()) {
+            return similar;
+        }
+        const int32_t id = prefixes && enabled(feature::rooms) && task.id_slot == -1 ? prefixes->choose_slot(task) : -1;
+        return id < 0 ? nullptr : &slots[id];
+    }
+
+    // No slot has a task. Each copy is a turn of the server's loop, so a request waits for one at most.
+    void idle(server_queue &queue) {
+        if (prefixes && prefixes->copy_while_idle()) {
+            server_task again(SERVER_TASK_TYPE_NEXT_RESPONSE);
+            again.id = queue.get_new_id();
+            queue.post(std::move(again));
+        }
+    }
+
+    // These follow upstream's work for the routes under /slots, and return the bytes that they add to its part.
+    size_t slot_saved(const Slot &slot, const std::string &path, size_t bytes) {
+        return prefixes ? prefixes->save(slot.id, path, bytes) : 0;
+    }
+    size_t slot_restored(const Slot &slot, const std::string &path, size_t bytes) {
+        return prefixes ? prefixes->restore(slot.id, path, bytes) : 0;
+    }
+
+    void erase_slot(const Slot &slot) {
+        if (prefixes) {
+            prefixes->erase(slot.id);
+        }
+    }
+
+    // Whether upstream is to make the checkpoints that it wants.
+    bool leaves_checkpoints(bool wanted) const { return wanted && !prefixes; }
 
     // Before the drafts and the batch are made.
     void start(std::vector<Slot> &slots, server_queue &queue) {
         const auto count = [&](auto is_counted) { return std::count_if(slots.begin(), slots.end(), is_counted); };
-        std::for_each(slots.begin(), slots.end(), drop_leftovers);
+        for (Slot &slot : slots) {
+            drop_leftovers(slot);
+        }
         admit_prompts(slots);
         only_generates = admitted.empty();
+        if (prefixes) {
+            use_store(slots);
+        }
         queue.ambient_hand_offs.plan(only_generates);
         if (const auto &sifting = state_of(served.model)->sifting) {
             sifting->is_wanted = only_generates && count([](const Slot &slot) {
@@ -44,13 +97,17 @@ template <typename Slot> class server_steps {
     bool admits(const Slot &slot) const { return std::count(admitted.begin(), admitted.end(), slot.id) > 0; }
 
     // Whether a prompt that has added so many tokens to the batch has had its share.
-    bool ends_slice(int64_t tokens) const { return tokens >= slice; }
+    bool ends_slice(const Slot &slot, int64_t tokens) const {
+        return tokens >= slice || (prefixes && prefixes->ends_batch(slot.id, slot.prompt.n_tokens()));
+    }
 
     // After the model and the drafter have seen a batch.
-    void decoded(std::vector<Slot> &slots, const common_params &params, const llama_batch &batch) {
+    void decoded(std::vector<Slot> &slots, const llama_batch &batch) {
         for (Slot &slot : slots) {
             take_handed_drafts(slot, batch);
-            slot.ambient_checkpoints.collect(served.model, served.drafts_with_mtp, params, slot.id, slot.prompt, batch);
+        }
+        if (prefixes) {
+            prefixes->collect(batch);
         }
         // A round changes no memory, but the first of its shape may meet an obstacle.
         if (!only_generates || findings_version(served) != reported) {
@@ -60,6 +117,7 @@ template <typename Slot> class server_steps {
 
   private:
     served_contexts served = {};
+    std::unique_ptr<prefix_keeper> prefixes; // null where checkpoints are left to upstream
     unsigned reported = 0;
     bool only_generates = false;
     schedule turns;
@@ -68,13 +126,40 @@ template <typename Slot> class server_steps {
 
     static bool generates(const Slot &slot) { return slot.state == decltype(slot.state)::SLOT_STATE_GENERATING; }
 
-    static void drop_leftovers(Slot &slot) {
+    static bool may_reuse(const Slot &slot) { return slot.task->params.cache_prompt && slot.can_split(); }
+
+    // Upstream refuses the others, and their slots stay as they are.
+    static bool has_sound_length(const Slot &slot) {
+        return slot.task->n_tokens() > 0 && slot.task->n_tokens() < slot.n_ctx + !slot.can_split();
+    }
+
+    void use_store(std::vector<Slot> &slots) {
+        for (const int32_t id : admitted) {
+            if (slots[id].state == decltype(slots[id].state)::SLOT_STATE_STARTED && has_sound_length(slots[id])) {
+                prefixes->claim(id, may_reuse(slots[id]));
+            }
+        }
+        if (only_generates) {
+            prefixes->copy_beside_round();
+        }
+    }
+
+    int64_t cached_tokens(const Slot &slot) {
+        if (!may_reuse(slot)) {
+            return 0;
+        }
+        return prefixes ? prefixes->reusable(slot.id) : slot.prompt.tokens.get_common_prefix(slot.task->tokens);
+    }
+
+    void drop_leftovers(Slot &slot) {
         using state = decltype(slot.state);
-        if (slot.state != state::SLOT_STATE_PROCESSING_PROMPT) {
-            slot.ambient_checkpoints.drop_places();
+        if (prefixes && slot.state != state::SLOT_STATE_STARTED && slot.state != state::SLOT_STATE_PROCESSING_PROMPT) {
+            prefixes->drop_places(slot.id);
         }
         // A further choice will get a copy of its prompt. Until then its old tokens would only fill a unified cache.
-        if (slot.state == state::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 && enabled(feature::schedule)) {
+        if (slot.state == state::SLOT_STATE_WAIT_OTHER && prefixes) {
+            prefixes->clear(slot.id);
+        } else if (slot.state == state::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 && enabled(feature::schedule)) {
             slot.prompt_clear();
         }
     }
@@ -86,9 +171,7 @@ template <typename Slot> class server_steps {
         for (const Slot &slot : slots) {
             using state = decltype(slot.state);
             if (slot.state == state::SLOT_STATE_STARTED) {
-                const int64_t cached =
-                    slot.task->params.cache_prompt ? slot.prompt.tokens.get_common_prefix(slot.task->tokens) : 0;
-                prompts.push_back({slot.id, 0, slot.task->n_tokens() - cached});
+                prompts.push_back({slot.id, 0, slot.task->n_tokens() - cached_tokens(slot)});
             } else if (slot.state == state::SLOT_STATE_PROCESSING_PROMPT) {
                 prompts.push_back(
                     {slot.id, int64_t(slot.stats.n_prompt_processed), slot.task->n_tokens() - slot.prompt.n_tokens()});

@@ -27,7 +27,8 @@ pool_memory pool_memory::of(ggml_backend_dev_t device) {
         ggml_backend_dev_memory(device, &free, &total);
         return free;
     };
-    return {ggml_backend_dev_buffer_type(device), ggml_backend_dev_host_buffer_type(device), free_bytes};
+    return {ggml_backend_dev_buffer_type(device), ggml_backend_dev_host_buffer_type(device), free_bytes,
+ std::make_shared<host_tier>(device)};
 }
 
 snapshot_pool::snapshot_pool(pool_memory memory, size_t floats, size_t capacity)
@@ -58,13 +59,33 @@ ggml_backend_buffer_ptr snapshot_pool::take_unused() {
     return buffer;
 }
 
+void snapshot_pool::mirror(snapshot &copied) const {
+    if (!copied.on_host && (copied.on_host = memory.host->allocate(bytes()))) {
+        const ggml_backend_buffer_t buffer = copied.on_device.get();
+        const ggml_tensor source = floats_at(buffer, ggml_backend_buffer_get_base(buffer), floats);
+        memory.host->copy_out(&source, 0, *copied.on_host, 0, bytes());
+    }
+}
+
+snapshot *snapshot_pool::next_to_mirror() const {
+    constexpr size_t of_a_new_room = 4;
+    std::vector<snapshot *> used;
+    for (const auto &entry : entries) {
+        if (entry.use_count() > 1) {
+            used.push_back(entry.get());
+        }
+    }
+    std::sort(used.begin(), used.end(), [](const auto *a, const auto *b) { return a->last_use < b->last_use; });
+    used.resize(used.size() - std::min(used.size(), capacity - std::min(capacity, of_a_new_room)));
+    const auto found = std::find_if(used.begin(), used.end(), [](const auto *each) { return !each->on_host; });
+    return found == used.end() ? nullptr : *found;
+}
+
 ggml_backend_buffer_ptr snapshot_pool::spill(snapshot &moved) const {
-    moved.on_host.reset(new float[floats]);
-    ggml_backend_buffer_ptr buffer = std::move(moved.on_device);
-    const ggml_tensor source = floats_at(buffer.get(), ggml_backend_buffer_get_base(buffer.get()), floats);
-    ggml_backend_tensor_get(&source, moved.on_host.get(), 0, bytes());
+    mirror(moved);
+    memory.host->wait();
     statistics().spills++;
-    return buffer;
+    return std::move(moved.on_device);
 }
 
 ggml_backend_buffer_ptr snapshot_pool::spill_oldest(uint64_t used_by) {
@@ -91,6 +112,7 @@ ggml_backend_buffer_ptr snapshot_pool::device_buffer(uint64_t used_by) {
 
 void snapshot_pool::provide(const std::vector<std::shared_ptr<snapshot>> &wanted) {
     const uint64_t written_by = clock;
+    memory.host->wait();
     // Another program may have taken the headroom since the last time.
     while (!entries.empty() && memory.free_bytes() < headroom_bytes) {
         if (!take_unused()) {

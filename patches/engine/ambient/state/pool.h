@@ -1,6 +1,7 @@
 // A bounded pool of device buffers for snapshots, shared by all sequences.
 #pragma once
 
+#include "ambient/state/host-tier.h"
 #include "ambient/state/snapshots.h"
 #include "ggml-cpp.h"
 
@@ -14,9 +15,9 @@ struct snapshot {
     llama_pos position;
     uint64_t last_use = 0;
 
-    // One of the two, once it is taken.
-    ggml_backend_buffer_ptr on_device;
-    std::unique_ptr<float[]> on_host;
+    // One or both, once it is taken.
+    ggml_backend_buffer_ptr on_device = nullptr;
+    std::shared_ptr<const blob> on_host = nullptr;
 };
 
 // Some floats of a buffer, as a tensor that ggml can copy.
@@ -27,6 +28,7 @@ struct pool_memory {
     ggml_backend_buffer_type_t device;
     ggml_backend_buffer_type_t locked; // host memory that kernels can write to; may be null
     std::function<size_t()> free_bytes;
+    std::shared_ptr<host_tier> host;
 
     static pool_memory of(ggml_backend_dev_t device);
 };
@@ -47,12 +49,20 @@ class snapshot_pool {
     void settle();
     void touch(snapshot &used) { used.last_use = ++clock; }
 
+    // Starts to copy it to the host, so that it can leave the device without a wait.
+    void mirror(snapshot &copied) const;
+
+    // One that the next few snapshots would push off the device, and that has no copy on the host; or null.
+    snapshot *next_to_mirror() const;
+
+    size_t bytes() const { return floats * sizeof(float); }
     size_t device_bytes() const { return entries.size() * bytes(); }
+
+    const pool_memory memory;
 
   private:
     using entry_list = std::vector<std::shared_ptr<snapshot>>;
 
-    const pool_memory memory;
     const size_t floats, capacity;
     uint64_t clock = 0;
 
@@ -62,7 +72,6 @@ class snapshot_pool {
     // Being written to locked memory, because the device had no room.
     entry_list overflow;
 
-    size_t bytes() const { return floats * sizeof(float); }
     ggml_backend_buffer_ptr allocate(ggml_backend_buffer_type_t type) const;
     ggml_backend_buffer_ptr take_unused();
     ggml_backend_buffer_ptr spill(snapshot &moved) const;

@@ -7,7 +7,7 @@
 namespace ambient {
 
 std::shared_ptr<snapshot> recurrent_memory::request_snapshot(llama_seq_id id, llama_pos position) {
-    auto wanted = std::make_shared<snapshot>(snapshot{id, position, 0, nullptr, nullptr});
+    auto wanted = std::make_shared<snapshot>(snapshot{id, position});
     requests.push_back(wanted);
     return wanted;
 }
@@ -66,9 +66,10 @@ void recurrent_memory::restore(llama_seq_id id, snapshot &taken) {
             ggml_tensor source = floats_at(taken.on_device.get(), start + layer * floats, floats);
             ggml_backend_tensor_copy(&source, &target);
         } else {
-            ggml_backend_tensor_set(&target, &taken.on_host[layer * floats], 0, floats * sizeof(float));
+            pool.memory.host->copy_in(&target, 0, *taken.on_host, layer * ggml_nbytes(&target), ggml_nbytes(&target));
         }
     }
+    pool.memory.host->wait();
     pool.touch(taken);
     place(id, taken.position);
     sequences[id] = {0, 0};
@@ -80,9 +81,7 @@ static recurrent_memory &memory_of(const llama_context *context) {
 
 bool takes_snapshots(const llama_context *context) { return dynamic_cast<recurrent_memory *>(context->get_memory()); }
 
-size_t snapshot_bytes(const llama_context *context) {
-    return memory_of(context).caches.size() * memory_of(context).layout.snapshot_floats() * sizeof(float);
-}
+size_t snapshot_bytes(const llama_context *context) { return memory_of(context).pool.bytes(); }
 
 std::shared_ptr<snapshot> request_snapshot(llama_context *context, llama_seq_id sequence, llama_pos position) {
     return memory_of(context).request_snapshot(sequence, position);

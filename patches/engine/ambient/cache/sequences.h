@@ -1,0 +1,62 @@
+// The slots' sequences in the memories of the model and the drafter, and the copies to and from them.
+#pragma once
+
+#include "ambient/cache/checkpoint.h"
+
+class llama_kv_cache;
+
+namespace ambient {
+
+// Its caller sees to it that no decode is running.
+class LLAMA_API sequence_memory {
+  public:
+    // Why the engine cannot keep checkpoints for these contexts, or null. `drafter` may be null.
+    static const char *obstacle(const llama_context *model, const llama_context *drafter);
+
+    sequence_memory(llama_context *model, llama_context *drafter);
+
+    llama_context *const model, *const drafter;
+    snapshot_pool *const pool; // null where the recurrent memory is upstream's
+    const std::shared_ptr<host_tier> host;
+
+    // Of a page, for each token. It is zero without flash attention, whose values do not lie in rows.
+    size_t token_bytes() const { return bytes_of_token; }
+
+    bool fits(const kv_page &page, int64_t tokens) const;
+
+    // Only starts the copies. Null if the host has no memory.
+    std::shared_ptr<const kv_page> save_page(llama_seq_id sequence, int64_t first, int64_t end) const;
+
+    // Adds the tokens from `first` on, after those that the sequence has. False if the cache has no room.
+    bool load_pages(llama_seq_id sequence, const checkpoint &source, int64_t first) const;
+
+    void keep_cells(llama_seq_id sequence, int64_t tokens) const;
+    void copy_cells(llama_seq_id from, llama_seq_id to) const;
+    void clear(llama_seq_id sequence) const;
+
+    // In a unified cache, which the other sequences can fill.
+    bool has_room_for(llama_seq_id sequence, int64_t more_tokens) const;
+
+    // The state as it is now, without the drafter's. It has no values if the host has no memory.
+    recurrent_state save_state(llama_seq_id sequence) const;
+
+    // False if it is not one for this memory.
+    bool load_state(llama_seq_id sequence, const recurrent_state &state) const;
+
+  private:
+    struct cache_view {
+        llama_kv_cache *cache;
+        std::vector<ggml_tensor *> tensors; // keys and values
+    };
+
+    std::vector<cache_view> caches; // the model's, then the drafter's
+    size_t bytes_of_token = 0;
+
+    void await_decodes() const;
+
+    // Calls copy(tensor, offset there, offset in the page, bytes) for runs of cells. `indices` has a page's cells.
+    template <typename Copy>
+    void for_each_run(llama_seq_id sequence, const std::vector<int32_t> &indices, Copy copy) const;
+};
+
+} // namespace ambient

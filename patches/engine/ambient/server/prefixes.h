@@ -1,0 +1,91 @@
+// The server's side of the store of checkpoints: it chooses slots, brings them to their prompts, and collects what
+// their decodes leave. Upstream then finds that a prompt simply continues its slot.
+#pragma once
+
+#include "ambient/cache/store.h"
+#include "server-task.h"
+#include "speculative.h"
+
+namespace ambient {
+
+bool uses(const common_params &params, common_speculative_type type);
+
+// Whether the model is of the kind whose checkpoints the engine places.
+bool needs_checkpoints(const llama_context *model);
+
+// Why it does not all the same, or null.
+const char *checkpoint_obstacle(const llama_context *model, const llama_context *drafter, const common_params &params);
+
+// The parts of a slot, whose type is private to server-context.cpp. They last until the model is loaded again.
+struct slot_parts {
+    server_prompt *cached;
+    const std::vector<common_adapter_lora_info> *adapters;
+    const std::unique_ptr<const server_task> *task; // holds null while the slot is idle
+    const int64_t *last_use;
+};
+
+class prefix_keeper {
+  public:
+    prefix_keeper(llama_context *model, llama_context *drafter, common_speculative *speculation,
+                  const common_params &params, std::vector<slot_parts> slots);
+
+    // An idle slot for a task that names none, or -1.
+    int32_t choose_slot(const server_task &task);
+
+    // The tokens that a slot's new task would not have to read.
+    int64_t reusable(int32_t slot);
+
+    // Before the first tokens of that task are read. Later calls for the same task do nothing.
+    void claim(int32_t slot, bool may_reuse);
+
+    // For a further choice, which will get a copy of another slot.
+    void clear(int32_t slot);
+
+    // The slot reads no prompt. What a request that hung up had planned must not be taken from another's drafts.
+    void drop_places(int32_t slot) { slots[slot].places.clear(); }
+
+    // Whether the batch must end after so many tokens of the slot's prompt, for a memory that takes no snapshots.
+    bool ends_batch(int32_t slot, int64_t tokens) const;
+
+    // After a decode.
+    void collect(const llama_batch &batch);
+
+    // These start a copy to the host, if there is one to make. The second waits for it, and says whether there is more.
+    void copy_beside_round();
+    bool copy_while_idle();
+
+    // For the routes under /slots. The first two follow upstream's part, and return the bytes of ours.
+    size_t save(int32_t slot, const std::string &path, size_t upstream_bytes);
+    size_t restore(int32_t slot, const std::string &path, size_t upstream_bytes);
+    void erase(int32_t slot);
+
+  private:
+    struct planned_place : place {
+        llama_pos position;
+        std::shared_ptr<snapshot> request; // null if the state is saved between batches
+    };
+
+    struct slot_record : slot_parts {
+        int task_id = -1; // that was claimed last
+        std::shared_ptr<const prefix> prompt = nullptr;
+        outline shape = {};
+        std::vector<planned_place> places = {}; // still ahead, in order
+    };
+
+    const common_params &params;
+    common_speculative *const speculation;
+    const sequence_memory memory;
+    const uint64_t weights;
+    std::vector<std::string> adapter_names;
+    checkpoint_store store;
+    std::vector<slot_record> slots;
+
+    std::string key_of(const std::vector<common_adapter_lora_info> &adapters) const;
+    void look_at_slots();
+    void keep_end(int32_t slot, const prefix &next);
+    void make_room_in_cache(int32_t slot, const prefix &next);
+    void plan(int32_t slot, const checkpoint_store::resumed &start);
+    recurrent_state state_now(int32_t slot) const;
+};
+
+} // namespace ambient

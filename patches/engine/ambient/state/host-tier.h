@@ -1,0 +1,94 @@
+// Page-locked host memory for what leaves the card, and a stream of its own for the copies.
+//
+// Locking pages takes far longer than filling them, so a thread does it ahead of need, and no block is given back.
+#pragma once
+
+#include "ggml-cpp.h"
+#include "llama.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace ambient {
+
+class host_tier;
+
+// Bytes in blocks of a tier, which need not be adjacent.
+class LLAMA_API blob {
+  public:
+    static constexpr size_t block_bytes = 1 << 20;
+
+    static constexpr size_t rounded(size_t bytes) { return (bytes + block_bytes - 1) / block_bytes * block_bytes; }
+
+    blob(std::shared_ptr<host_tier> tier, std::vector<uint8_t *> blocks, size_t size)
+        : size(size), tier(std::move(tier)), blocks(std::move(blocks)) {}
+    blob(const blob &) = delete;
+    ~blob();
+
+    const size_t size;
+
+    // Calls visit(start, bytes before it in the range, bytes) for each adjacent part of a range.
+    template <typename Visit> void for_each_piece(size_t first, size_t bytes, Visit visit) const {
+        GGML_ASSERT(first + bytes <= size);
+        for (size_t done = 0, piece; done < bytes; done += piece) {
+            const size_t at = first + done;
+            piece = std::min(bytes - done, block_bytes - at % block_bytes);
+            visit(blocks[at / block_bytes] + at % block_bytes, done, piece);
+        }
+    }
+
+  private:
+    const std::shared_ptr<host_tier> tier;
+    const std::vector<uint8_t *> blocks;
+};
+
+class LLAMA_API host_tier : public std::enable_shared_from_this<host_tier> {
+  public:
+    // `device` may be null, or the processor.
+    explicit host_tier(ggml_backend_dev_t device);
+    ~host_tier();
+
+    // Null if the host has no more memory.
+    std::shared_ptr<blob> allocate(size_t bytes);
+
+    // Has so much locked and free, soon.
+    void keep_ready(size_t bytes);
+
+    // Whether `allocate` would return at once, now or within the time.
+    bool is_ready(size_t bytes, std::chrono::milliseconds within);
+
+    size_t locked_bytes();
+
+    // These only start a copy. The caller sees to it that no kernel uses the tensor's range until `wait` returns.
+    void copy_out(const ggml_tensor *tensor, size_t offset, const blob &to, size_t at, size_t bytes);
+    void copy_in(ggml_tensor *tensor, size_t offset, const blob &from, size_t at, size_t bytes);
+    void wait();
+
+  private:
+    friend class blob;
+
+    static constexpr size_t slab_blocks = 16;
+
+    ggml_backend_buffer_type_t memory_type = ggml_backend_cpu_buffer_type(), device_type = nullptr;
+    ggml_backend_ptr stream;
+    bool is_copying = false;
+
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::vector<ggml_backend_buffer_ptr> slabs;
+    std::vector<uint8_t *> free_blocks;
+    size_t wanted_bytes = 0;
+    bool is_exhausted = false, is_ending = false;
+    std::thread locker;
+
+    bool has_free(size_t bytes) const { return free_blocks.size() * blob::block_bytes >= bytes; }
+    bool add_slab(std::unique_lock<std::mutex> &lock);
+    void lock_ahead();
+    bool takes_stream(const ggml_tensor *tensor);
+};
+
+} // namespace ambient
