@@ -87,7 +87,7 @@ def main() -> None:
     parser.add_argument("launch", nargs="+", help="after --, a launch command")
     args = parser.parse_args()
     choices, outcomes, readings = random.Random(args.seed), collections.Counter[str](), []
-    launch = [*args.launch, f"--set=slots={SLOTS}", "--set=cache_ram_mib=0"]
+    launch = [*args.launch, f"--set=slots={SLOTS}"]
     with tempfile.NamedTemporaryFile() as log, serving(launch, None, Path(log.name)) as url:
         requests = [invent(choices, args.longest) for _ in range(args.kinds)]
         expected = [(request, answer(url, request)) for request in requests]

@@ -18,7 +18,8 @@ def serving(launch: list[str], env: dict[str, str] | None, log: Path) -> Iterato
     """Runs a `launch` command on a free port, and yields its URL once it is ready."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with log.open("w") as out, subprocess.Popen([*launch, f"--port={port}"], env=env, stdout=out, stderr=out) as server:
+    command = [*launch, f"--port={port}", "--set=cache_disk=off"]
+    with log.open("w") as out, subprocess.Popen(command, env=env, stdout=out, stderr=out) as server:
         try:
             while "Ready at" not in log.read_text(errors="replace"):
                 if server.poll() is not None:

@@ -128,7 +128,8 @@ impl Endpoint {
 
     /// Whether the engine still has copies to the host to make, which a stop would lose.
     pub(crate) fn is_copying_its_cache(&self) -> bool {
-        self.client.get("/metrics", LOOK_UP_WITHIN).is_ok_and(|answer| answer.body.contains("ambient:cache_copying 1"))
+        let metrics = self.client.get("/metrics", LOOK_UP_WITHIN);
+        metrics.is_ok_and(|answer| answer.body.lines().any(|line| line == "ambient:cache_copying 1"))
     }
 
     /// What the engine says of itself; `None` from any other server.

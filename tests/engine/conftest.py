@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support.gguf_file import F32, STRING, Gguf, Tensor
+from support.slim_model import slim
 
 HERE = Path(__file__).parent
 
@@ -70,6 +71,25 @@ def target(tiny_model):
 
 
 @pytest.fixture(scope="session")
+def folded_slim(target, tmp_path_factory):
+    """Two layers on the engine's own kernels, beside a drafter."""
+    folder = tmp_path_factory.mktemp("folded-slim")
+    (folder / "drafter.gguf").symlink_to(target.with_name("drafter.gguf"))
+    return slim(target, folder / "target.gguf")
+
+
+@pytest.fixture(scope="session")
+def quick_server(engine_server, slim_model, templates):
+    """For tests that count tokens. It has the real Qwen template, and reads thousands of tokens a second."""
+
+    def launch(disable="", *arguments, **settings):
+        settings = {"model": slim_model, "speculation": "none", "context": 16384} | settings
+        return engine_server(disable, *templates["real"], *arguments, drafter=False, **settings)
+
+    return launch
+
+
+@pytest.fixture(scope="session")
 def adapter(target, tmp_path_factory):
     """A LoRA on one matrix of a shared input, on the permuted one, on a thin one and on an attention output."""
     model, tensors, random = Gguf.read(target), {}, np.random.default_rng(1)
@@ -86,9 +106,9 @@ def adapter(target, tmp_path_factory):
 def engine_server(serve, target):
     """Takes a value for AMBIENT_DISABLE, llama-server's own arguments, and profile keys."""
 
-    def launch(disable="", *arguments, model=target, drafter=True, **settings):
+    def launch(disable="", *arguments, model=target, drafter=True, env=None, **settings):
         files = ["--model", model, *(["--drafter", model.with_name("drafter.gguf")] if drafter else [])]
         keys = [f"--set={key}={value}" for key, value in ({"context": 1024} | settings).items()]
-        return serve(*files, *keys, "--", "--threads", 1, *arguments, env={"AMBIENT_DISABLE": disable})
+        return serve(*files, *keys, "--", "--threads", 1, *arguments, env={"AMBIENT_DISABLE": disable} | (env or {}))
 
     return launch

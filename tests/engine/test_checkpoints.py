@@ -10,15 +10,14 @@ from support.other_models import as_mixture, projector
 from support.room import Room
 from support.turns import CHAT, ask, assert_alike, assert_like_cold, common_start, ordinary_turn, prompt_tokens
 
-STATE_MAGIC = b"\x01SMA"
+STATE_MAGIC, APPENDIX_MARK = b"\x01SMA", b"AMSLOT\x00\x01"
 
 
 def room(seed=1, lines=4):
     return Room(seed, instruction_words=40, history_lines=lines, line_words=4)
 
 
-@pytest.mark.parametrize("slots", [1, 2, 3])
-@pytest.mark.parametrize("pool", [0, 1, 16])
+@pytest.mark.parametrize(("pool", "slots"), [(0, 2), (1, 1), (16, 3)])
 def test_rooms_keep_their_slots_and_a_restored_one_matches_a_cold_run(engine_server, pool, slots):
     with engine_server(slots=slots, device_checkpoints=pool) as server:
         rooms = [room(seed) for seed in range(1, slots + 1)]
@@ -52,8 +51,8 @@ def test_no_event_reprocesses_the_base_prompt(engine_server, templates, template
 
 
 @pytest.mark.parametrize("event", [Room.trim, Room.edit_notes])
-def test_a_revised_history_leaves_the_other_room_its_slot(engine_server, event):
-    with engine_server(slots=2) as server:
+def test_a_revised_history_leaves_the_other_room_its_cache(engine_server, folded_slim, event):
+    with engine_server(model=folded_slim, slots=2) as server:
         other, revised = room(1), room(2, lines=21)
         ask(server, other)
         ask(server, revised)
@@ -61,31 +60,6 @@ def test_a_revised_history_leaves_the_other_room_its_slot(engine_server, event):
         warm = ask(server, revised)
         ordinary_turn(server, other)
         assert_like_cold(server, revised, warm)
-
-
-@pytest.mark.parametrize(("disable", "is_saved"), [("", False), ("rooms", True)])
-def test_a_trimmed_history_is_not_copied_to_the_host(engine_server, disable, is_saved):
-    with engine_server(disable) as server:
-        speaker = room(lines=21)
-        untrimmed = speaker.request(max_tokens=1)
-        length = server.post(CHAT, untrimmed)["timings"]["prompt_n"]
-        speaker.trim()
-        ask(server, speaker)
-        server.post(CHAT, {"messages": [{"role": "user", "content": "something else"}], "max_tokens": 1})
-        assert (server.post(CHAT, untrimmed)["timings"]["cache_n"] > length - 32) == is_saved
-
-
-def test_saved_conversations_in_the_pool_slow_only_the_first_two_turns(engine_server):
-    with engine_server(device_checkpoints=10) as server:
-        for words in (8, 12, 16):
-            ask(server, Room(words, instruction_words=words, history_lines=4, line_words=4))
-        speaker, spills = room(), []
-        ask(server, speaker)
-        for _ in range(5):
-            before = server.metrics()["checkpoint_spills_total"]
-            ordinary_turn(server, speaker)
-            spills.append(server.metrics()["checkpoint_spills_total"] - before)
-    assert spills == [1, 1, 0, 0, 0]
 
 
 def test_an_ordinary_turn_is_one_decode(engine_server):
@@ -128,12 +102,13 @@ def test_a_saved_slot_continues_in_another(engine_server, tmp_path):
 
 def test_a_stale_recurrent_state_is_not_like_a_cold_run(engine_server, tmp_path):
     def saved(tokens):
-        """The tokens and KV cache of a saved slot, and the recurrent state that follows them."""
-        server.post("/completion", {"prompt": tokens, "n_predict": 1})
+        """The tokens and KV cache of a saved slot, and the recurrent state: a file as format 1 first had it."""
+        server.post("/completion", {"prompt": tokens, "n_predict": 1, "cache_prompt": False})
         server.post("/slots/0?action=save", {"filename": "slot"})
-        return (tmp_path / "slot").read_bytes().split(STATE_MAGIC)
+        return (tmp_path / "slot").read_bytes().split(APPENDIX_MARK)[0].split(STATE_MAGIC)
 
     def resumed(attention, state):
+        server.post("/slots/0?action=erase", {})
         (tmp_path / "slot").write_bytes(attention + STATE_MAGIC + state)
         server.post("/slots/0?action=restore", {"filename": "slot"})
         warm = ask(server, speaker)

@@ -100,7 +100,7 @@ def test_checkpoints_planned_by_a_request_that_hung_up_are_never_taken(engine_se
         assert server.metrics("llamacpp")["n_tokens_max"] < 140
         # The second choice runs on that slot, and passes the place of the checkpoint near its prompt's end.
         server.post("/completion", GREEDY | {"prompt": prompt(2, 140), "n_predict": 12, "n_cmpl": 2, "id_slot": 0})
-        assert server.metrics()["checkpoints_device"] == 1
+        assert server.metrics()["checkpoints_device"] == 2, "both lie in the last prompt"
 
 
 def test_mixed_requests_and_hang_ups_change_no_reply(cli, cpu_build, lasting_env, target):

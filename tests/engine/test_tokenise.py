@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 PIECES = [
-    *("hello", "The room", "it's", "I'M", "12345", "3.14", "...", "[/HISTORY]", "a_b", "é", "e\u0301"),
+    *("hello", "The room", "it's", "I'M", "12345", "3.14", "...", "[/HISTORY]", "\n[", "[0", "a_b", "é", "e\u0301"),
     *("你好", "把灯关了", "。", "\uff0c", "\u3000", "🙂", "👩‍👩‍👧", "🇩🇪"),
     *(" ", "  ", "\t", "\n", "\n\n", "\r\n", " \n ", "\u00a0"),
     *(

@@ -4,6 +4,8 @@ from itertools import takewhile
 from math import inf, sqrt
 from operator import eq
 
+from support.sandbox import wait_until
+
 CHAT = "/v1/chat/completions"
 # The cold run's likeliest first tokens are looked up, by id, in a longer list from the other run.
 COMPARED, LISTED = 24, 48
@@ -14,6 +16,11 @@ TOLERANCE = 0.04
 
 def ask(server, speaker, **fields):
     return server.post(CHAT, speaker.request(temperature=0, max_tokens=3, logprobs=True, top_logprobs=LISTED) | fields)
+
+
+def await_cache(server):
+    """Until what is due has reached the host and the disk."""
+    wait_until(lambda: not any(server.metrics()[f"cache_{work}"] for work in ("copying", "writing")))
 
 
 def prompt_tokens(server, speaker):

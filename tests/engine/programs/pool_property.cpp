@@ -22,8 +22,11 @@ void require(bool holds, const char *what) {
 }
 
 float *contents(snapshot &taken) {
-    return taken.on_device ? static_cast<float *>(ggml_backend_buffer_get_base(taken.on_device.get()))
-                           : taken.on_host.get();
+    void *start = taken.on_device ? ggml_backend_buffer_get_base(taken.on_device.get()) : nullptr;
+    if (!start) {
+        taken.on_host->for_each_piece(0, bytes, [&](uint8_t *only, size_t, size_t) { start = only; });
+    }
+    return static_cast<float *>(start);
 }
 
 } // namespace
@@ -35,7 +38,7 @@ int main(int argc, char **argv) {
     std::unique_ptr<snapshot_pool> pool;
     const auto free_bytes = [&] { return available - std::min(available, pool->device_bytes()); };
     const ggml_backend_buffer_type_t host = ggml_backend_cpu_buffer_type();
-    pool = std::make_unique<snapshot_pool>(pool_memory{host, host, free_bytes}, floats, capacity);
+    pool = std::make_unique<snapshot_pool>(pool_memory{host, host, free_bytes, std::make_shared<host_tier>(nullptr)}, floats, capacity);
 
     std::map<llama_pos, std::shared_ptr<snapshot>> held;
     int starved = 0, full = 0;
@@ -56,6 +59,9 @@ int main(int argc, char **argv) {
         wanted.clear();
         pool->settle();
         require(pool->device_bytes() <= capacity * bytes, "the pool is within its size");
+        if (snapshot *leaving = random() % 2 ? pool->next_to_mirror() : nullptr) {
+            pool->mirror(*leaving);
+        }
         starved += pool->device_bytes() == 0;
         full += pool->device_bytes() == capacity * bytes;
         for (const auto &[position, entry] : held) {

@@ -13,6 +13,7 @@
 #include "ambient/cuda/rank.cuh"
 #include "ambient/cuda/recur.cuh"
 #include "ambient/cuda/rotate.cuh"
+#include "ambient/ops/locking.h"
 #include "ambient/ops/node.h"
 
 namespace ambient::cuda {
@@ -67,6 +68,15 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
     }
     CUDA_CHECK(cudaGetLastError());
     return true;
+}
+
+void *function_named(const char *name) {
+    const page_locker lock = [](void *start, size_t bytes) {
+        if ((bytes ? cudaHostRegister(start, bytes, cudaHostRegisterPortable) : cudaHostUnregister(start))) {
+            cudaGetLastError();
+        }
+    };
+    return std::strcmp(name, page_locker_name) == 0 ? reinterpret_cast<void *>(lock) : nullptr;
 }
 
 #ifdef USE_CUDA_GRAPH

@@ -14,4 +14,7 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node);
 // Before ggml captures the graph that it files under `key`.
 void prepare_capture(ggml_backend_cuda_context &ctx, const void *key);
 
+// For the backend's table of functions. Null if the name is none of ours.
+void *function_named(const char *name);
+
 } // namespace ambient::cuda

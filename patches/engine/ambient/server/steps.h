@@ -214,6 +214,15 @@ template <typename Slot> bool has_logits(const Slot &slot, int32_t first_row, co
     return slot.i_batch < first_row + part.n_tokens;
 }
 
+// Whether no sampler looks back as far as this token of the prompt, so that none need be shown it.
+template <typename Slot> bool is_beyond_samplers(const Slot &slot, int32_t token) {
+    const common_params_sampling &sampling = slot.task->params.sampling;
+    const auto back = [](int32_t last_n) { return last_n < 0 ? INT32_MAX : last_n; };
+    const int32_t of_dry = sampling.dry_multiplier == 0 ? 0 : back(sampling.dry_penalty_last_n);
+    return slot.prompt.n_tokens() - token > std::max({back(sampling.penalty_last_n), of_dry, sampling.n_prev, 32}) &&
+           !slot.prompt.tokens.has_mtmd && enabled(feature::sampling);
+}
+
 // Only native and verbose replies show the prompt.
 inline std::string prompt_for_reply(const server_task &task, const llama_context *context) {
     const bool is_shown = task.params.res_type == TASK_RESPONSE_TYPE_NONE || task.params.verbose;

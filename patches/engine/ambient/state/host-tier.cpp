@@ -1,5 +1,9 @@
 #include "ambient/state/host-tier.h"
 
+#include <sys/mman.h>
+
+#include <cstring>
+
 namespace ambient {
 
 blob::~blob() {
@@ -8,8 +12,9 @@ blob::~blob() {
 }
 
 host_tier::host_tier(ggml_backend_dev_t device) {
-    if (const ggml_backend_buffer_type_t locked = device ? ggml_backend_dev_host_buffer_type(device) : nullptr) {
-        memory_type = locked;
+    const ggml_backend_reg_t backend = device ? ggml_backend_dev_backend_reg(device) : nullptr;
+    if (void *function = backend ? ggml_backend_reg_get_proc_address(backend, page_locker_name) : nullptr) {
+        lock_pages = reinterpret_cast<page_locker>(function);
         device_type = ggml_backend_dev_buffer_type(device);
         stream.reset(ggml_backend_dev_init(device, nullptr));
     }
@@ -23,19 +28,27 @@ host_tier::~host_tier() {
         changed.notify_all();
         locker.join();
     }
+    for (void *slab : slabs) {
+        if (lock_pages) {
+            lock_pages(slab, 0);
+        }
+        munmap(slab, slab_bytes);
+    }
 }
 
-// Where no pages can be locked, ggml hands out ordinary ones. Copies to those are only slower.
 bool host_tier::add_slab(std::unique_lock<std::mutex> &lock) {
     lock.unlock();
-    ggml_backend_buffer_ptr slab(ggml_backend_buft_alloc_buffer(memory_type, slab_blocks * blob::block_bytes));
+    void *slab = mmap(nullptr, slab_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (slab != MAP_FAILED && lock_pages) {
+        madvise(slab, slab_bytes, MADV_HUGEPAGE);
+        lock_pages(std::memset(slab, 0, slab_bytes), slab_bytes);
+    }
     lock.lock();
-    if (!(is_exhausted = !slab)) {
-        for (size_t block = slab_blocks; block-- > 0;) {
-            free_blocks.push_back(static_cast<uint8_t *>(ggml_backend_buffer_get_base(slab.get())) +
-                                  block * blob::block_bytes);
+    if (!(is_exhausted = slab == MAP_FAILED)) {
+        for (size_t end = slab_bytes; end > 0; end -= blob::block_bytes) {
+            free_blocks.push_back(static_cast<uint8_t *>(slab) + end - blob::block_bytes);
         }
-        slabs.push_back(std::move(slab));
+        slabs.push_back(slab);
     }
     changed.notify_all();
     return !is_exhausted;
@@ -81,7 +94,7 @@ std::shared_ptr<blob> host_tier::allocate(size_t bytes) {
 
 size_t host_tier::locked_bytes() {
     const std::lock_guard<std::mutex> lock(mutex);
-    return slabs.size() * slab_blocks * blob::block_bytes;
+    return slabs.size() * slab_bytes;
 }
 
 bool host_tier::takes_stream(const ggml_tensor *tensor) {

@@ -3,6 +3,7 @@
 // Locking pages takes far longer than filling them, so a thread does it ahead of need, and no block is given back.
 #pragma once
 
+#include "ambient/ops/locking.h"
 #include "ggml-cpp.h"
 #include "llama.h"
 
@@ -71,15 +72,16 @@ class LLAMA_API host_tier : public std::enable_shared_from_this<host_tier> {
   private:
     friend class blob;
 
-    static constexpr size_t slab_blocks = 16;
+    static constexpr size_t slab_bytes = 8 * blob::block_bytes;
 
-    ggml_backend_buffer_type_t memory_type = ggml_backend_cpu_buffer_type(), device_type = nullptr;
+    page_locker lock_pages = nullptr;
+    ggml_backend_buffer_type_t device_type = nullptr;
     ggml_backend_ptr stream;
     bool is_copying = false;
 
     std::mutex mutex;
     std::condition_variable changed;
-    std::vector<ggml_backend_buffer_ptr> slabs;
+    std::vector<void *> slabs;
     std::vector<uint8_t *> free_blocks;
     size_t wanted_bytes = 0;
     bool is_exhausted = false, is_ending = false;

@@ -1,8 +1,10 @@
 #include "ambient/text/tokenise.h"
 
 #include "ambient/ops/switches.h"
+#include "src/llama-vocab.h"
 
 #include <atomic>
+#include <cstring>
 #include <list>
 #include <mutex>
 #include <string_view>
@@ -15,6 +17,23 @@ namespace {
 constexpr size_t cache_bytes = 16 << 20;
 constexpr size_t longest_delimiter = 64;
 
+constexpr int special = LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_USER_DEFINED | LLAMA_TOKEN_ATTR_UNKNOWN;
+
+// A history is one message that grows by a line such as "[12:00:00] ...". Qwen's patterns end a piece between a line's
+// end and anything but a space, so a cut there changes nothing unless a special token reaches across it.
+constexpr std::string_view line_start = "\n[";
+
+bool can_cut_lines(const llama_vocab *vocab) {
+    for (llama_token token = 0; token < llama_vocab_n_tokens(vocab); token++) {
+        const int attributes = llama_vocab_get_attr(vocab, token);
+        if ((attributes & special) &&
+            ((attributes & LLAMA_TOKEN_ATTR_LSTRIP) || std::strchr(llama_vocab_get_text(vocab, token), '\n'))) {
+            return false;
+        }
+    }
+    return vocab->get_pre_type() == LLAMA_VOCAB_PRE_TYPE_QWEN35;
+}
+
 // The tokeniser cuts a text at special tokens before anything else, so a cut just before one changes nothing. That
 // fails only if the token strips the space before it, or if another special token could reach across the cut.
 bool can_cut_before(const llama_vocab *vocab, llama_token token) {
@@ -22,7 +41,6 @@ bool can_cut_before(const llama_vocab *vocab, llama_token token) {
         return false;
     }
     const std::string_view delimiter = llama_vocab_get_text(vocab, token);
-    constexpr int special = LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_USER_DEFINED | LLAMA_TOKEN_ATTR_UNKNOWN;
     for (llama_token other = 0; other < llama_vocab_n_tokens(vocab); other++) {
         const std::string_view text =
             llama_vocab_get_attr(vocab, other) & special ? llama_vocab_get_text(vocab, other) : "";
@@ -92,6 +110,7 @@ class message_cache {
     }
 
     std::atomic<uint64_t> served{0};
+    std::atomic<bool> cuts_lines{false}; // once delimiter_of has found one
 
   private:
     struct entry {
@@ -110,6 +129,7 @@ class message_cache {
 
     void use(const llama_vocab *vocab) {
         if (std::exchange(current, vocab) != vocab) {
+            cuts_lines = can_cut_lines(vocab);
             is_delimiter.clear();
             index.clear();
             entries.clear();
@@ -137,7 +157,12 @@ llama_tokens tokenise_by_message(const llama_vocab *vocab, const std::string &te
     llama_tokens tokens = common_tokenize(vocab, "", add_special, true); // the BOS token, if any
     for (size_t start = 0, end; start < text.size(); start = end) {
         end = std::min(text.find(delimiter, start + 1), text.size());
-        cache.append(vocab, std::string_view(text).substr(start, end - start), tokens);
+        for (auto rest = std::string_view(text).substr(start, end - start); !rest.empty();) {
+            const size_t line_end = cache.cuts_lines ? rest.find(line_start) : rest.npos;
+            const std::string_view part = rest.substr(0, line_end == rest.npos ? rest.npos : line_end + 1);
+            cache.append(vocab, part, tokens);
+            rest.remove_prefix(part.size());
+        }
     }
     return tokens;
 }
