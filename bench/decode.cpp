@@ -3,9 +3,21 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <string>
 #include <vector>
+
+// From llama-server's own variables.
+static ggml_type cache_type(const char *variable) {
+    const char *name = std::getenv(variable);
+    for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
+        if (name && std::string(name) == ggml_type_name(type)) {
+            return type;
+        }
+    }
+    return GGML_TYPE_F16;
+}
 
 int main(int argc, char **argv) {
     if (argc < 4) {
@@ -17,6 +29,7 @@ int main(int argc, char **argv) {
     llama_model *model = llama_model_load_from_file(argv[1], llama_model_default_params());
     llama_context_params params = llama_context_default_params();
     params.n_ctx = count;
+    params.type_k = cache_type("LLAMA_ARG_CACHE_TYPE_K"), params.type_v = cache_type("LLAMA_ARG_CACHE_TYPE_V");
     params.n_rs_seq = 3;
     params.n_threads = params.n_threads_batch = 1;
     llama_context *context = model ? llama_init_from_model(model, params) : nullptr;

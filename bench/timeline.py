@@ -141,7 +141,9 @@ def main() -> None:
             spans = traced("round on the host at 10,000 tokens", "LD_PRELOAD", "draft_copy=12", completing(DEEP))
             report_host(spans, list(pairwise(span.start for span in spans if span.name == ROUND_START)))
             turns: list[tuple[float, float]] = []
-            spans = traced("ordinary turn", "LD_PRELOAD", "draft_copy=12", lambda url: turns.extend(ordinary_turns(url)))
+            spans = traced(
+                "ordinary turn", "LD_PRELOAD", "draft_copy=12", lambda url: turns.extend(ordinary_turns(url))
+            )
             report_host(spans, turns)
 
 

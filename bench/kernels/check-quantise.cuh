@@ -130,6 +130,7 @@ inline void check_quantisers(bool quick) {
             check_quantise({prologue::attention_gate, format, widths[1], columns, hadamard});
             check_quantise(
                 {prologue::attention_join, format, widths[1], columns, hadamard, 0, int16_t(columns == 4 ? 32 : 11)});
+            check_quantise({prologue::attention_join, format, widths[1], columns, hadamard, 0, 4, 0, true});
             quantise_op norm = {prologue::rms_norm, format, widths[0], columns, hadamard};
             norm.side_rows = columns == 19 ? 47 : 48;
             norm.side_is_bf16 = hadamard == 1024;

@@ -129,12 +129,6 @@ inline void expect_close(const std::vector<float> &got, const std::vector<float>
 
 inline uint16_t to_half(float value) { return __half_as_ushort(__float2half_rn(value)); }
 
-inline std::vector<float> widened(const std::vector<uint16_t> &halves) {
-    std::vector<float> floats(halves.size());
-    ggml_fp16_to_fp32_row(halves.data(), floats.data(), halves.size());
-    return floats;
-}
-
 template <typename T> bool same_bits(const T *a, const T *b, size_t count) {
     return std::memcmp(a, b, count * sizeof(T)) == 0;
 }

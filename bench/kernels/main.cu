@@ -1,4 +1,5 @@
 // Checks every kernel against its CPU function, then times it.
+#include "check-adapt.cuh"
 #include "check-fetch.cuh"
 #include "check-mask.cuh"
 #include "timings.cuh"
@@ -22,6 +23,7 @@ int main(int argc, char **argv) {
         bench::check_products(quick);
         bench::check_recurrences(quick);
         bench::check_attention(quick);
+        bench::check_adapters();
         bench::check_masks();
         bench::check_rankings(quick);
         bench::check_fetches();

@@ -1,6 +1,7 @@
 // Times each kernel on the 27B's shapes, with its large operand cold, beside a kernel that only reads.
 #pragma once
 
+#include "check-adapt.cuh"
 #include "check-attention.cuh"
 #include "check-project.cuh"
 #include "check-quantise.cuh"
@@ -32,6 +33,7 @@ class timings {
         quantisers();
         recurrence();
         attention();
+        adapters();
         rankings();
     }
 
@@ -166,20 +168,39 @@ class timings {
     }
 
     void attention() {
-        buffer<uint16_t> mask(16 * 28672, [](size_t) { return 0; });
-        for (const int keys : {256, 8192, 28672}) {
-            for (const int tokens : {1, 4, 8, 16}) {
-                attend_op op = {24,       4, tokens, 1, keys, std::min(max_attention_parts, keys / attention_tile),
-                                1.0f / 16};
-                op.q = floats.device, op.mask = mask.device,
-                op.out = reinterpret_cast<attention_part *>(results.device);
-                const size_t bytes = sizeof(uint16_t) * keys * op.kv_heads * attention_head;
+        for (const int keys : {1024, 10240, 102400}) {
+            for (const int tokens : {1, 4, 8, 84, 512}) {
+                const buffer<token_run> run(1, [&](size_t) { return token_run{0, tokens, 0, keys - tokens}; });
+                const int parts =
+                    tokens > narrow_columns ? attend_op::wide_parts(24, 4, tokens, 1) : max_attention_parts;
+                for (const cache_formats formats : all_cache_formats) {
+                    attend_op op = {24, 4, tokens, 1, keys, parts, 1.0f / 16, 0, formats};
+                    op.q = floats.device, op.runs = run.device,
+                    op.out = reinterpret_cast<attention_part *>(results.device);
+                    const size_t heads = size_t(keys) * op.kv_heads;
+                    const auto enqueue = [&] {
+                        op.k_cache = cold_memory::take(heads * head_bytes(formats.keys));
+                        op.v_cache = cold_memory::take(heads * head_bytes(formats.values));
+                        cuda::run(op, card());
+                    };
+                    report(name_of(formats) + text(" attention, %d x %d", keys, tokens), microseconds(enqueue, 8),
+                           heads * (head_bytes(formats.keys) + head_bytes(formats.values)));
+                }
+            }
+        }
+    }
+
+    void adapters() {
+        for (const int rows : {5120, 34816}) {
+            for (const int columns : {1, 4, 512}) {
+                adapt_op op = {columns, 16, 96, {rows}, 1, {floats.device}, floats.device};
+                op.out = results.device;
+                const size_t bytes = sizeof(uint16_t) * rows * op.rank;
                 const double time = microseconds([&] {
-                    op.k_cache = reinterpret_cast<const uint16_t *>(cold_memory::take(bytes));
-                    op.v_cache = reinterpret_cast<const uint16_t *>(cold_memory::take(bytes));
+                    op.up = reinterpret_cast<const uint16_t *>(cold_memory::take(bytes));
                     cuda::run(op, card());
                 });
-                report(text("attention, %d keys x %d", keys, tokens), time, 2 * bytes);
+                report(text("adapter, %d rows x %d", rows, columns), time, bytes + 2 * sizeof(float) * rows * columns);
             }
         }
     }

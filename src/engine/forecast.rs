@@ -24,6 +24,8 @@ pub(crate) enum Devices {
 
 pub(crate) struct Conditions<'a> {
     pub has_engine: bool,
+    /// For quantised caches and adapters.
+    pub has_recent_kernels: bool,
     pub devices: Devices,
     pub profile: &'a Profile,
     pub passed: Passed<'a>,
@@ -125,8 +127,8 @@ impl Conditions<'_> {
                 return has_work(geometry::tokenises_in_parts(self.target), "the tokeniser is of another kind");
             }
             "checkpoints" | "rooms" => {
- return has_work(geometry::is_hybrid(self.target), "the model has no recurrent state");
-}
+                return has_work(geometry::is_hybrid(self.target), "the model has no recurrent state");
+            }
             _ => has_work(self.target.architecture() == Some("qwen35"), "the model is not a qwen35")?,
         }
         has_work(!name.starts_with("draft-") || !matches!(self.mtp, Mtp::None), "there is no MTP drafter")?;
@@ -179,7 +181,7 @@ impl Conditions<'_> {
                 self.verdict("state")?;
                 self.verdict("attention")?;
                 needs(!self.passed.unifies_cache(), "the KV cache is unified")?;
-                needs(self.adapters.is_empty(), "an adapter is loaded")
+                needs(self.has_recent_kernels || self.adapters.is_empty(), "an adapter is loaded")
             }
             "mask" => {
                 self.verdict("state")?;
@@ -194,14 +196,20 @@ impl Conditions<'_> {
     fn products(&self, is_meant: impl Fn(&str) -> bool) -> Verdict {
         needs(!self.plain_products.include(&is_meant), "a weight is not folded PTQ1_0 or PQ2_0")?;
         needs(geometry::suits_rotation(self.target), "it needs Hadamard blocks of 1024 or 4096")?;
-        needs(!self.adapts(|name| geometry::is_product(name) && is_meant(name)), "a weight has an adapter")
+        let is_adapted = self.adapts(|name| geometry::is_product(name) && is_meant(name));
+        needs(self.has_recent_kernels || !is_adapted, "a weight has an adapter")
     }
 
     fn attention(&self) -> Verdict {
         needs(!self.disables("matvec") && !self.disables("fuse-gate"), "AMBIENT_DISABLE")?;
+        needs(!self.has_recent_kernels || !self.disables("gemm"), "AMBIENT_DISABLE")?;
         self.products(|name| name.ends_with(".attn_output.weight"))?;
-        let is_f16 = self.profile.cache_type_k == "f16" && self.profile.cache_type_v == "f16";
-        needs(self.has_flash_attention() && is_f16, "it needs flash attention and an F16 KV cache")?;
+        needs(self.has_flash_attention(), "it needs flash attention")?;
+        match (self.profile.cache_type_k.as_str(), self.profile.cache_type_v.as_str()) {
+            ("f16", "f16") => Ok(()),
+            ("q8_0", "q8_0" | "q4_0") | ("q4_0", "q4_0") => needs(self.has_recent_kernels, "it needs an F16 KV cache"),
+            _ => needs(false, "it needs a KV cache of f16, q8_0 or q4_0, or q8_0 keys with q4_0 values"),
+        }?;
         needs(!self.scales_rope(), "RoPE is scaled")?;
         needs(geometry::suits_attention(self.target), "it needs heads of 256, and at most 8 to a key head")
     }

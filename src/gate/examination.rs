@@ -65,6 +65,9 @@ impl Examination<'_> {
                 return Ok(());
             }
         }
+        if examined.add(reference.compare_cache_types(&shapes.probes[0], self.candidate)).is_some() {
+            return Ok(());
+        }
         if examined.add(reference.compare_switched_off(self.candidate, self.twin.as_ref()).map(|it| vec![it])).is_some()
         {
             return Ok(());

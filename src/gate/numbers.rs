@@ -17,6 +17,9 @@ pub const DIVERGENCE: f64 = 0.02;
 /// A model that amplifies rounding may diverge this many times as far as the reference does from itself.
 const TIMES_OWN_NOISE: f64 = 3.0;
 const NEVER_NOISE: f64 = 0.25;
+/// Two ways of computing round a cache's values to different levels, and so lose a little more or less by it.
+const TIMES_REFERENCES_LOSS: f64 = 1.25;
+const NEGLIGIBLE_LOSS: f64 = 0.002;
 const PERPLEXITY_SHARE: f64 = 0.05;
 
 /// Logits to hold a candidate against.
@@ -103,6 +106,20 @@ impl<'a> Reference<'a> {
             Check::that("perplexity", change.abs() <= PERPLEXITY_SHARE * limit / DIVERGENCE, detail)
         }));
         Ok(Numbers { checks, divergence: mean, worst })
+    }
+
+    /// What a quantised cache costs on these weights, which must not be more than it costs the reference.
+    pub fn compare_cache_types(&self, probe: &Probe, candidate: &Prepared) -> Result<Vec<Check>> {
+        let (keys, values) = (&candidate.setup.profile.cache_type_k, &candidate.setup.profile.cache_type_v);
+        if keys == "f16" && values == "f16" {
+            return Ok(Vec::new());
+        }
+        let ours = self.perplexity.loss_by_cache(Runner { build: candidate, disable: None, on_cpu: false }, probe)?;
+        let theirs = self.perplexity.loss_by_cache(self.runner, probe)?;
+        let detail = format!(
+            "{keys} keys with {values} values diverge from f16 by a mean KL of {ours:.5}; in the reference, by {theirs:.5}"
+        );
+        Ok(vec![Check::that("cache type", ours <= TIMES_REFERENCES_LOSS * theirs + NEGLIGIBLE_LOSS, detail)])
     }
 
     fn own_noise(&self, probe: &Probe) -> Result<Divergence> {

@@ -18,6 +18,8 @@ use std::path::{Path, PathBuf};
 /// The name of the file of logits that each run replaces.
 const LATEST: &str = "latest";
 
+const UNQUANTISED: &str = "f16";
+
 pub struct Perplexity {
     dir: PathBuf,
 }
@@ -32,7 +34,7 @@ pub struct Runner<'a> {
 }
 
 impl Perplexity {
-    /// Takes over `dir`, which gets up to two gigabytes of logits, until dropped.
+    /// Takes over `dir`, which gets up to three gigabytes of logits, until dropped.
     pub fn new(dir: &Path, shapes: &Shapes, vocabulary: u64) -> Result<Self> {
         files::remove_tree(dir)?;
         let scratch = Self { dir: dir.to_owned() };
@@ -40,7 +42,7 @@ impl Perplexity {
         // A full disk would otherwise be held against the build.
         let passages: BTreeSet<_> = shapes.probes.iter().map(|probe| probe.passage).collect();
         let rows = passages.iter().map(|passage| passage.scored_tokens());
-        let rows = rows.clone().sum::<u64>() + rows.max().unwrap_or(0);
+        let rows = rows.clone().sum::<u64>() + 2 * rows.max().unwrap_or(0);
         files::require_space(dir, rows * logits::row_bytes(vocabulary as usize) as u64, "comparing logits")?;
         Ok(scratch)
     }
@@ -59,6 +61,13 @@ impl Perplexity {
         Ok(Divergence::of(&found.divergences_from(self.open(&kept(probe.passage))?)?, probe))
     }
 
+    /// How far the profile's cache types take a runner from what it computes with an F16 cache.
+    pub fn loss_by_cache(&self, runner: Runner, probe: &Probe) -> Result<f64> {
+        let exact = self.run(runner, probe.passage, probe.steps, UNQUANTISED)?;
+        let found = self.run(runner, probe.passage, probe.steps, LATEST)?;
+        Ok(Divergence::of(&found.divergences_from(exact)?, probe).mean)
+    }
+
     /// The perplexity of the last run that was not recorded.
     pub fn latest(&self) -> Result<f64> {
         self.open(LATEST)?.perplexity()
@@ -72,7 +81,8 @@ impl Perplexity {
         let (setup, logits) = (&runner.build.setup, self.dir.join(name));
         let (Passage { chunk, chunks }, Steps { batch, width }) = (passage, steps);
         let placing = if runner.on_cpu { "--n-gpu-layers 0 --device none" } else { "" };
-        let options = format!("-c {chunk} -b {batch} -ub {width} --chunks {chunks} {placing}");
+        let cache = if name == UNQUANTISED { "-ctk f16 -ctv f16" } else { "" };
+        let options = format!("-c {chunk} -b {batch} -ub {width} --chunks {chunks} {placing} {cache}");
         let mut arguments: Vec<OsString> = arguments::for_perplexity(setup)?.into_iter().map(Into::into).collect();
         arguments.extend(options.split_whitespace().map(Into::into));
         let paths =

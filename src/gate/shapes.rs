@@ -2,7 +2,7 @@
 
 use crate::profile::Profile;
 
-/// The mat-vec has a kernel for up to 4, 8 and this many columns, and attention is ours up to this many tokens.
+/// The mat-vec has a kernel for up to 4, 8 and this many columns, and attention has another kernel above it.
 pub const NARROW: u64 = 16;
 /// Attention gives each of its parts a second tile of keys past this many.
 const ATTENTION_LOOPS: u64 = 1024;

@@ -1,7 +1,7 @@
 //! The flags that a profile adds where the user gave none of that meaning. `launch/README.md` explains each.
 
 use super::forecast::{self, DRAFT_PLACING};
-use super::server::{DISK_FLAG, ENGINE_FLAG, PREFETCH_FLAG};
+use super::server::{DISK_FLAG, ENGINE_FLAG, PREFETCH_FLAG, WINDOW_FLAG};
 use super::setup::Setup;
 use crate::hint::Hint;
 use crate::profile::{Passed, list, settings};
@@ -54,6 +54,7 @@ pub fn of(setup: &Setup) -> Result<Vec<String>> {
     if !ours.passed.has(&["--mmproj-url"]) {
         ours.maybe("mmproj", models.projector.as_ref().map(|projector| projector.path.display()));
     }
+    ours.add_if(profile.mmproj_on_host, &["--no-mmproj-offload"]);
     if let Some(adapter) = models.adapter.as_ref().filter(|_| !ours.passed.has(&["--lora", "--lora-scaled"])) {
         ours.arguments.extend(lora(&adapter.path.to_string_lossy(), profile.lora_scale)?);
     }
@@ -106,6 +107,9 @@ impl Gaps<'_> {
         self.maybe("draft_min", profile.draft_min);
         self.maybe("draft_min_probability", profile.draft_min_probability);
         self.maybe("draft_vocabulary", server.is_known_to_have("--spec-draft-vocab").then(|| draft_vocabulary(setup)));
+        self.maybe("draft_window", profile.draft_window.filter(|_| server.is_known_to_have(WINDOW_FLAG)));
+        self.maybe("draft_cache_type_k", profile.draft_cache_type_k.as_ref());
+        self.maybe("draft_cache_type_v", profile.draft_cache_type_v.as_ref());
         self.maybe("draft_copy", server.is_known_to_have("--spec-draft-copy").then(|| profile.copied_drafts()));
         self.add_if(forecast::leaves_draft_head_on_host(setup), &[DRAFT_PLACING, HEAD_ON_THE_HOST]);
     }

@@ -1,5 +1,6 @@
 //! The engine's forecast for a launch, and the choices that follow from it.
 
+use super::server::{Server, WINDOW_FLAG};
 use super::setup::Setup;
 use crate::engine::{self, Conditions, Devices, Forecast, Mtp, PlainProducts};
 use crate::gguf::{Gguf, Header, TensorType};
@@ -23,6 +24,7 @@ pub fn of(setup: &Setup) -> Forecast {
     };
     Forecast::new(&Conditions {
         has_engine: server.has_engine,
+        has_recent_kernels: has_recent_kernels(server),
         devices: devices(setup),
         profile,
         passed: setup.passed(),
@@ -32,6 +34,11 @@ pub fn of(setup: &Setup) -> Forecast {
         adapters: &adapters(setup),
         has_projector: models.projector.is_some(),
     })
+}
+
+/// Whether the engine has its own kernels for quantised caches and adapters. They came with that flag.
+pub(super) fn has_recent_kernels(server: &Server) -> bool {
+    server.has_engine && !server.is_known_to_lack(WINDOW_FLAG)
 }
 
 /// True only where the engine is sure to borrow the model's head: otherwise it would draft on the CPU.

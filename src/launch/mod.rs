@@ -25,11 +25,12 @@ pub(crate) mod systemd;
 
 pub use command::Invocation;
 pub(crate) use defaults::draft_vocabulary;
+pub(crate) use memory::fitted;
 pub use models::{Model, Models};
 pub use private::{Prepared, Private};
 pub use ready::Ready;
 pub use request::Request;
-pub(crate) use server::{DISK_FLAG, PREFETCH_FLAG};
+pub(crate) use server::{DISK_FLAG, PREFETCH_FLAG, WINDOW_FLAG};
 pub use setup::Setup;
 
 use crate::finding::Findings;

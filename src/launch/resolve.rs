@@ -2,6 +2,7 @@
 
 use super::claim::Claim;
 use super::models::Models;
+use super::placement::Placement;
 use super::request::Request;
 use super::server::Server;
 use super::setup::{Latitude, Setup};
@@ -60,6 +61,9 @@ impl Setup {
         };
         setup.forecast = forecast::of(&setup);
         settle_drafts_from_inside(&mut setup);
+        if setup.profile.fills_memory {
+            setup.profile.context = setup.largest_context(&Placement::assume(&setup, None)).or(setup.profile.context);
+        }
         rules::check_runtime(&setup.models, &setup.server, &mut setup.faults);
         setup.violations = rules::check(&setup, request);
         Ok(setup)

@@ -7,14 +7,12 @@ use super::server::Server;
 use super::setup::Setup;
 use crate::finding::{Findings, Severity, nearest};
 use crate::inspect;
-use crate::plan::Shape;
+use crate::plan::{AMBIENT_CONTEXT, Shape};
 use crate::profile::syntax::{self, Argument};
 use crate::profile::{Profile, Purpose};
 use crate::store::Backend;
 use std::net::IpAddr;
 
-/// ambient's prompt ceiling plus its room for output.
-const AMBIENT_CONTEXT: u64 = 32_768;
 /// With this few, a conversation loses the checkpoint at the end of its base prompt.
 const FEW_CHECKPOINTS: u64 = 8;
 const ALL_PAIRS_OPTION: &str = "GGML_CUDA_FA_ALL_QUANTS";
@@ -25,7 +23,9 @@ pub fn check(setup: &Setup, request: &Request) -> Findings {
     let weight = |flags: &[&str]| if setup.passed().has(flags) { Severity::Warning } else { Severity::Error };
     let shape = setup.models.target.header().ok().and_then(|header| Shape::of(header).ok());
     check_context(setup, shape, &weight, &mut findings);
-    check_cache_types(&setup.profile, &setup.server, weight(&["-ctk", "-ctv"]), &mut findings);
+    if !setup.forecast.is_on("attention") {
+        check_cache_types(&setup.profile, &setup.server, weight(&["-ctk", "-ctv"]), &mut findings);
+    }
     check_speculation(setup, weight(&["--spec-draft-n-max", "--spec-draft-n-min"]), &mut findings);
     check_flags(setup, &mut findings);
     check_exposure(setup, request, &mut findings);

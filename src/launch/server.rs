@@ -22,6 +22,7 @@ const MAX_ANSWER_BYTES: u64 = 1 << 20;
 /// Only a server with the engine has this flag.
 pub const ENGINE_FLAG: &str = "--ctx-checkpoints-device";
 pub(crate) const PREFETCH_FLAG: &str = "--weight-prefetch";
+pub(crate) const WINDOW_FLAG: &str = "--spec-draft-window";
 pub(crate) const DISK_FLAG: &str = "--prefix-cache-dir";
 /// Only the PrismML fork has this one.
 const FORK_FLAG: &str = "--kv-mean-center";

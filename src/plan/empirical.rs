@@ -15,6 +15,11 @@ pub fn cuda_context(architecture: u32) -> u64 {
 pub const LIVE_FEED_FORWARD_ROWS: u64 = 2;
 /// ...and in multiples of the embedding width.
 pub const LIVE_EMBEDDING_ROWS: u64 = 2;
+/// The same for a drafter that only enters keys and values.
+pub(crate) const LIVE_DRAFTER_ROWS: u64 = 5;
+/// The engine's attention leaves about so many parts for each head of a wide batch, each of so many bytes.
+pub(crate) const ATTENTION_PARTS: u64 = 2048;
+pub(crate) const ATTENTION_PART_BYTES: u64 = 1040;
 /// The attention mask, per token of a micro-batch and position of a slot.
 pub const MASK_BYTES: u64 = 2;
 /// The backend's scratch pool once warm, per token of a micro-batch and feed-forward input.

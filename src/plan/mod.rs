@@ -2,9 +2,11 @@
 
 pub mod empirical;
 mod fit;
+mod remedies;
 mod shape;
 
 pub use fit::{Available, Fit};
+pub(crate) use remedies::{Remedy, Search};
 pub use shape::Shape;
 
 use crate::gguf::{Header, Tensor, TensorType};
@@ -17,6 +19,7 @@ use shape::WeightBytes;
 
 /// llama.cpp rounds each slot's context up to this.
 const CONTEXT_STEP: u64 = 256;
+pub(crate) const AMBIENT_CONTEXT: u64 = 32_768;
 const F32_BYTES: u64 = 4;
 /// The items that `--no-kv-offload` keeps in host memory.
 const CACHES: [&str; 3] = ["KV", "recurrent state", "draft KV"];
@@ -62,6 +65,14 @@ pub(crate) struct Layout {
     pub keeps_scratch: bool,
     /// The products on the card go through mainline's reference path, which unpacks a whole matrix to F16.
     pub unpacks_matrices: bool,
+    /// The engine's attention takes every width, and reads a quantised cache as it is.
+    pub reads_quantised: bool,
+    /// That attention needs no mask.
+    pub has_no_mask: bool,
+    /// The drafter only enters a prompt's keys and values.
+    pub chains_drafts: bool,
+    /// The engine keeps a second form of an adapter, for its own products.
+    pub repacks_adapters: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -101,7 +112,7 @@ impl Plan {
         Self::laid_out(profile, subject, Layout::default())
     }
 
-    fn laid_out(profile: &Profile, subject: &Subject, layout: Layout) -> Result<Self> {
+    pub(crate) fn laid_out(profile: &Profile, subject: &Subject, layout: Layout) -> Result<Self> {
         let shape = Shape::of(subject.target).context("cannot plan for this model")?;
         let cache_type = |name: &str| TensorType::named(name).with_context(|| format!("{name} is not a cache type"));
         let cache_types = [cache_type(&profile.cache_type_k)?, cache_type(&profile.cache_type_v)?];
@@ -125,13 +136,14 @@ impl Plan {
             Item::fixed("KV", kv_bytes_per_token.saturating_mul(sizing.tokens)),
             Item::fixed("recurrent state", shape.state_bytes * states * profile.slots),
             Item::fixed("journal", journal * profile.slots),
-            // The warm-up request takes the first.
+            // The warm-up request takes the first two.
             Item {
                 name: "checkpoint pool",
-                loaded_bytes: shape.state_bytes * pooled.min(1),
+                loaded_bytes: shape.state_bytes * pooled.min(2),
                 peak_bytes: shape.state_bytes * pooled,
             },
             Item::fixed("LoRA", subject.adapter_bytes),
+            Item::fixed("LoRA terms", if layout.repacks_adapters { subject.adapter_bytes } else { 0 }),
         ];
         let is_partly_offloaded = runtime.architecture.is_some() && (1..shape.layers).contains(&profile.gpu_layers);
         let compute = sizing.compute(&shape, cache_types, layout.caches_on_host || is_partly_offloaded);
@@ -155,7 +167,8 @@ impl Plan {
             let all = shape.layers + 1;
             let layered = layered.map(|item| (item, profile.gpu_layers.min(all)));
             for (item, offloaded) in layered.into_iter().chain(whole.map(|item| (item, all))) {
-                let stays = layout.caches_on_host && CACHES.contains(&item.name);
+                let stays = layout.caches_on_host && CACHES.contains(&item.name)
+                    || profile.mmproj_on_host && item.name == "projector";
                 let (near, far) = split(item, if stays { 0 } else { offloaded }, all);
                 device.push(near);
                 host.push(far);
@@ -225,12 +238,16 @@ impl Sizing<'_> {
                 (shape, weights.embedding, weights.trunk + weights.mtp - unused.and_then(Tensor::bytes).unwrap_or(0))
             }
         };
-        // The draft cache has types of its own, which stay f16.
-        let token_bytes = shape.layer_token_bytes(TensorType::F16, TensorType::F16)?;
+        let [keys, values] = [&self.profile.draft_cache_type_k, &self.profile.draft_cache_type_v]
+            .map(|name| name.as_deref().and_then(TensorType::named).unwrap_or(TensorType::F16));
+        let token_bytes = shape.layer_token_bytes(keys, values)?;
         let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
         let kv = (layers * token_bytes).saturating_mul(self.tokens);
-        let compute =
-            self.compute(&shape, [TensorType::F16; 2], self.layout.caches_on_host).saturating_add(self.scratch(&shape));
+        let compute = match self.layout.chains_drafts {
+            true => self.ubatch() * shape.width * empirical::LIVE_DRAFTER_ROWS * F32_BYTES,
+            false => self.compute(&shape, [keys, values], self.layout.caches_on_host),
+        };
+        let compute = compute.saturating_add(self.scratch(&shape));
         Ok(DraftBytes { embedding, weights, kv, compute })
     }
 
@@ -254,12 +271,13 @@ impl Sizing<'_> {
         let budget = self.profile.cache_ram_mib.unwrap_or(0);
         let state = if runtime.device_checkpoints && budget != 0 { shape.state_bytes } else { 0 };
         let peak_bytes = u64::try_from(budget).unwrap_or(0) * MIB + 6 * state;
-        Item { name: "host cache", loaded_bytes: 2 * state, peak_bytes }
+        Item { name: "host cache", loaded_bytes: 3 * state, peak_bytes }
     }
 
     /// The mask and the embedded tokens of one micro-batch, which exist on both sides.
     fn inputs(&self, shape: &Shape) -> u64 {
-        self.ubatch() * (self.keys() * empirical::MASK_BYTES + 2 * shape.width * F32_BYTES)
+        let mask = if self.layout.has_no_mask { 0 } else { self.keys() * empirical::MASK_BYTES };
+        self.ubatch() * (mask + 2 * shape.width * F32_BYTES)
     }
 
     /// The graph's buffer: its inputs, and the largest of what attention, feed-forward and head hold at once.
@@ -268,6 +286,8 @@ impl Sizing<'_> {
         let feed_forward = self.ubatch() * row * F32_BYTES;
         let attention = if self.profile.flash_attention == "off" {
             self.ubatch() * self.keys() * shape.heads * F32_BYTES
+        } else if self.layout.reads_quantised {
+            self.ubatch().max(empirical::ATTENTION_PARTS) * shape.heads * empirical::ATTENTION_PART_BYTES
         } else {
             // Flash attention widens one layer's quantised cache to f16.
             let widened = |kind, width: u64| if kind == TensorType::F16 { 0 } else { 2 * width };

@@ -96,8 +96,12 @@ impl Layer {
         self.under(profile)
     }
 
-    pub fn settle(self) -> Result<Profile> {
-        Ok(self.0.try_into()?)
+    pub fn settle(mut self) -> Result<Profile> {
+        let fills_memory = self.0.get("context").is_some_and(Value::is_str);
+        if fills_memory {
+            self.0.insert("context".to_owned(), crate::plan::AMBIENT_CONTEXT.cast_signed().into());
+        }
+        Ok(Profile { fills_memory, ..self.0.try_into()? })
     }
 
     pub(super) fn refuse_two_contexts(&self) -> Result<()> {

@@ -38,7 +38,9 @@ pub const BUILT_IN: [(&str, &str); 5] = [
     ("demo", include_str!("../../launch/demo.toml")),
 ];
 /// Built in too. Users could already give these names to profiles of their own, and theirs win.
-const YIELDING: [(&str, &str); 3] = [
+const YIELDING: [(&str, &str); 5] = [
+    ("12gb-shared", include_str!("../../launch/12gb-shared.toml")),
+    ("long", include_str!("../../launch/long.toml")),
     ("agent", include_str!("../../launch/agent.toml")),
     ("bonsai-2.5", include_str!("../../launch/bonsai-2.5.toml")),
     ("vision", include_str!("../../launch/vision.toml")),
@@ -56,6 +58,8 @@ pub struct Profile {
     pub model: Option<PathBuf>,
     pub drafter: Option<PathBuf>,
     pub mmproj: Option<PathBuf>,
+    #[serde(default)]
+    pub(crate) mmproj_on_host: bool,
     pub lora: Option<PathBuf>,
     pub lora_scale: f64,
 
@@ -71,6 +75,9 @@ pub struct Profile {
     /// Per slot. Exactly one of this and `total_context` is set.
     pub context: Option<u64>,
     pub total_context: Option<u64>,
+    /// The context was given as "max", so a launch replaces it with what fits.
+    #[serde(skip)]
+    pub(crate) fills_memory: bool,
     pub batch: u64,
     pub ubatch: u64,
     pub gpu_layers: u64,
@@ -92,6 +99,9 @@ pub struct Profile {
     pub draft_min_probability: Option<f64>,
     pub draft_vocabulary: u64,
     pub draft_copy: u64,
+    pub(crate) draft_window: Option<u64>,
+    pub(crate) draft_cache_type_k: Option<String>,
+    pub(crate) draft_cache_type_v: Option<String>,
 
     pub reasoning: String,
     pub reasoning_budget: i64,

@@ -33,6 +33,8 @@ use Kind::{File, OneOf, Real, SomeOf, Switch, Text, Whole};
 pub(crate) const BOTH_CACHE_TYPES: &str = "cache_type";
 const COMPOUND_KEYS: [&str; 5] = ["format", "weights", "args", "env", BOTH_CACHE_TYPES];
 pub(super) const WHERE_KEYS_ARE: &str = "`ambient-engine profile --keys` lists the keys";
+/// A `context` that takes what fits.
+pub(super) const LARGEST: &str = "max";
 const MAX_TOKENS: i64 = 1 << 24;
 const MAX_MIB: i64 = 1 << 24;
 const DAY: i64 = 86_400;
@@ -61,6 +63,7 @@ pub const SETTINGS: &[Setting] = &[
         .variable("SPEC_DRAFT_MODEL")
         .script("DRAFTER_FILE"),
     key("mmproj", File, &["--mmproj", "-mm"]).variable("MMPROJ").script("MMPROJ_FILE"),
+    key("mmproj_on_host", Switch, &["--no-mmproj-offload"]),
     key("lora", File, &[]).script("LORA_FILE"),
     key("lora_scale", Real(-100.0, 100.0), &[]),
     key("alias", Text, &["--alias", "-a"]).variable("ALIAS"),
@@ -95,6 +98,9 @@ pub const SETTINGS: &[Setting] = &[
     key("draft_min", Whole(0, 1024), &["--spec-draft-n-min"]).variable("SPEC_DRAFT_N_MIN"),
     key("draft_min_probability", Real(0.0, 1.0), &["--spec-draft-p-min", "--draft-p-min"]).variable("SPEC_DRAFT_P_MIN"),
     key("draft_vocabulary", Whole(0, MAX_TOKENS), &["--spec-draft-vocab"]).variable("SPEC_DRAFT_VOCAB"),
+    key("draft_window", Whole(0, MAX_TOKENS), &["--spec-draft-window"]).variable("SPEC_DRAFT_WINDOW"),
+    key("draft_cache_type_k", CACHE_TYPE, &["--spec-draft-type-k", "-ctkd", "--cache-type-k-draft"]),
+    key("draft_cache_type_v", CACHE_TYPE, &["--spec-draft-type-v", "-ctvd", "--cache-type-v-draft"]),
     key("draft_copy", Whole(0, 1024), &["--spec-draft-copy"]).variable("SPEC_DRAFT_COPY"),
     key("reasoning", ON_OFF_AUTO, &["--reasoning", "-rea"]).variable("REASONING"),
     key("reasoning_budget", Whole(-1, MAX_TOKENS), &["--reasoning-budget"]).variable("THINK_BUDGET"),

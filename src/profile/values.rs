@@ -2,7 +2,7 @@
 
 use super::passed::is_true;
 use super::settings::Kind::{File, OneOf, Real, SomeOf, Switch, Text, Whole};
-use super::settings::{CACHE_TYPE, ON_OFF_AUTO, Setting};
+use super::settings::{CACHE_TYPE, LARGEST, ON_OFF_AUTO, Setting};
 use crate::finding::nearest;
 use crate::size;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -27,6 +27,7 @@ impl Setting {
             Whole(..) if self.key == "gpu_layers" && matches!(&*word, "all" | "auto" | "-1" | "-2") => {
                 ALL_LAYERS.into()
             }
+            Whole(..) if self.key == "context" && word == LARGEST => LARGEST.into(),
             Whole(low, high) => {
                 let number = word.parse().ok().or_else(|| self.with_unit(&word));
                 let number = number.filter(|number| (low..=high).contains(number));
@@ -90,6 +91,7 @@ impl Setting {
     /// What the setting takes, in a few words.
     pub(crate) fn takes(&self) -> String {
         match self.kind {
+            Whole(low, high) if self.key == "context" => format!("{low} to {high}, {LARGEST}"),
             Whole(low, high) => format!("{low} to {high}"),
             Real(low, high) => format!("{low:?} to {high:?}"),
             Switch => "true, false".to_owned(),

@@ -1,6 +1,6 @@
 //! The settings that are swept, and their values.
 
-use crate::launch::{PREFETCH_FLAG, Prepared};
+use crate::launch::{PREFETCH_FLAG, Prepared, WINDOW_FLAG};
 use crate::profile::{Profile, settings};
 use anyhow::{Context, Result};
 use std::path::Path;
@@ -45,6 +45,10 @@ impl Axis {
             let all = table.rows().next_power_of_two();
             axes.push(Self::new(DRAFT_VOCABULARY, [0, all / 4, all / 8, all / 16]));
         }
+        if models.drafts_with_mtp() && server.has_flag(WINDOW_FLAG) {
+            let profile = &server.setup.profile;
+            axes.push(Self::new("draft_window", [8, 4].map(|share| profile.context_total() / profile.slots / share)));
+        }
         if !server.is_on_cpu() && server.has_flag(PREFETCH_FLAG) {
             axes.push(Self::new("prefetch_kib", [0, 2048, 4096]));
         }
@@ -73,6 +77,7 @@ impl Axis {
             "draft_max" => value.parse() == Ok(profile.draft_max),
             "prefetch_kib" => value.parse() == Ok(profile.prefetch_kib),
             DRAFT_VOCABULARY => value.parse() == Ok(profile.draft_vocabulary),
+            "draft_window" => value.parse().ok() == profile.draft_window,
             "draft_copy" => value.parse() == Ok(profile.draft_copy),
             "ubatch" => value.parse() == Ok(profile.ubatch),
             _ => false,

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.gguf_file import F32, STRING, Gguf, Tensor
+from support.adapters import write_adapter
+from support.gguf_file import Gguf
 from support.slim_model import slim
 
 HERE = Path(__file__).parent
@@ -50,10 +51,11 @@ def decoder(tmp_path_factory):
     """Takes a compiled bench/decode.cpp."""
 
     @cache
-    def run(binary, model, width=4, disable="", lora=None, tokens=36):
+    def run(binary, model, width=4, disable="", lora=None, tokens=36, cache=("f16", "f16")):
         file = tmp_path_factory.mktemp("logits") / "f32"
         command = [binary, model, str(tokens), str(width), file, *([lora] if lora else [])]
-        result = subprocess.run(command, env=os.environ | {"AMBIENT_DISABLE": disable}, capture_output=True, text=True)
+        variables = {"AMBIENT_DISABLE": disable, "LLAMA_ARG_CACHE_TYPE_K": cache[0], "LLAMA_ARG_CACHE_TYPE_V": cache[1]}
+        result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
         assert result.returncode in (0, 1), result.stderr
         return Decoded(None if result.returncode else np.fromfile(file, "<f4"), result.stderr)
 
@@ -92,14 +94,8 @@ def quick_server(engine_server, slim_model, templates):
 @pytest.fixture(scope="session")
 def adapter(target, tmp_path_factory):
     """A LoRA on one matrix of a shared input, on the permuted one, on a thin one and on an attention output."""
-    model, tensors, random = Gguf.read(target), {}, np.random.default_rng(1)
-    for name in ("blk.0.ffn_up", "blk.1.ssm_out", "blk.2.ssm_beta", "blk.3.attn_output"):
-        width, rows = model.tensors[f"{name}.weight"].shape
-        tensors[f"{name}.weight.lora_a"] = Tensor.of(random.normal(0, width**-0.5, (4, width)))
-        tensors[f"{name}.weight.lora_b"] = Tensor.of(random.normal(0, 0.3, (rows, 4)))
-    texts = {"general.architecture": "qwen35", "general.type": "adapter", "adapter.type": "lora"}
-    keys = {name: (STRING, text) for name, text in texts.items()} | {"adapter.lora.alpha": (F32, 4.0)}
-    return Gguf(keys, tensors).write(tmp_path_factory.mktemp("adapter") / "lora.gguf")
+    ranks = dict.fromkeys(("blk.0.ffn_up", "blk.1.ssm_out", "blk.2.ssm_beta", "blk.3.attn_output"), 4)
+    return write_adapter(Gguf.read(target), tmp_path_factory.mktemp("adapter") / "lora.gguf", ranks, strength=0.6)
 
 
 @pytest.fixture(scope="session")

@@ -64,9 +64,11 @@ def test_packed_embedding_rows_give_the_same_bits(decode, tiny_model, kind):
 
 @pytest.mark.parametrize("width", [NARROW, WIDE])
 @pytest.mark.parametrize("feature", ["mask", "uploads"])
-def test_the_way_of_the_inputs_changes_no_bit(decode, target, feature, width):
-    ours, upstreams = (decode(target, width, disable, tokens=288) for disable in ("", feature))
+def test_the_way_of_the_inputs_changes_no_bit(decode, folded_slim, feature, width):
+    # A bundle has no mask.
+    ours, upstreams = (decode(folded_slim, width, f"bundles,{disable}", tokens=288) for disable in ("", feature))
     assert np.array_equal(ours.logits, upstreams.logits)
+    assert feature != "mask" or np.array_equal(ours.logits, decode(folded_slim, width, tokens=288).logits)
     assert feature != "mask" or graph_nodes(ours) != graph_nodes(upstreams)
 
 
@@ -77,7 +79,7 @@ def test_a_misspelt_feature_is_refused(decode, target):
 
 def test_an_adapter_reads_the_unrotated_input(decode, target, unfolded, adapter):
     adapted = decode(target, lora=adapter)
-    assert "matvec is off: a weight has an adapter" in adapted.log
+    assert " is off" not in adapted.log
     assert adapted.distance_to(decode(unfolded, WIDE, "all", adapter)) < TOLERANCE
     assert adapted.distance_to(decode(target)) > 10 * TOLERANCE
 

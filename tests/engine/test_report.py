@@ -38,22 +38,21 @@ def test_a_sound_server_has_nothing_off_and_its_memory_follows_the_pool(engine_s
 
 
 def test_each_cause_is_named_with_its_cost_and_with_what_depends_on_it(engine_server):
-    settings = {"cache_type_k": "q8_0", "cache_type_v": "q8_0", "draft_min_probability": 0.1, "draft_copy": 12}
+    settings = {"cache_type_k": "q5_0", "cache_type_v": "q5_0", "draft_min_probability": 0.1, "draft_copy": 12}
     with engine_server("rooms", **settings) as server:
         off = features(server, "off")
     of_chain = {"draft-chain", "draft-length", "draft-copy", "draft-fetch", "draft-hand-over"}
     assert set(off) == {"rooms", "attention", "bundles", *of_chain}
     assert all(entry["cost"] == COSTS[name] and entry["asked"] == (name == "rooms") for name, entry in off.items())
-    assert "F16" in off["attention"]["why"] and "p-min" in off["draft-chain"]["why"]
+    assert "q8_0" in off["attention"]["why"] and "p-min" in off["draft-chain"]["why"]
     assert off["draft-hand-over"]["why"] == off["draft-chain"]["why"]
 
 
 def test_an_adapter_that_a_request_turns_on_is_reported_from_then(engine_server, adapter):
     with engine_server("", "--lora-scaled", f"{adapter}:0", drafter=False, speculation="none") as server:
-        assert set(features(server, "off")) == {"bundles"}
+        assert "LoRA terms" not in memory(server)
         server.post("/completion", {"prompt": "the", "n_predict": 3, "lora": [{"id": 0, "scale": 1}]})
-        off = features(server, "off")
-    assert {"matvec", "gemm", "attention"} <= set(off) and "adapter" in off["matvec"]["why"]
+        assert memory(server)["LoRA terms"] > 0 and features(server, "off") == {}
 
 
 def test_another_architecture_has_no_use_for_the_graph(engine_server, tiny_model, tmp_path):

@@ -76,9 +76,9 @@ def test_a_sound_build_passes_with_slots_a_quantised_cache_and_an_adapter(yard, 
     lora = adapter(yard.model / "target.gguf", yard.root / "lora.gguf")
     settings = [f"--set={it}" for it in ("slots=2", "cache_type_k=q8_0", "cache_type_v=q8_0", f"lora={lora}")]
     [build] = yard.gate(real("good"), *SMALL, *settings)["candidates"]
-    assert outcomes(build)["divergence, slots"] == "pass" and outcomes(build)["fast paths"] == "warn"
-    assert (outcomes(build)["at once against alone"], outcomes(build)["at once, every token"]) == ("pass", "skip")
-    assert "matvec" in details(build)["fast paths"] and "attention" in details(build)["fast paths"]
+    assert outcomes(build)["divergence, slots"] == "pass" and outcomes(build)["fast paths"] == "pass"
+    assert (outcomes(build)["at once against alone"], outcomes(build)["at once, every token"]) == ("pass", "pass")
+    assert outcomes(build)["cache type"] == "pass" and "from f16 by a mean KL of 0.000" in details(build)["cache type"]
 
 
 def test_a_running_engine_passes_with_a_synthetic_model(yard, serve):

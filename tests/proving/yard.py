@@ -7,9 +7,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
-from support.gguf_file import F32, STRING, Gguf, Tensor
+from support.adapters import write_adapter
+from support.gguf_file import Gguf
 from support.sandbox import Sandbox, free_port, is_listening, wait_until, write
 from support.server import serving
 
@@ -30,12 +29,7 @@ def failures(candidate):
 
 def adapter(model, path):
     """Writes a LoRA for one matrix."""
-    name, random = "blk.0.ffn_up.weight", np.random.default_rng(1)
-    width, rows = Gguf.read(model).tensors[name].shape
-    halves = {"a": (4, width), "b": (rows, 4)}
-    tensors = {f"{name}.lora_{half}": Tensor.of(random.normal(0, 0.1, shape)) for half, shape in halves.items()}
-    keys = {"general.architecture": (STRING, "qwen35"), "general.type": (STRING, "adapter")}
-    return Gguf(keys | {"adapter.type": (STRING, "lora"), "adapter.lora.alpha": (F32, 4.0)}, tensors).write(path)
+    return write_adapter(Gguf.read(model), path, {"blk.0.ffn_up": 4})
 
 
 class Yard(Sandbox):

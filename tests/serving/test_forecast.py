@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pytest
 
-from support.gguf_file import F32, STRING, Gguf, Tensor
+from support.adapters import write_adapter
+from support.gguf_file import Gguf
 from support.other_models import as_mixture, projector
 
 CHECK_PLAN = runpy.run_path(str(Path(__file__).parents[2] / "bench/check_plan.py"))
@@ -19,10 +19,11 @@ EIGHT_BIT = "--set cache_type_k=q8_0 --set cache_type_v=q8_0"
 CASES = [
     ("", "", "draft-hand-over on"),
     ("--set speculation=none", "", "draft-graph unused"),
-    (EIGHT_BIT, "", "attention off"),
+    (EIGHT_BIT, "", "attention on"),
+    ("--set cache_type_k=q4_0 --set cache_type_v=q8_0 --set checkpoints=9", "gemm", "bundles off"),
     ("--set flash_attention=off", "", "mask off"),
-    ("--set lora={feed_forward_lora}", "", "matvec off"),
-    ("-- --lora {attention_lora}", "", "attention off"),
+    ("--set lora={feed_forward_lora}", "", "matvec on"),
+    ("-- --lora {attention_lora}", "", "bundles on"),
     ("--set draft_min_probability=0.5", "", "draft-chain off"),
     ("--set slots=3 --set ubatch=32 --set draft_vocabulary=512", "", "draft-vocabulary on"),
     ("--set slots=2 --set context=384 -- --kv-unified", "", "mask off"),
@@ -42,15 +43,6 @@ CASES = [
 ]
 
 
-def write_adapter(target: Path, name: str, path: Path) -> Path:
-    width, rows = Gguf.read(target).tensors[name].shape
-    halves = {"a": (4, width), "b": (rows, 4)}
-    tensors = {f"{name}.lora_{half}": Tensor.of(np.full(shape, 1e-3)) for half, shape in halves.items()}
-    texts = {"general.architecture": "qwen35", "general.type": "adapter", "adapter.type": "lora"}
-    keys = {key: (STRING, text) for key, text in texts.items()} | {"adapter.lora.alpha": (F32, 4.0)}
-    return Gguf(keys, tensors).write(path)
-
-
 @pytest.fixture(scope="module")
 def files(
     tiny_model: Callable[[str], Path], output_of: Callable[..., str], tmp_path_factory: pytest.TempPathFactory
@@ -62,8 +54,8 @@ def files(
         "plain": tiny_model("q2_0"),
         "mixture": as_mixture(tiny_model("q2_0") / "target.gguf", root / "mixture.gguf"),
         "projector": projector(root / "mmproj.gguf", Gguf.read(target).keys["qwen35.embedding_length"][1]),
-        "feed_forward_lora": write_adapter(target, "blk.0.ffn_up.weight", root / "feed-forward.gguf"),
-        "attention_lora": write_adapter(target, "blk.3.attn_output.weight", root / "attention.gguf"),
+        "feed_forward_lora": write_adapter(Gguf.read(target), root / "feed-forward.gguf", {"blk.0.ffn_up": 4}),
+        "attention_lora": write_adapter(Gguf.read(target), root / "attention.gguf", {"blk.3.attn_output": 4}),
     }
 
 

@@ -5,7 +5,7 @@ use crate::cli::selection::{Conduct, Selection};
 use crate::gpu::verdict::Wish;
 use crate::hint::{self, Hint};
 use crate::home::Home;
-use crate::launch::{Ready, port};
+use crate::launch::{self, Ready, port};
 use crate::profile::Profile;
 use crate::progress::{alarm, say};
 use crate::store::{Age, Backend, Build, Store};
@@ -67,6 +67,7 @@ impl Args {
         let serve = |build: Option<&Build>, on_ready: &dyn Fn()| {
             let request =
                 build.into_iter().fold(request.clone(), |it, build| it.with("server", build.server().display()));
+            let request = if conduct.options().force { request } else { launch::fitted(&home, &request)? };
             conduct.launch(&home, &request, |ready| {
                 on_ready();
                 if demo { chat(ready) } else { Ok(()) }

@@ -38,7 +38,8 @@ int main(int argc, char **argv) {
     std::unique_ptr<snapshot_pool> pool;
     const auto free_bytes = [&] { return available - std::min(available, pool->device_bytes()); };
     const ggml_backend_buffer_type_t host = ggml_backend_cpu_buffer_type();
-    pool = std::make_unique<snapshot_pool>(pool_memory{host, host, free_bytes, std::make_shared<host_tier>(nullptr)}, floats, capacity);
+    pool = std::make_unique<snapshot_pool>(pool_memory{host, host, free_bytes, std::make_shared<host_tier>(nullptr)},
+                                           floats, capacity);
 
     std::map<llama_pos, std::shared_ptr<snapshot>> held;
     int starved = 0, full = 0;

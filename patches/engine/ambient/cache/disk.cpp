@@ -96,7 +96,9 @@ bool disk_mirror::keeps(const checkpoint &each) const {
            each.kind <= (given.keeps_conversations ? place_kind::passing : place_kind::instructions);
 }
 
-fs::path disk_mirror::file_of(uint64_t name, const char *extension) const { return folder / (name_of(name) + extension); }
+fs::path disk_mirror::file_of(uint64_t name, const char *extension) const {
+    return folder / (name_of(name) + extension);
+}
 
 checkpoint disk_mirror::read(const path &file, const sequence_memory &memory,
                              std::map<uint64_t, std::shared_ptr<const kv_page>> &pages) {

@@ -37,7 +37,8 @@ uint64_t identity_of(const sequence_memory &memory, const std::vector<std::strin
     if (!page) {
         throw std::runtime_error("the model failed to decode");
     }
-    page->rows->for_each_piece(0, page->rows->size, [&](uint8_t *start, size_t, size_t bytes) { sum.add(start, bytes); });
+    page->rows->for_each_piece(0, page->rows->size,
+                               [&](uint8_t *start, size_t, size_t bytes) { sum.add(start, bytes); });
     return sum.value;
 }
 

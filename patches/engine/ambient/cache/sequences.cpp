@@ -214,7 +214,8 @@ bool sequence_memory::load_pages(llama_seq_id sequence, const checkpoint &source
                     rows.push_back(row);
                 }
             }
-            const auto found = cells.empty() ? std::vector<uint32_t>() : add_cells(*caches[which].cache, sequence, cells);
+            const auto found =
+                cells.empty() ? std::vector<uint32_t>() : add_cells(*caches[which].cache, sequence, cells);
             if (found.size() < cells.size()) {
                 return false;
             }

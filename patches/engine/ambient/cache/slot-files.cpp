@@ -54,7 +54,8 @@ size_t append_to_slot_file(const slot_file &file, const sequence_memory &memory,
         llama_state_seq_get_data(memory.drafter, saved.drafter.data(), saved.drafter.size(), slot);
     }
     try {
-        std::filesystem::permissions(file.path, std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
+        std::filesystem::permissions(file.path,
+                                     std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
         saved.pass_through(record_file(file.path), file);
         return our_bytes(file);
     } catch (const std::exception &error) {

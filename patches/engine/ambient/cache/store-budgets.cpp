@@ -17,7 +17,8 @@ double checkpoint_store::worth(std::list<checkpoint>::const_iterator judged) con
     const auto before = std::find_if(std::make_reverse_iterator(judged), checkpoints.rend(),
                                      [&](const checkpoint &each) { return each.starts(*judged->prompt); });
     const double saved = double(judged->tokens - (before == checkpoints.rend() ? 0 : before->tokens));
-    return judged->kind == place_kind::fleeting ? 0 : saved / (saved + state_in_tokens) / (1 + clock - judged->last_use);
+    return judged->kind == place_kind::fleeting ? 0
+                                                : saved / (saved + state_in_tokens) / (1 + clock - judged->last_use);
 }
 
 template <typename Filter> bool checkpoint_store::drop_cheapest(Filter may_go) {

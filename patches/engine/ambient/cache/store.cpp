@@ -3,12 +3,22 @@
 #include "ambient/ops/process.h"
 
 namespace ambient {
+namespace {
+
+// For which memory is kept locked and free.
+constexpr size_t spare_states = 2;
+
+} // namespace
 
 checkpoint_store::checkpoint_store(const sequence_memory &memory, size_t slots, cache_budgets budgets,
                                    std::unique_ptr<disk_mirror> mirror)
     : held(slots), memory(memory), budgets(budgets), disk(keeps_pages() ? std::move(mirror) : nullptr) {
     for (checkpoint &found : disk ? disk->load(memory, budgets.host_bytes) : std::vector<checkpoint>()) {
         add(std::move(found));
+    }
+    // Now, so that the first requests do not share the driver with it. The third state is for what they use up.
+    if (memory.pool && keeps_pages()) {
+        memory.host->allocate((spare_states + 1) * memory.pool->bytes());
     }
 }
 
@@ -158,9 +168,9 @@ void checkpoint_store::borrow_pages(checkpoint &borrower) const {
             continue;
         }
         const int64_t common = borrower.prompt->common_with(*lender->prompt);
-        for (size_t page = own; page < std::min(lender->pages.size(), borrower.all_pages()) &&
-                                lender->end_of_page(page) == borrower.end_of_page(page) &&
-                                borrower.end_of_page(page) <= common;
+        for (size_t page = own;
+             page < std::min(lender->pages.size(), borrower.all_pages()) &&
+             lender->end_of_page(page) == borrower.end_of_page(page) && borrower.end_of_page(page) <= common;
              page++) {
             borrower.pages.push_back(lender->pages[page]);
         }
@@ -182,7 +192,6 @@ bool checkpoint_store::save_page(checkpoint &owner, llama_seq_id slot) {
 }
 
 void checkpoint_store::expect(int64_t tokens) const {
-    constexpr size_t spare_states = 2;
     size_t pages = tokens * memory.token_bytes();
     for (const checkpoint &each : checkpoints) {
         pages = std::max(pages, each.kind == place_kind::fleeting ? 0 : missing_bytes(each));
@@ -200,8 +209,8 @@ bool checkpoint_store::start_copy(std::chrono::milliseconds patience) {
         }
         borrow_pages(each);
         // Only the disk is worth another conversation's place, since this one may never leave its slot.
-        if (!each.is_paged() && (is_for_disk(each) ? make_room(missing_bytes(each), nullptr)
-                                                   : missing_bytes(each) <= spare_bytes())) {
+        if (!each.is_paged() &&
+            (is_for_disk(each) ? make_room(missing_bytes(each), nullptr) : missing_bytes(each) <= spare_bytes())) {
             const size_t page_bytes = each.tokens_in_page(each.pages.size()) * memory.token_bytes();
             return !memory.host->is_ready(page_bytes, patience) || save_page(each, holder(each));
         }

@@ -1,5 +1,5 @@
-// The CPU functions of narrow-batch attention. Sums are kept in double: they are the reference.
-#include "ambient/cpu/math.h"
+// The CPU functions of attention. Sums are kept in double: they are the reference.
+#include "ambient/cpu/cache.h"
 #include "ambient/ops/ops.h"
 #include "ggml.h"
 
@@ -29,36 +29,47 @@ head_vector normalise_and_rotate(const rotate_op &op, int token, const float *x,
         out[pair] = float(first * std::cos(angle) - second * std::sin(angle));
         out[pair + pairs] = float(first * std::sin(angle) + second * std::cos(angle));
     }
+    spread(out.data(), op.spreads_keys ? attention_head : 0, key_spread);
     return out;
 }
 
-AMBIENT_HOT attention_part attend_to_part(const attend_op &op, const token_run &run, int token, int head, int part) {
-    const float *const halves = half_floats();
-    const float *query = op.q + (size_t(token) * op.heads + head) * attention_head;
-    const auto load = [&](const uint16_t *cache, int key) {
-        const size_t cell = size_t(key) * op.kv_heads + head / (op.heads / op.kv_heads);
-        const uint16_t *stored = cache + run.stream * op.stream_stride + cell * attention_head;
-        head_vector row;
-        std::transform(stored, stored + attention_head, row.begin(), [&](uint16_t bits) { return halves[bits]; });
-        return row;
-    };
+// What one part reads of one key head.
+struct cached_row {
+    int key;
+    head_vector keys, values;
+};
 
+AMBIENT_HOT void load_rows(const attend_op &op, const token_run &run, int kv_head, int part,
+                           std::vector<cached_row> &rows) {
+    const tile_walk walk = op.tokens > narrow_columns ? op.wide_walk(run, part, run.count) : op.narrow_walk(run, part);
+    rows.resize(size_t(walk.count) * attention_tile);
+    for (size_t i = 0; i < rows.size(); i++) {
+        cached_row &row = rows[i];
+        row.key = walk.first_key(int(i / attention_tile)) + int(i % attention_tile);
+        const size_t head = op.head_at(run.stream, row.key, kv_head);
+        load_head(op.formats.keys, op.k_cache + head * head_bytes(op.formats.keys), row.keys.data());
+        load_head(op.formats.values, op.v_cache + head * head_bytes(op.formats.values), row.values.data());
+    }
+}
+
+AMBIENT_HOT attention_part attend_to(const std::vector<cached_row> &rows, const attend_op &op, const token_run &run,
+                                     int token, int head) {
+    const float *query = op.q + (size_t(token) * op.heads + head) * attention_head;
     attention_part out = {{}, -INFINITY, 0, {}};
-    std::vector<std::pair<int, double>> scores;
-    const int keys = op.runs ? run.earlier + token - run.first + 1 : op.keys;
-    for (int first = part * attention_tile; first < keys; first += op.parts * attention_tile) {
-        for (int key = first; key < std::min(first + attention_tile, keys); key++) {
-            const float mask = op.runs ? 0 : halves[op.mask[size_t(token) * op.keys + key]];
-            if (mask != -INFINITY) {
-                scores.emplace_back(key, dot<attention_head>(query, load(op.k_cache, key).data()) * op.scale + mask);
-                out.peak = std::max(out.peak, float(scores.back().second));
-            }
+    std::vector<std::pair<const float *, double>> scores;
+    scores.reserve(rows.size());
+    for (const cached_row &row : rows) {
+        const float mask = !op.runs ? half_floats()[op.mask[size_t(token) * op.keys + row.key]]
+                           : row.key <= run.earlier + token - run.first ? 0
+                                                                        : -INFINITY;
+        if (mask != -INFINITY) {
+            scores.emplace_back(row.values.data(), dot<attention_head>(query, row.keys.data()) * op.scale + mask);
+            out.peak = std::max(out.peak, float(scores.back().second));
         }
     }
     double total = 0, values[attention_head] = {};
-    for (const auto &[key, score] : scores) {
+    for (const auto &[row, score] : scores) {
         const double weight = std::exp(score - out.peak);
-        const head_vector row = load(op.v_cache, key);
         total += weight;
         for (int i = 0; i < attention_head; i++) {
             values[i] += weight * row[i];
@@ -80,22 +91,27 @@ void run(const rotate_op &op, int thread, int threads) {
         }
         for (int head = 0; head < op.kv_heads; head++) {
             const size_t at = (size_t(token) * op.kv_heads + head) * attention_head;
-            const size_t cell = (op.cells[token] * op.kv_heads + head) * attention_head;
+            const size_t stored = op.cells[token] * op.kv_heads + head;
             const head_vector key = normalise_and_rotate(op, token, op.k + at, op.k_weight);
-            ggml_fp32_to_fp16_row(key.data(), op.k_cache + cell, attention_head);
-            ggml_fp32_to_fp16_row(op.v + at, op.v_cache + cell, attention_head);
+            head_vector value;
+            std::copy_n(op.v + at, attention_head, value.begin());
+            spread(value.data(), op.spreads_values ? attention_head : 0, value_spread);
+            store_head(op.formats.keys, key.data(), op.k_cache + stored * head_bytes(op.formats.keys));
+            store_head(op.formats.values, value.data(), op.v_cache + stored * head_bytes(op.formats.values));
         }
     }
 }
 
 void run(const attend_op &op, int thread, int threads) {
-    for (int index = 0; index < op.streams; index++) {
-        const token_run run = op.run(index);
-        for (int task = run.first * op.heads + thread; task < (run.first + run.count) * op.heads; task += threads) {
-            for (int part = 0; part < op.parts; part++) {
-                op.out[size_t(task) * op.parts + part] =
-                    attend_to_part(op, run, task / op.heads, task % op.heads, part);
-            }
+    const int group = op.heads / op.kv_heads;
+    std::vector<cached_row> rows;
+    for (int task = thread; task < op.streams * op.parts * op.kv_heads; task += threads) {
+        const int kv_head = task % op.kv_heads, part = task / op.kv_heads % op.parts;
+        const token_run run = op.run(task / op.kv_heads / op.parts);
+        load_rows(op, run, kv_head, part, rows);
+        for (int row = run.first * group; row < (run.first + run.count) * group; row++) {
+            const int token = row / group, head = kv_head * group + row % group;
+            op.out[(size_t(token) * op.heads + head) * op.parts + part] = attend_to(rows, op, run, token, head);
         }
     }
 }

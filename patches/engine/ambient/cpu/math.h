@@ -30,6 +30,22 @@ inline const float *half_floats() {
     return values.data();
 }
 
+// The Walsh-Hadamard transform of each `size` values, which keeps their length and is its own inverse.
+template <typename Value> void spread(Value *values, int count, int size) {
+    for (int i = 0; i < count; i++) {
+        values[i] = Value(values[i] / std::sqrt(double(size)));
+    }
+    for (int distance = 1; distance < size; distance *= 2) {
+        for (int start = 0; start < count; start += 2 * distance) {
+            for (int i = start; i < start + distance; i++) {
+                const Value first = values[i], second = values[i + distance];
+                values[i] = first + second;
+                values[i + distance] = first - second;
+            }
+        }
+    }
+}
+
 // Several sums, so that no addition waits for the one before.
 template <int Count, typename Sum = double> Sum dot(const float *a, const float *b) {
     constexpr int lanes = 8;

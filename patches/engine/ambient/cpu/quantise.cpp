@@ -47,6 +47,7 @@ std::vector<double> run_prologue(const quantise_op &op, int column) {
         for (int i = 0; i < op.width; i += attention_head) {
             join_head(&x[i], parts + (start + i) / attention_head * op.parts, op.parts);
         }
+        spread(x.data(), op.is_spread ? op.width : 0, value_spread);
     } else {
         std::copy_n(op.x + start, op.width, x.begin());
     }
@@ -117,17 +118,9 @@ void run(const quantise_op &op, int thread, int threads) {
 
         std::vector<double> z(op.width);
         for (int i = 0; i < op.width; i++) {
-            z[i] = x[op.source_of(i)] * (op.signs ? op.signs[i] : 1) / std::sqrt(double(op.hadamard));
+            z[i] = x[op.source_of(i)] * (op.signs ? op.signs[i] : 1);
         }
-        for (int distance = 1; distance < op.hadamard; distance *= 2) {
-            for (int start = 0; start < op.width; start += 2 * distance) {
-                for (int i = start; i < start + distance; i++) {
-                    const double first = z[i], second = z[i + distance];
-                    z[i] = first + second;
-                    z[i + distance] = first - second;
-                }
-            }
-        }
+        spread(z.data(), op.width, op.hadamard);
         for (int block = 0; block < op.width / block_weights; block++) {
             quantise_block(static_cast<activation_record *>(op.out)[size_t(block) * op.columns + column],
                            &z[block * block_weights], op.format);

@@ -6,22 +6,24 @@
 // bit.
 #pragma once
 
-#include "ambient/cuda/launch.cuh"
-#include "ambient/cuda/math.cuh"
-#include "ambient/ops/ops.h"
+#include "ambient/cuda/attend-wide.cuh"
 
 namespace ambient::cuda {
 
 constexpr int attend_most_warps = 8;
-constexpr int attend_stages = 3;
-constexpr int attend_row_bytes = attention_head * 2;
-constexpr int attend_tile_bytes = attention_tile * attend_row_bytes;
-constexpr int attend_stage_bytes =
-    2 * attend_tile_bytes + attend_most_warps * attention_tile * 2; // keys, values, masks
-static_assert(attend_stages * attend_stage_bytes <= max_shared_bytes);
 
-// Where a 16-byte piece of a row is staged. Padding the rows instead would not fit three stages.
-__device__ __forceinline__ int swizzled(int row, int piece) { return row * attend_row_bytes + (piece ^ row % 8) * 16; }
+// Beside four tokens, four more warps widen a quantised cache.
+constexpr int attend_warps(cache_format keys, int tokens) {
+    return keys == cache_format::f16 ? tokens : attend_most_warps;
+}
+
+// What is added to the score of a key for a run's token.
+__device__ __forceinline__ float key_bias(const attend_op &op, const token_run &run, int in_run, int key) {
+    if (op.runs) {
+        return key <= run.earlier + in_run ? 0.0f : -INFINITY;
+    }
+    return __half2float(__ushort_as_half(op.mask[size_t(run.first + in_run) * op.keys + key]));
+}
 
 // Over the eight lanes that hold the same query heads.
 template <typename Combine> __device__ __forceinline__ float across_keys(float value, Combine combine) {
@@ -32,50 +34,29 @@ template <typename Combine> __device__ __forceinline__ float across_keys(float v
     return value;
 }
 
-template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_kernel(const attend_op op) {
+template <cache_format Keys, cache_format Values, int Tokens, int Warps = attend_warps(Keys, Tokens)>
+__global__ void __launch_bounds__(32 * Warps, 1) attend_kernel(const attend_op op) {
     constexpr int steps = attention_head / 16, halves = attention_tile / 16;
     extern __shared__ __align__(16) uint8_t shared[];
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, g = lane / 4, c = lane % 4;
-    const int token_groups = ceil_div(op.tokens, Warps), group = op.heads / op.kv_heads;
-    const int kv_head = blockIdx.x / token_groups, part = blockIdx.y, first_in_run = blockIdx.x % token_groups * Warps;
+    const int token_groups = ceil_div(op.tokens, Tokens), group = op.heads / op.kv_heads;
+    const int kv_head = blockIdx.x / token_groups, part = blockIdx.y, first_in_run = blockIdx.x % token_groups * Tokens;
     const token_run run = op.run(blockIdx.z);
     const int in_run = first_in_run + warp, token = run.first + in_run;
-    const bool has_token = in_run < run.count;
-    const int tiles = ceil_div(ceil_div(run.earlier + run.count, attention_tile) - part, op.parts);
+    const bool has_token = warp < Tokens && in_run < run.count;
+    const tile_walk walk = op.narrow_walk(run, part);
     const auto result = [&](int head) -> auto & {
         return op.out[(size_t(token) * op.heads + kv_head * group + head) * op.parts + part];
     };
-    if (tiles == 0 || first_in_run >= run.count) {
+    if (walk.count == 0 || first_in_run >= run.count) {
         if (has_token && lane < group) {
             store4(&result(lane).peak, {-INFINITY, 0.0f, 0.0f, 0.0f});
         }
         return;
     }
 
-    const auto request = [&](int index) {
-        if (index < tiles) {
-            const int first_key = (part + index * op.parts) * attention_tile;
-            const uint32_t stage = shared_address(shared) + index % attend_stages * attend_stage_bytes;
-#pragma unroll
-            for (int r = 0; r < attention_tile / Warps; r++) {
-                const int row = r * Warps + warp;
-                const size_t at = run.stream * op.stream_stride +
-                                  (size_t(first_key + row) * op.kv_heads + kv_head) * attention_head + lane * 8;
-                copy_async(stage + swizzled(row, lane), op.k_cache + at);
-                copy_async(stage + attend_tile_bytes + swizzled(row, lane), op.v_cache + at);
-            }
-            if (!op.runs && has_token && lane < attention_tile / 8) {
-                copy_async(stage + 2 * attend_tile_bytes + warp * attention_tile * 2 + lane * 16,
-                           op.mask + size_t(token) * op.keys + first_key + lane * 8);
-            }
-        }
-        commit_copies();
-    };
-
+    const cache_tiles<Keys, Values, Warps, Tokens> tiles(op, shared, run.stream, kv_head, walk);
     uint32_t query[steps][2] = {};
-    for (int s = 0; s < attend_stages - 1; s++) {
-        request(s);
-    }
     if (has_token && g < group) {
         const float *q = op.q + (size_t(token) * op.heads + kv_head * group + g) * attention_head + 2 * c;
 #pragma unroll
@@ -87,27 +68,23 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
 
     // Index i of four is head 2 * c + i % 2, and key or dimension g + 8 * (i / 2) of sixteen.
     float values[steps][4] = {}, peak[2] = {-INFINITY, -INFINITY}, total[2] = {};
-    for (int index = 0; index < tiles; index++) {
-        await_copies<attend_stages - 2>();
-        __syncthreads();
-        request(index + attend_stages - 1);
+    for (int index = 0; index < walk.count; index++) {
+        const uint32_t stage = tiles.stage(index);
         if (!has_token) {
             continue;
         }
-        const uint8_t *stage = shared + index % attend_stages * attend_stage_bytes;
-        const __half *mask = reinterpret_cast<const __half *>(stage + 2 * attend_tile_bytes) + warp * attention_tile;
-        const int last_seen = run.earlier + in_run - (part + index * op.parts) * attention_tile;
-        const auto bias = [&](int key) {
-            return !op.runs ? __half2float(mask[key]) : key <= last_seen ? 0.0f : -INFINITY;
-        };
-
+        float biases[2 * halves];
+#pragma unroll
+        for (int k = 0; k < 2 * halves; k++) {
+            biases[k] = key_bias(op, run, in_run, walk.first_key(index) + 8 * k + g);
+        }
         float scores[halves][2][4] = {}; // two chains for each half, to hide the mma's latency
 #pragma unroll
         for (int s = 0; s < steps; s++) {
 #pragma unroll
             for (int h = 0; h < halves; h++) {
                 uint32_t keys[4];
-                load_matrices(keys, shared_address(stage) + swizzled(16 * h + lane % 16, 2 * s + lane / 16));
+                load_matrices(keys, stage + swizzled(16 * h + lane % 16, 2 * s + lane / 16));
                 mma_f16(scores[h][s % 2], keys, query[s]);
             }
         }
@@ -118,7 +95,7 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
 #pragma unroll
             for (int k = 0; k < 2 * halves; k++) {
                 const int h = k / 2, i = k % 2 * 2 + j;
-                weights[h][i] = scores[h][0][i] + scores[h][1][i] + bias(8 * k + g);
+                weights[h][i] = scores[h][0][i] + scores[h][1][i] + biases[k];
                 highest = fmaxf(highest, weights[h][i]);
             }
             highest = across_keys(highest, [](float a, float b) { return fmaxf(a, b); });
@@ -144,7 +121,7 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
 #pragma unroll
             for (int s = 0; s < steps; s++) {
                 uint32_t v[4];
-                load_matrices_transposed(v, shared_address(stage) + attend_tile_bytes +
+                load_matrices_transposed(v, stage + wide_tile_bytes +
                                                 swizzled(16 * h + lane / 16 * 8 + lane % 8, 2 * s + lane / 8 % 2));
                 mma_f16(values[s], v, transposed);
             }
@@ -167,13 +144,32 @@ template <int Warps> __global__ void __launch_bounds__(32 * Warps, 1) attend_ker
     }
 }
 
-template <int Warps> void launch_attend(const attend_op &op, const launch_target &target) {
-    const dim3 grid(op.kv_heads * ceil_div(op.tokens, Warps), op.parts, op.streams);
-    launch<attend_kernel<Warps>>(target, grid, 32 * Warps, attend_stages * attend_stage_bytes, op);
+template <cache_format Keys, cache_format Values, int Tokens>
+void launch_narrow(const attend_op &op, const launch_target &target) {
+    constexpr int warps = attend_warps(Keys, Tokens);
+    const dim3 grid(op.kv_heads * ceil_div(op.tokens, Tokens), op.parts, op.streams);
+    launch<attend_kernel<Keys, Values, Tokens>>(target, grid, 32 * warps,
+                                                cache_tiles<Keys, Values, warps, Tokens>::shared_bytes, op);
+}
+
+template <cache_format Keys, cache_format Values> void launch_attend(const attend_op &op, const launch_target &target) {
+    if (op.tokens > narrow_columns) {
+        const int row_tiles = ceil_div(op.tokens * op.heads / op.kv_heads, attend_op::wide_rows);
+        launch<attend_wide_kernel<Keys, Values>>(target, dim3(op.kv_heads * row_tiles, op.parts, op.streams),
+                                                 32 * wide_warps, wide_tiles<Keys, Values>::shared_bytes, op);
+    } else if (op.tokens > 4) {
+        launch_narrow<Keys, Values, attend_most_warps>(op, target);
+    } else {
+        launch_narrow<Keys, Values, 4>(op, target);
+    }
 }
 
 inline void run(const attend_op &op, const launch_target &target) {
-    op.tokens <= 4 ? launch_attend<4>(op, target) : launch_attend<attend_most_warps>(op, target);
+    constexpr cache_format f16 = cache_format::f16, q8_0 = cache_format::q8_0, q4_0 = cache_format::q4_0;
+    op.formats.keys == f16      ? launch_attend<f16, f16>(op, target)
+    : op.formats.keys == q4_0   ? launch_attend<q4_0, q4_0>(op, target)
+    : op.formats.values == q4_0 ? launch_attend<q8_0, q4_0>(op, target)
+                                : launch_attend<q8_0, q8_0>(op, target);
 }
 
 } // namespace ambient::cuda

@@ -4,6 +4,7 @@
 
 #include "ambient/cuda/backend.cuh"
 
+#include "ambient/cuda/adapt.cuh"
 #include "ambient/cuda/attend.cuh"
 #include "ambient/cuda/fetch.cuh"
 #include "ambient/cuda/mask.cuh"
@@ -40,6 +41,9 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
         break;
     case op_id::project:
         run_with_scratch(decode<project_op>(node));
+        break;
+    case op_id::adapt:
+        run(decode<adapt_op>(node), target);
         break;
     case op_id::recur:
         run_with_scratch(decode<recur_op>(node));

@@ -14,9 +14,9 @@ template <int Lanes = 32> __device__ __forceinline__ float lane_sum(float value)
     return value;
 }
 
-__device__ __forceinline__ float lane_max(float value) {
+template <int Lanes = 32> __device__ __forceinline__ float lane_max(float value) {
 #pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) {
+    for (int distance = Lanes / 2; distance > 0; distance /= 2) {
         value = fmaxf(value, __shfl_xor_sync(whole_warp, value, distance));
     }
     return value;
@@ -63,6 +63,19 @@ __device__ __forceinline__ float4 silu(float4 x) { return times(x, sigmoid(x)); 
 __device__ __forceinline__ float4 convolve(const float4 (&x)[4], const float4 (&taps)[4]) {
     return silu({dot({x[0].x, x[1].x, x[2].x, x[3].x}, taps[0]), dot({x[0].y, x[1].y, x[2].y, x[3].y}, taps[1]),
                  dot({x[0].z, x[1].z, x[2].z, x[3].z}, taps[2]), dot({x[0].w, x[1].w, x[2].w, x[3].w}, taps[3])});
+}
+
+// The butterflies of a Walsh-Hadamard transform over four values a lane, in each aligned group of `Lanes` lanes.
+template <int Lanes> __device__ __forceinline__ float4 mix_lanes(float4 v) {
+    v = {v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w};
+    v = {v.x + v.z, v.y + v.w, v.x - v.z, v.y - v.w};
+#pragma unroll
+    for (int distance = 1; distance < Lanes; distance *= 2) {
+        const float4 other = {__shfl_xor_sync(whole_warp, v.x, distance), __shfl_xor_sync(whole_warp, v.y, distance),
+                              __shfl_xor_sync(whole_warp, v.z, distance), __shfl_xor_sync(whole_warp, v.w, distance)};
+        v = fma4(v, threadIdx.x & distance ? -1.0f : 1.0f, other);
+    }
+    return v;
 }
 
 // Of a vector that a warp holds.

@@ -40,7 +40,9 @@ __device__ __forceinline__ float4 join_attention(const quantise_op &op, int colu
             sum = in_use >> (first + p) & 1 ? added : sum;
         }
     }
-    return times(sum, total > 0.0f ? __fdividef(1.0f, total) : 0.0f);
+    sum = times(sum, total > 0.0f ? __fdividef(1.0f, total) : 0.0f);
+    static_assert(value_spread == 64);
+    return op.is_spread ? mix_lanes<value_spread / 4>(times(sum, 1.0f / 8)) : sum;
 }
 
 // Elements i to i + 3 of the prologue's result.
@@ -89,15 +91,7 @@ template <int Radix, int Stride> __device__ __forceinline__ float4 mix_warps(flo
 template <int Size> __device__ __forceinline__ float4 walsh_hadamard(float4 v) {
     static_assert(Size == 1024 || Size == 4096);
     __shared__ float4 exchange[Size / 4];
-    v = times(v, Size == 1024 ? 1.0f / 32 : 1.0f / 64);
-    v = {v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w};
-    v = {v.x + v.z, v.y + v.w, v.x - v.z, v.y - v.w};
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-        const float4 other = {__shfl_xor_sync(whole_warp, v.x, distance), __shfl_xor_sync(whole_warp, v.y, distance),
-                              __shfl_xor_sync(whole_warp, v.z, distance), __shfl_xor_sync(whole_warp, v.w, distance)};
-        v = fma4(v, threadIdx.x & distance ? -1.0f : 1.0f, other);
-    }
+    v = mix_lanes<32>(times(v, Size == 1024 ? 1.0f / 32 : 1.0f / 64));
     v = mix_warps<8, 1>(v, exchange);
     if constexpr (Size == 4096) {
         __syncthreads();

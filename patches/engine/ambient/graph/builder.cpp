@@ -1,15 +1,12 @@
 #include "ambient/graph/builder.h"
 
 #include "ambient/graph/placement.h"
-#include "ambient/ops/process.h"
 #include "ambient/ops/switches.h"
 
 namespace ambient {
 namespace {
 
 feature product_feature(int64_t columns) { return columns <= invariant_columns ? feature::matvec : feature::gemm; }
-
-int64_t columns_of(const pending_input &input) { return (input.gate ? input.gate : input.x)->ne[1]; }
 
 std::optional<weight_format> dense_format(const ggml_tensor *weight) {
     constexpr std::pair<ggml_type, weight_format> formats[] = {{GGML_TYPE_Q4_0, weight_format::q4_0},
@@ -24,13 +21,23 @@ std::optional<weight_format> dense_format(const ggml_tensor *weight) {
     return std::nullopt;
 }
 
+// The memory for all graphs is that of a wide one without positions. As a run it needs no mask, which would grow with
+// the context. A batch that does need one makes ggml enlarge that memory.
+std::unique_ptr<bundle_input> bundle_of(const llama_model &model, const llm_graph_params &params) {
+    const context_state &own = *params.cparams.ambient;
+    const bool as_run = only_measures(params.ubatch) && dynamic_cast<const bundled *>(params.mctx) &&
+                        own.attends_itself.has_value() && !bundle_obstacle(model, params.cparams);
+    return as_run ? std::make_unique<bundle_input>(int32_t(params.ubatch.n_tokens))
+                  : std::make_unique<bundle_input>(params.mctx);
+}
+
 } // namespace
 
 builder::builder(const llama_model &model, const llm_graph_params &params)
     : llm_build_delta_net_base(params), model(model), is_drafter(params.gtype == LLM_GRAPH_TYPE_DECODER_MTP),
       own(*params.cparams.ambient), backend(backend_of(sched, own.device)),
-      bundle(static_cast<bundle_input *>(res->add_input(std::make_unique<bundle_input>(mctx)))),
-      is_bundle(bundle->count > 0), is_round(is_bundle || n_tokens <= narrow_columns) {
+      bundle(static_cast<bundle_input *>(res->add_input(bundle_of(model, params)))), is_bundle(bundle->count > 0),
+      is_round((is_bundle ? bundle->longest : n_tokens) <= narrow_columns) {
     // A wide batch's inputs are better filled while the one before it runs.
     if (is_round && enabled(feature::uploads)) {
         uploads = std::make_unique<uploads_input>(backend);
@@ -95,7 +102,7 @@ const char *builder::product_obstacle(const matrix &candidate, int64_t columns) 
     if (!is_resident(model, candidate.weight)) {
         return "a weight is on another device than the layers";
     }
-    return is_adapted(candidate) ? "a weight has an adapter or a scale" : nullptr;
+    return candidate.scale ? "a weight has a scale of its own" : nullptr;
 }
 
 // Whether this is one of a drafter's own matrices, and our product takes it.
@@ -145,11 +152,11 @@ bool builder::fuses(const pending_input &input) const {
 // The quantiser reads the side matrices once for every few columns, which does not pay in a wide batch.
 bool builder::takes_side(const pending_input &input, const std::vector<matrix> &side) const {
     return side.size() == 2 && input.kind == prologue::rms_norm && fuses(input) &&
-           columns_of(input) <= invariant_columns && ggml_are_same_shape(side[0].weight, side[1].weight) &&
+           input.columns() <= invariant_columns && ggml_are_same_shape(side[0].weight, side[1].weight) &&
            std::all_of(side.begin(), side.end(), [&](const matrix &thin) {
                const ggml_type type = thin.weight->type;
                return type == side[0].weight->type && (type == GGML_TYPE_BF16 || type == GGML_TYPE_F32) &&
-                      is_resident(model, thin.weight) && !is_adapted(thin);
+                      is_resident(model, thin.weight) && !thin.scale;
            });
 }
 
@@ -184,94 +191,6 @@ ggml_tensor *builder::compute(pending_input &input) {
         GGML_ABORT("only the quantiser joins attention parts");
     }
     return input.computed = x;
-}
-
-ggml_tensor *builder::quantise(pending_input &input, const std::vector<matrix> &readers,
-                               const std::vector<matrix> &side) {
-    const pending_input source = fuses(input) ? input : pending_input{prologue::none, compute(input)};
-    const fold folded = input_form(readers[0]);
-    quantise_op op = {};
-    op.kind = source.kind;
-    op.format = folded.format;
-    op.width = int32_t(readers[0].weight->ne[0]);
-    op.columns = int32_t(columns_of(input));
-    op.hadamard = int32_t(folded.block_size);
-    op.key_heads = int32_t(folded.key_heads);
-    op.parts = source.kind == prologue::attention_join ? int16_t(source.x->ne[1]) : 0;
-    op.prefetch_kib = int16_t(is_round ? options().prefetch_kib : 0);
-    op.epsilon = norm_rms_eps;
-
-    ggml_tensor *first = side.empty() ? nullptr : side[0].weight, *second = side.empty() ? nullptr : side[1].weight;
-    const int64_t floats =
-        op_traits<quantise_op>::record_bytes(op) / sizeof(float) + (first ? 2 * first->ne[1] * op.columns : 0);
-    std::vector<ggml_tensor *> sources = {source.x, source.gate, source.weight, folded.signs, first, second};
-    for (size_t i = 0; op.prefetch_kib > 0 && i < readers.size(); i++) {
-        sources.push_back(readers[i].weight);
-    }
-    return ggml_set_name(node(op, sources, {floats, 1, 1}), "ambient_quantise");
-}
-
-std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, const std::vector<matrix> &matrices,
-                                             int64_t columns, ggml_tensor *residual, ggml_tensor *chosen) {
-    project_op op = {};
-    op.format = input_form(matrices[0]).format;
-    op.width = int32_t(matrices[0].weight->ne[0]);
-    op.columns = int32_t(columns);
-    std::vector<ggml_tensor *> sources = {nullptr, nullptr, nullptr, quantised, residual, chosen};
-    for (size_t i = 0; i < matrices.size(); i++) {
-        sources[i] = matrices[i].weight;
-        op.stack.rows[i] = int32_t(chosen ? ggml_nelements(chosen) : matrices[i].weight->ne[1]);
-    }
-    ggml_tensor *all = ggml_set_name(node(op, sources, {op.total_rows(), columns, 1}), "ambient_project");
-    // Straight away, so that the quantised input is released before anything else is computed.
-    ggml_build_forward_expand(gf, all);
-    if (matrices.size() == 1) {
-        return {all};
-    }
-    std::vector<ggml_tensor *> results;
-    for (size_t i = 0, offset = 0; i < matrices.size(); offset += ggml_nbytes(results[i++])) {
-        results.push_back(ggml_view_2d(ctx0, all, op.stack.rows[i], columns, op.stack.rows[i] * sizeof(float), offset));
-    }
-    return results;
-}
-
-std::vector<ggml_tensor *> builder::project(pending_input &input, const std::vector<matrix> &matrices,
-                                            ggml_tensor *residual, const std::vector<matrix> &side) {
-    const int64_t columns = columns_of(input);
-    // Rows in fours keep every result aligned for the kernels that read it.
-    const bool shared =
-        enabled(feature::share) && std::all_of(matrices.begin(), matrices.end(), [&](const matrix &m) {
-            return is_ours(m, columns) && m.weight->ne[1] % 4 == 0 && input_form(m) == input_form(matrices[0]);
-        });
-    const bool with_side = shared && takes_side(input, side);
-    std::vector<ggml_tensor *> results;
-    if (shared) {
-        ggml_tensor *quantised = quantise(input, matrices, with_side ? side : std::vector<matrix>());
-        results = multiply(quantised, matrices, columns, residual);
-        for (size_t i = 0; with_side && i < side.size(); i++) {
-            const int64_t rows = side[i].weight->ne[1];
-            const size_t offset = ggml_nbytes(quantised) - (side.size() - i) * rows * columns * sizeof(float);
-            results.push_back(ggml_view_2d(ctx0, quantised, rows, columns, rows * sizeof(float), offset));
-        }
-    }
-    for (size_t i = results.size(); i < matrices.size(); i++) {
-        const matrix &m = matrices[i];
-        if (is_ours(m, columns)) {
-            results.push_back(multiply(quantise(input, {m}, {}), {m}, columns, residual)[0]);
-        } else {
-            ggml_tensor *product = build_lora_mm(m.weight, compute(input), m.scale);
-            results.push_back(residual ? ggml_add(ctx0, product, residual) : product);
-        }
-    }
-    for (size_t i = 0; !with_side && i < side.size(); i++) {
-        results.push_back(build_lora_mm(side[i].weight, compute(input), side[i].scale));
-    }
-    return results;
-}
-
-ggml_tensor *builder::project_chosen(ggml_tensor *columns, const matrix &whole, ggml_tensor *chosen) {
-    pending_input plain = {prologue::none, columns};
-    return multiply(quantise(plain, {whole}, {}), {whole}, columns->ne[1], nullptr, chosen)[0];
 }
 
 } // namespace ambient

@@ -17,7 +17,17 @@ struct pending_input {
     ggml_tensor *gate = nullptr;   // see prologue
     ggml_tensor *weight = nullptr; // of the norm
     ggml_tensor *computed = nullptr;
+    bool is_spread = false; // see quantise_op
+
+    int64_t columns() const { return (gate ? gate : x)->ne[1]; }
 };
+
+struct low_rank_term;
+
+// Whether this is the wide batch by which upstream sets memory aside. Its tokens have no lists of sequences.
+inline bool only_measures(const llama_ubatch &batch) {
+    return batch.n_tokens > narrow_columns && (!batch.seq_id[0] || batch.seq_id[0] == batch.seq_id_unq);
+}
 
 struct matrix {
     ggml_tensor *weight;
@@ -109,8 +119,16 @@ class builder : public llm_build_delta_net_base {
     bool fuses(const pending_input &input) const;
     bool takes_side(const pending_input &input, const std::vector<matrix> &side) const;
     ggml_tensor *quantise(pending_input &input, const std::vector<matrix> &readers, const std::vector<matrix> &side);
-    std::vector<ggml_tensor *> multiply(ggml_tensor *quantised, const std::vector<matrix> &matrices, int64_t columns,
-                                        ggml_tensor *residual, ggml_tensor *chosen = nullptr);
+    std::vector<ggml_tensor *> multiply(ggml_tensor *quantised, weight_format format,
+                                        const std::vector<matrix> &matrices, int64_t columns, ggml_tensor *residual,
+                                        ggml_tensor *chosen = nullptr);
+    std::vector<ggml_tensor *> one_after_another(ggml_tensor *all, const int32_t *heights, size_t count,
+                                                 int64_t columns, size_t offset = 0);
+    std::vector<ggml_tensor *> project_together(pending_input &input, const std::vector<matrix> &matrices,
+                                                ggml_tensor *residual, const std::vector<matrix> &side, bool with_side);
+    std::vector<low_rank_term> terms_for(const std::vector<ggml_tensor *> &weights, const fold &form);
+    std::vector<ggml_tensor *> adapt(const std::vector<ggml_tensor *> &results, const low_rank_term &term,
+                                     ggml_tensor *of_digits, ggml_tensor *residual);
 };
 
 } // namespace ambient

@@ -40,14 +40,10 @@ const char *bundle_obstacle(const llama_model &model, const llama_cparams &cpara
     if (!enabled(feature::bundles)) {
         return switched_off;
     }
-    if (cparams.ambient->attends_upstream) {
+    if (!cparams.ambient->attends_itself.value_or(true)) {
         return "it needs the engine's attention";
     }
-    if (const char *why = causal_obstacle(model, cparams)) {
-        return why;
-    }
-    // Any request may switch one on, and take the attention away.
-    return model.loras.empty() ? nullptr : "an adapter is loaded";
+    return causal_obstacle(model, cparams);
 }
 
 llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,

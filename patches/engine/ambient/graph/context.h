@@ -7,10 +7,14 @@
 #include "ambient/graph/sieve.h"
 #include "ambient/ops/findings.h"
 
+#include <optional>
+
 struct llama_cparams;
 struct llama_memory_params;
 
 namespace ambient {
+
+class low_rank_terms;
 
 struct context_state {
     explicit context_state(bool logs) : features(logs) {}
@@ -20,8 +24,11 @@ struct context_state {
     // Where the engine's graph runs; null if the graph is upstream's.
     ggml_backend_dev_t device = nullptr;
 
-    // Whether any graph has had to leave its attention to upstream.
-    bool attends_upstream = false;
+    // False once any graph has had to leave its attention to upstream, and empty before the first.
+    std::optional<bool> attends_itself;
+
+    // Null until a graph has an adapter.
+    std::shared_ptr<low_rank_terms> adapters;
 
     // Null where the logits always go to the host whole.
     std::unique_ptr<sieve> sifting;

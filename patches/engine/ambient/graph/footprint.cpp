@@ -1,5 +1,6 @@
 #include "ambient/graph/footprint.h"
 
+#include "ambient/graph/adapters.h"
 #include "ambient/graph/context.h"
 #include "ambient/state/memory.h"
 #include "llama-context.h"
@@ -72,6 +73,12 @@ std::vector<memory_item> footprint(const llama_context *model, const llama_conte
         sum.add("compute", type, bytes.compute);
     }
     sum.add_locked(state_of(model)->embedding);
+    if (const auto &terms = state_of(model)->adapters) {
+        for (const ggml_backend_buffer_ptr &buffer : terms->memory()) {
+            sum.add("LoRA terms", ggml_backend_buffer_get_type(buffer.get()),
+                    ggml_backend_buffer_get_size(buffer.get()));
+        }
+    }
     if (drafter) {
         const bool is_inside = &drafter->get_model() == &model->get_model();
         for (const auto &[type, bytes] : drafter->memory_breakdown()) {

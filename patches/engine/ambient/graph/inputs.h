@@ -28,6 +28,9 @@ class bundle_input : public llm_graph_input_i {
     explicit bundle_input(const llama_memory_context_i *memory)
         : current(dynamic_cast<const bundled *>(memory)), count(int64_t(runs().size())), longest(longest_of(runs())) {}
 
+    // For a graph that only measures one wide run.
+    explicit bundle_input(int32_t tokens) : current(nullptr), count(1), longest(tokens) {}
+
     const std::vector<token_run> &runs() const {
         static const std::vector<token_run> none;
         return current ? current->runs : none;
@@ -48,7 +51,7 @@ class bundle_input : public llm_graph_input_i {
         int32_t most = 4;
         for (const token_run &run : runs) {
             while (most < run.count) {
-                most *= 2;
+                most = run.count > narrow_columns ? run.count : 2 * most;
             }
         }
         return most;

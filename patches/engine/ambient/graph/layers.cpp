@@ -1,5 +1,6 @@
 #include "ambient/graph/layers.h"
 
+#include "ambient/ops/process.h"
 #include "llama-kv-cache.h"
 
 #include <cmath>
@@ -27,9 +28,13 @@ ggml_tensor *layer_builder::stored(int index, const cache_view *cache, bool valu
 const char *layer_builder::rotation_obstacle(int index, const cache_view *cache) const {
     const llama_layer &layer = model.layers[index];
     const ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
-    if (!cparams.flash_attn || keys->type != GGML_TYPE_F16 || values->type != GGML_TYPE_F16 || cache->self_k_rot ||
-        cache->self_v_rot || keys->ne[2] % attention_tile != 0) {
-        return "it needs flash attention and an F16 KV cache";
+    if (!cparams.flash_attn || keys->ne[2] % attention_tile != 0) {
+        return "it needs flash attention";
+    }
+    const auto has_size = [](const ggml_tensor *transform, int size) { return !transform || transform->ne[0] == size; };
+    if (!cache_format_of(keys->type) || !cache_format_of(values->type) || !formats_of(keys, values).has_kernels() ||
+        !has_size(cache->self_k_rot, key_spread) || !has_size(cache->self_v_rot, value_spread)) {
+        return "it needs a KV cache of f16, q8_0 or q4_0, or q8_0 keys with q4_0 values";
     }
     if (rope_type != LLAMA_ROPE_TYPE_IMROPE || ext_factor != 0.0f || freq_scale != 1.0f || attn_factor != 1.0f) {
         return "RoPE is scaled";
@@ -47,21 +52,26 @@ bool layer_builder::attends_itself(int index, const cache_view *cache, int64_t t
     if (cparams.auto_fa) {
         return false;
     }
-    const char *obstacle = is_ours(output, 1) ? nullptr : product_obstacle(output, 1);
+    const int64_t widest = is_drafter ? 1 : invariant_columns + 1;
+    const char *obstacle = !is_ours(output, 1)       ? product_obstacle(output, 1)
+                           : is_ours(output, widest) ? nullptr
+                                                     : product_obstacle(output, widest);
     if (!obstacle) {
         obstacle = enabled(feature::fuse_gate) ? rotation_obstacle(index, cache) : switched_off;
     }
     const bool is_allowed = allows(feature::attention, obstacle);
-    own.attends_upstream |= !is_allowed;
+    own.attends_itself = own.attends_itself.value_or(true) && is_allowed;
     return is_allowed && (!is_drafter || is_ours(output, tokens));
 }
 
 ggml_tensor *layer_builder::rotate_and_store(projections in, int index, cache_view *cache, ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
     ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
-    // Equal to the keys' indices and so unread, but upstream fills it, and it needs memory for that.
-    if (!cache->runs) {
-        ggml_build_forward_expand(gf, cache->get_v_idxs());
+    // We read none of these, but upstream fills them, and they need memory for that.
+    for (ggml_tensor *unread : {cache->get_v_idxs(), cache->self_k_rot, cache->self_v_rot}) {
+        if (unread && !cache->runs) {
+            ggml_build_forward_expand(gf, unread);
+        }
     }
 
     rotate_op rotate = {};
@@ -72,6 +82,8 @@ ggml_tensor *layer_builder::rotate_and_store(projections in, int index, cache_vi
     std::copy_n(hparams.rope_sections.begin(), 4, rotate.sections);
     rotate.frequency_step = std::pow(freq_base, -2.0f / n_rot);
     rotate.epsilon = norm_rms_eps;
+    rotate.spreads_keys = cache->self_k_rot, rotate.spreads_values = cache->self_v_rot;
+    rotate.formats = formats_of(keys, values);
     ggml_tensor *query = node(rotate,
                               {in.query_and_gate, in.key, in.value, layer.attn_q_norm, layer.attn_k_norm, positions,
                                cache->get_k_idxs(), keys->view_src, values->view_src},
@@ -88,23 +100,14 @@ ggml_tensor *layer_builder::our_attention(ggml_tensor *query, int index, cache_v
     attend.tokens = cache->runs ? cache->longest_run : int32_t(query->ne[2]) / attend.streams;
     attend.keys = int32_t(keys->ne[2]);
     // Parts without a tile would add exact zeros, so leaving them out changes nothing.
-    attend.parts = std::min(max_attention_parts, attend.keys / attention_tile);
+    attend.parts = attend.tokens > narrow_columns
+                       ? attend_op::wide_parts(attend.heads, attend.kv_heads, attend.tokens, attend.streams)
+                       : std::min(max_attention_parts, attend.keys / attention_tile);
+    attend.window = is_drafter ? options().draft_window : 0;
     attend.scale = score_scale();
     ggml_tensor *parts = node(attend, {query, keys, values, cache->get_kq_mask(), cache->runs},
                               {sizeof(attention_part) / sizeof(float), attend.parts, n_head * query->ne[2]});
     return ggml_set_name(parts, "ambient_attend");
-}
-
-// Upstream's kernel, which suits many tokens better.
-ggml_tensor *layer_builder::flash_attention(ggml_tensor *query, int index, cache_view *cache) {
-    ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
-    const int64_t tokens = query->ne[2], streams = keys->ne[3];
-    const auto by_head = [&](ggml_tensor *x) { return ggml_permute(ctx0, x, 0, 2, 1, 3); };
-    query = ggml_reshape_4d(ctx0, query, attention_head, n_head, tokens / streams, streams);
-    ggml_tensor *out = ggml_flash_attn_ext(ctx0, by_head(query), by_head(keys), by_head(values), cache->get_kq_mask(),
-                                           score_scale(), 0.0f, 0.0f);
-    ggml_flash_attn_ext_set_prec(out, GGML_PREC_F32);
-    return ggml_reshape_2d(ctx0, out, attention_head * n_head, tokens);
 }
 
 // In the query projection, this skips each head's gate.
@@ -154,10 +157,9 @@ ggml_tensor *layer_builder::attention(ggml_tensor *stream, int index, cache_view
     if (!attends_itself(index, cache, tokens)) {
         GGML_ASSERT(!cache->runs);
         gated.x = upstream_attention(in, index, cache, positions);
-    } else if (tokens > narrow_columns && !cache->runs) {
-        gated.x = flash_attention(rotate_and_store(in, index, cache, positions), index, cache);
     } else {
         gated.kind = prologue::attention_join;
+        gated.is_spread = cache->self_v_rot;
         gated.x = our_attention(rotate_and_store(in, index, cache, positions), index, cache);
     }
     return project(gated, {{layer.wo, layer.wo_s}}, stream)[0];

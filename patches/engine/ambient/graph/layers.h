@@ -48,7 +48,6 @@ class layer_builder : public builder {
     ggml_tensor *rotated(ggml_tensor *x, ggml_tensor *norm, ggml_tensor *positions);
     ggml_tensor *rotate_and_store(projections in, int index, cache_view *cache, ggml_tensor *positions);
     ggml_tensor *our_attention(ggml_tensor *query, int index, cache_view *cache);
-    ggml_tensor *flash_attention(ggml_tensor *query, int index, cache_view *cache);
     ggml_tensor *upstream_attention(projections in, int index, cache_view *cache, ggml_tensor *positions);
 };
 

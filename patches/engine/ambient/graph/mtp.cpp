@@ -89,7 +89,7 @@ class mtp_graph : public layer_builder {
         res->add_input(std::make_unique<round_input>(own.round));
         if (shape.steps > 0) {
             chain();
-        } else if (n_outputs == 0 && !wants_every_row) {
+        } else if ((n_outputs == 0 && !wants_every_row) || measures_chained()) {
             enter(mix_given(n_tokens), {0, n_tokens});
         } else {
             single_step(wants_every_row);
@@ -104,6 +104,11 @@ class mtp_graph : public layer_builder {
     drafter_input *const input;
     cache_view cache;
     ggml_tensor *const positions, *const hidden_states;
+
+    // A drafter that chains its steps only enters a prompt's rows, and needs no memory for a mask or for their logits.
+    bool measures_chained() const {
+        return only_measures(ubatch) && enabled(feature::draft_chain) && own.attends_itself.value_or(false);
+    }
 
     cache_view cache_and_mask() {
         if (is_bundle) {

@@ -7,10 +7,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 namespace ambient {
 
-enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch, mask, nominate, sift };
+enum class op_id : int32_t { quantise, project, recur, rotate, attend, pick, fetch, mask, nominate, sift, adapt };
 
 struct node_params {
     static constexpr uint32_t current_magic = 0x414d4201; // "AMB" and a version
@@ -30,6 +31,17 @@ inline node_params params_of(const ggml_tensor *node) {
 
 inline bool is_ours(const ggml_tensor *node) {
     return node->op == GGML_OP_CUSTOM && params_of(node).magic == node_params::current_magic;
+}
+
+inline std::optional<cache_format> cache_format_of(ggml_type type) {
+    return type == GGML_TYPE_F16    ? cache_format::f16
+           : type == GGML_TYPE_Q8_0 ? cache_format::q8_0
+           : type == GGML_TYPE_Q4_0 ? cache_format::q4_0
+                                    : std::optional<cache_format>();
+}
+
+inline cache_formats formats_of(const ggml_tensor *keys, const ggml_tensor *values) {
+    return {*cache_format_of(keys->type), *cache_format_of(values->type)};
 }
 
 template <typename Op> struct op_traits;
@@ -75,6 +87,17 @@ template <> struct op_traits<project_op> {
     }
 };
 
+template <> struct op_traits<adapt_op> {
+    static constexpr op_id id = op_id::adapt;
+    static constexpr size_t scalar_bytes = offsetof(adapt_op, scale) + sizeof(float);
+
+    static void bind(adapt_op &op, const ggml_tensor *node) {
+        bind_sources(node, op.results[0], op.results[1], op.results[2], op.results[3], op.of_digits, op.up,
+                     op.residual);
+        op.out = static_cast<float *>(node->data);
+    }
+};
+
 template <> struct op_traits<recur_op> {
     static constexpr op_id id = op_id::recur;
     static constexpr size_t scalar_bytes = offsetof(recur_op, epsilon) + sizeof(float);
@@ -87,7 +110,7 @@ template <> struct op_traits<recur_op> {
 
 template <> struct op_traits<rotate_op> {
     static constexpr op_id id = op_id::rotate;
-    static constexpr size_t scalar_bytes = offsetof(rotate_op, epsilon) + sizeof(float);
+    static constexpr size_t scalar_bytes = offsetof(rotate_op, formats) + sizeof(cache_formats);
 
     static void bind(rotate_op &op, const ggml_tensor *node) {
         bind_sources(node, op.q, op.k, op.v, op.q_weight, op.k_weight, op.positions, op.cells, op.k_cache, op.v_cache);
@@ -97,11 +120,12 @@ template <> struct op_traits<rotate_op> {
 
 template <> struct op_traits<attend_op> {
     static constexpr op_id id = op_id::attend;
-    static constexpr size_t scalar_bytes = offsetof(attend_op, scale) + sizeof(float);
+    static constexpr size_t scalar_bytes = offsetof(attend_op, window) + sizeof(int32_t);
 
     static void bind(attend_op &op, const ggml_tensor *node) {
         bind_sources(node, op.q, op.k_cache, op.v_cache, op.mask, op.runs);
-        op.stream_stride = node->src[1]->nb[3] / sizeof(uint16_t);
+        op.formats = formats_of(node->src[1], node->src[2]);
+        op.stream_cells = node->src[1]->nb[3] / node->src[1]->nb[2];
         op.out = static_cast<attention_part *>(node->data);
     }
 };

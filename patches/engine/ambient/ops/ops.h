@@ -2,7 +2,9 @@
 // All float matrices are contiguous, a column (token) after another.
 #pragma once
 
-#include "ambient/ops/layout.h"
+#include "ambient/ops/cache-format.h"
+
+#include <cmath>
 
 namespace ambient {
 
@@ -49,9 +51,10 @@ struct quantise_op {
     int32_t width;
     int32_t columns;
     int32_t hadamard;  // 1024 or 4096; 0 for a dense format
-    int32_t key_heads; // to group heads of delta_head values by; 0 for no permutation
+    int16_t key_heads; // to group heads of delta_head values by; 0 for no permutation
     int16_t parts;
     int16_t prefetch_kib; // of `upcoming`
+    int16_t is_spread;    // the parts are of values that the cache holds transformed
     float epsilon;
     const float *x;
     const float *gate;
@@ -94,6 +97,53 @@ struct project_op {
     AMBIENT_SHARED size_t result(int row, int column) const { return stack.result(row, column, columns); }
 };
 
+// Adds an adapter's term to the results of the matrices that read one input: see graph/adapters.h.
+struct adapt_op {
+    static constexpr int most_targets = 4, rank_step = 16, digits = 6;
+    static constexpr int all_ones = 364; // in base 3; adding it turns a number's levels into digits
+
+    int32_t columns;
+    int32_t rank;               // a multiple of rank_step
+    int32_t digit_rows;         // of all targets, and perhaps of further ones
+    int32_t rows[most_targets]; // 0 for an absent target
+    float scale;
+    const float *results[most_targets];
+    const float *of_digits; // the product's results for them
+    const uint16_t *up;     // F16 [the targets' rows, numbered through][rank]
+    const float *residual;  // for a single target; may be null
+    float *out;             // one target after another
+
+    AMBIENT_SHARED static int digit_row(int target, int digit, int r, int rank) {
+        return (target * digits + digit) * rank + r;
+    }
+
+    // The first matrix's row `r` times the input.
+    AMBIENT_SHARED float low_rank(int target, int r, int column) const {
+        float sum = 0;
+        for (int digit = digits - 1; digit >= 0; digit--) {
+            sum = fmaf(sum, 3, of_digits[size_t(column) * digit_rows + digit_row(target, digit, r, rank)]);
+        }
+        return sum;
+    }
+
+    struct share {
+        int32_t target, first, height, rows_before;
+        const float *results;
+    };
+
+    // Each target's rows are cut into shares of so many.
+    AMBIENT_SHARED share share_of(int index, int rows_each) const {
+        share found = {};
+        for (int target = 0, before = 0; target < most_targets; before += rows[target++]) {
+            if (index >= 0) {
+                found = {target, index * rows_each, rows[target], before, results[target]};
+            }
+            index -= ceil_div(rows[target], rows_each);
+        }
+        return found;
+    }
+};
+
 // Convolution, gates, key and query norms and the gated delta rule, on the cache itself.
 struct recur_op {
     recurrent_layout layout;
@@ -116,7 +166,7 @@ struct recur_op {
     }
 };
 
-// Query and key norms and interleaved M-RoPE; keys and values go to an F16 cache, queries to `out`.
+// Query and key norms and interleaved M-RoPE; keys and values go to the cache, queries to `out`.
 struct rotate_op {
     int32_t heads; // zero where there are no queries
     int32_t kv_heads;
@@ -125,6 +175,8 @@ struct rotate_op {
     uint8_t sections[4];
     float frequency_step; // ratio of each pair's frequency to the one before
     float epsilon;
+    bool spreads_keys, spreads_values; // and the queries with the keys
+    cache_formats formats;
     const float *q; // each head followed by its gate
     const float *k;
     const float *v;
@@ -132,8 +184,8 @@ struct rotate_op {
     const float *k_weight;
     const int32_t *positions; // four planes
     const int64_t *cells;
-    uint16_t *k_cache;
-    uint16_t *v_cache;
+    uint8_t *k_cache;
+    uint8_t *v_cache;
     float *out;
 
     AMBIENT_SHARED int plane_of(int pair) const {
@@ -144,9 +196,21 @@ struct rotate_op {
     }
 };
 
-// Attention over an F16 cache, in parts that the quantiser joins. It has a mask, or a bundle's runs in place of the
+// The tiles of keys that one part reads: every `stride`-th, less `skipped` of those after the first.
+struct tile_walk {
+    int32_t first, stride, skipped, count;
+
+    AMBIENT_SHARED int first_key(int index) const {
+        return (first + (index + (index > 0 ? skipped : 0)) * stride) * attention_tile;
+    }
+};
+
+// Attention over the cache, in parts that the quantiser joins. It has a mask, or a bundle's runs in place of the
 // streams. A run's tokens see the cells up to their own, `tokens` is the most that one has, and `keys` is unused.
 struct attend_op {
+    // For runs that are not narrow. A row is one query head of one token.
+    static constexpr int wide_rows = 128, least_wide_keys = 256;
+
     int32_t heads;
     int32_t kv_heads;
     int32_t tokens; // of each stream
@@ -154,10 +218,12 @@ struct attend_op {
     int32_t keys; // a multiple of attention_tile
     int32_t parts;
     float scale;
-    size_t stream_stride; // of the caches, in values
+    int32_t window; // if positive, a narrow run sees the first tile of each part, and at least so many of the last keys
+    cache_formats formats;
+    size_t stream_cells;
     const float *q;
-    const uint16_t *k_cache;
-    const uint16_t *v_cache;
+    const uint8_t *k_cache;
+    const uint8_t *v_cache;
     const uint16_t *mask; // F16 [stream][token][key]
     const token_run *runs;
     attention_part *out;
@@ -167,6 +233,32 @@ struct attend_op {
             return {index * tokens, tokens, index, keys - tokens};
         }
         return {runs[index].first - runs[0].first, runs[index].count, runs[index].stream, runs[index].earlier};
+    }
+
+    AMBIENT_SHARED size_t head_at(int stream, int key, int kv_head) const {
+        return (stream * stream_cells + key) * kv_heads + kv_head;
+    }
+
+    // For the run's first so many tokens. A short prompt leaves parts empty, since each has a cost of its own.
+    AMBIENT_SHARED tile_walk wide_walk(const token_run &run, int part, int first_tokens) const {
+        const int worthwhile = ceil_div(run.earlier + run.count, least_wide_keys);
+        const int stride = worthwhile < parts ? worthwhile : parts;
+        const int count = ceil_div(ceil_div(run.earlier + first_tokens, attention_tile) - part, stride);
+        return {part, stride, 0, part < stride ? count : 0};
+    }
+
+    AMBIENT_SHARED tile_walk narrow_walk(const token_run &run, int part) const {
+        const int unseen = window > 0 ? (run.earlier - window) / (parts * attention_tile) - 1 : 0;
+        const int skipped = unseen > 0 ? unseen : 0;
+        return {part, parts, skipped,
+                ceil_div(ceil_div(run.earlier + run.count, attention_tile) - part, parts) - skipped};
+    }
+
+    // Enough for about one wave of thread blocks, or for three where they are long, which few cards leave a gap in.
+    static int wide_parts(int heads, int kv_heads, int tokens, int streams) {
+        const int blocks = kv_heads * ceil_div(tokens * heads / kv_heads, wide_rows) * streams;
+        const int parts = (tokens < 256 ? 128 : 384) / blocks;
+        return parts < 1 ? 1 : parts < max_attention_parts ? parts : max_attention_parts;
     }
 };
 
@@ -247,6 +339,7 @@ struct fetch_op {
 namespace cpu {
 void run(const quantise_op &op, int thread, int threads);
 void run(const project_op &op, int thread, int threads);
+void run(const adapt_op &op, int thread, int threads);
 void run(const recur_op &op, int thread, int threads);
 void run(const rotate_op &op, int thread, int threads);
 void run(const attend_op &op, int thread, int threads);

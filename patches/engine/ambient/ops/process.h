@@ -15,6 +15,7 @@ enum class disk_contents { off, instructions, conversations };
 struct engine_options {
     int32_t device_checkpoints = 16;
     int32_t draft_vocabulary = 0; // draft among this many tokens that the model has lately ranked high; 0 for all
+    int32_t draft_window = 0;     // of the last tokens, which the drafter attends to; 0 for all
     int32_t copied_drafts = 0;    // further drafts that may be copied from the context
     int32_t prefetch_kib = 4096;  // of the next weights, which the card starts on while it quantises their input
     int32_t disk_mib = 8192;

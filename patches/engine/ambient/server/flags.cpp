@@ -52,6 +52,8 @@ void add_flags(const std::function<void(common_arg)> &add) {
     count("--spec-draft-vocab", "LLAMA_ARG_SPEC_DRAFT_VOCAB", set_count<&engine_options::draft_vocabulary>,
           "draft only among the N tokens that the model has lately ranked highest, with an MTP drafter (default: 0, "
           "all tokens)");
+    count("--spec-draft-window", "LLAMA_ARG_SPEC_DRAFT_WINDOW", set_count<&engine_options::draft_window>,
+          "an MTP drafter attends only to the first 1024 tokens and the last N (default: 0, all tokens)");
     count("--spec-draft-copy", "LLAMA_ARG_SPEC_DRAFT_COPY",
           set_count<&engine_options::copied_drafts, narrow_columns - 1>,
           "after the MTP drafts, copy up to N more from the context, and at most 15 in all (default: 0)");

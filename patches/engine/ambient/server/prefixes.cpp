@@ -58,8 +58,9 @@ std::unique_ptr<disk_mirror> open_disk(const sequence_memory &memory, const comm
     }
     files.erase(std::remove(files.begin(), files.end(), ""), files.end());
     try {
-        return std::make_unique<disk_mirror>(disk_mirror::settings{
-            asked.disk_directory, identity_of(memory, files), size_t(asked.disk_mib) << 20, asked.disk_keeps == disk_contents::conversations});
+        return std::make_unique<disk_mirror>(disk_mirror::settings{asked.disk_directory, identity_of(memory, files),
+                                                                   size_t(asked.disk_mib) << 20,
+                                                                   asked.disk_keeps == disk_contents::conversations});
     } catch (const std::exception &error) {
         LOG_WRN("ambient: nothing will be cached on disk: %s\n", error.what());
         return nullptr;

@@ -6,6 +6,7 @@
 #include "ambient/server/report.h"
 #include "ambient/server/schedule.h"
 #include "ambient/server/verifier.h"
+#include "ambient/text/grammar.h"
 #include "ambient/text/shortlist.h"
 #include "sampling.h"
 #include "server-queue.h"
@@ -32,12 +33,14 @@ template <typename Slot> class server_steps {
             host_cache.reset();
             params.cache_idle_slots = false;
         }
+        index_vocabulary(llama_model_get_vocab(llama_get_model(served.model)));
         reported = publish_report(served);
     }
 
     // The slot to use instead of `similar`, which is upstream's choice so far, or null to stay with that.
     Slot *choose_slot(std::vector<Slot> &slots, Slot *similar, const server_task &task) {
-        // A request that names a busy slot has to wait. Upstream would first load its cached state under the running one.
+        // A request that names a busy slot has to wait. Upstream would first load its cached state under the running
+        // one.
         if (similar && similar->is_processing()) {
             return similar;
         }
@@ -159,7 +162,8 @@ template <typename Slot> class server_steps {
         // A further choice will get a copy of its prompt. Until then its old tokens would only fill a unified cache.
         if (slot.state == state::SLOT_STATE_WAIT_OTHER && prefixes) {
             prefixes->clear(slot.id);
-        } else if (slot.state == state::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 && enabled(feature::schedule)) {
+        } else if (slot.state == state::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 &&
+                   enabled(feature::schedule)) {
             slot.prompt_clear();
         }
     }

@@ -2,8 +2,25 @@
 
 #include <algorithm>
 #include <numeric>
+#include <tuple>
 
 namespace ambient {
+namespace {
+
+// An image's rows share a position, and each sees those above it and to its left. Their planes are position, y and x.
+bool is_in_reading_order(const llama_batch &image) {
+    const auto place = [&](int32_t row) {
+        return std::tuple(image.pos[row], image.pos[image.n_tokens + row], image.pos[2 * image.n_tokens + row]);
+    };
+    for (int32_t row = 1; row < image.n_tokens; row++) {
+        if (place(row) <= place(row - 1)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+} // namespace
 
 int32_t cells_in_order(const llama_kv_cache &cache, llama_seq_id sequence) {
     const llama_kv_cells &cells = cache.get_cells(sequence);
@@ -24,9 +41,12 @@ llama_kv_cache::slot_info cells_of(const std::vector<token_run> &runs) {
 
 std::vector<token_run> runs_of(const llama_batch &batch, const llama_kv_cache &cache) {
     std::vector<token_run> runs;
+    if (batch.embd && (batch.token || !is_in_reading_order(batch))) {
+        return {};
+    }
     for (int32_t row = 0; row < batch.n_tokens; row++) {
         const llama_seq_id sequence = batch.seq_id[row][0];
-        if (!batch.token || batch.embd || batch.n_seq_id[row] != 1 || uint32_t(sequence) >= cache.get_n_stream()) {
+        if (batch.n_seq_id[row] != 1 || uint32_t(sequence) >= cache.get_n_stream()) {
             return {};
         }
         if (runs.empty() || runs.back().stream != sequence) {
@@ -70,7 +90,7 @@ ordered_split split_in_order(llama_batch_allocr &batch, const std::vector<token_
             std::iota(cells.begin(), cells.end(), run.earlier + done);
             split.ubatches.push_back(batch.split_seq(count));
             split.cells.push_back({uint32_t(run.stream), uint32_t(run.stream), {run.stream}, {cells}});
-            split.runs.emplace_back();
+            split.runs.push_back({{0, count, run.stream, run.earlier + done}});
         }
     }
     end_bundle();

@@ -1,4 +1,5 @@
-// A bundle is one micro-batch for any set of sequences: a narrow run of tokens from each, of any lengths.
+// A bundle is one micro-batch for any set of sequences: a narrow run of tokens from each, of any lengths. Or it is
+// one wide run.
 //
 // Its sequences fill their streams of the KV cache in order and without gaps. A token then sees exactly the cells up to
 // its own, so the graph needs no mask, and stays the same however long the sequences grow and whichever they are.
@@ -29,8 +30,7 @@ struct ordered_split {
     std::vector<std::vector<token_run>> runs;
 };
 
-// A batch's tokens by sequence. Empty unless it is text in which each sequence has one run, which the cache takes in
-// order.
+// A batch's tokens by sequence. Empty unless each sequence has one run, which the cache takes in order.
 std::vector<token_run> runs_of(const llama_batch &batch, const llama_kv_cache &cache);
 
 // Keeps the batch's order. Narrow runs are bundled, and wide ones get micro-batches of their own, so where a sequence

@@ -86,7 +86,8 @@ std::shared_ptr<blob> host_tier::allocate(size_t bytes) {
             return nullptr;
         }
     }
-    std::vector<uint8_t *> blocks(free_blocks.rbegin(), free_blocks.rbegin() + blob::rounded(bytes) / blob::block_bytes);
+    std::vector<uint8_t *> blocks(free_blocks.rbegin(),
+                                  free_blocks.rbegin() + blob::rounded(bytes) / blob::block_bytes);
     free_blocks.resize(free_blocks.size() - blocks.size());
     wanted_bytes -= std::min(wanted_bytes, bytes);
     return std::make_shared<blob>(shared_from_this(), std::move(blocks), bytes);

@@ -28,7 +28,7 @@ pool_memory pool_memory::of(ggml_backend_dev_t device) {
         return free;
     };
     return {ggml_backend_dev_buffer_type(device), ggml_backend_dev_host_buffer_type(device), free_bytes,
- std::make_shared<host_tier>(device)};
+            std::make_shared<host_tier>(device)};
 }
 
 snapshot_pool::snapshot_pool(pool_memory memory, size_t floats, size_t capacity)

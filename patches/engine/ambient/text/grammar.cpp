@@ -75,7 +75,18 @@ struct vocabulary_index {
 std::mutex index_mutex;
 vocabulary_index known;
 
+void index_if_new(const llama_vocab *vocabulary) {
+    if (known.vocabulary != vocabulary) {
+        known = vocabulary_index(vocabulary);
+    }
+}
+
 } // namespace
+
+void index_vocabulary(const llama_vocab *vocabulary) {
+    const std::lock_guard<std::mutex> lock(index_mutex);
+    index_if_new(vocabulary);
+}
 
 void forget_vocabulary_index() {
     const std::lock_guard<std::mutex> lock(index_mutex);
@@ -92,9 +103,7 @@ std::vector<llama_token> grammar_candidates(const llama_sampler *sampler, size_t
         return {};
     }
     const std::lock_guard<std::mutex> lock(index_mutex);
-    if (known.vocabulary != grammar->vocab) {
-        known = vocabulary_index(grammar->vocab);
-    }
+    index_if_new(grammar->vocab);
     std::vector<llama_token> tokens(std::min<size_t>(leading, grammar->vocab->n_tokens()));
     std::iota(tokens.begin(), tokens.end(), 0);
     tokens.insert(tokens.end(), known.endings.begin(), known.endings.end());

@@ -16,6 +16,9 @@ LLAMA_API std::vector<llama_token> grammar_candidates(const llama_sampler *sampl
 // Null for any other kind of sampler. samplers.h defines it.
 llama_grammar *grammar_of(const llama_sampler *sampler);
 
+// Spares the first request with a grammar that work.
+LLAMA_API void index_vocabulary(const llama_vocab *vocabulary);
+
 // A new model's vocabulary may lie where an old one did.
 void forget_vocabulary_index();
 
