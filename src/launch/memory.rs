@@ -6,10 +6,8 @@ use super::request::Request;
 use super::server::ENGINE_FLAG;
 use super::setup::Setup;
 use crate::home::Home;
-use crate::plan::{
-    AMBIENT_CONTEXT, Available, Fit, Layout, Plan, Remedy, Runtime, Search, Shape, Subject, empirical::MIB,
-};
-use crate::profile::{self, Profile};
+use crate::plan::{Available, Fit, Layout, Plan, Remedy, Runtime, Search, Shape, Subject, empirical::MIB};
+use crate::profile::{self, AMBIENT_CONTEXT, Profile};
 use crate::progress::say;
 use crate::{host, inspect};
 use anyhow::Result;

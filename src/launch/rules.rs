@@ -7,9 +7,9 @@ use super::server::Server;
 use super::setup::Setup;
 use crate::finding::{Findings, Severity, nearest};
 use crate::inspect;
-use crate::plan::{AMBIENT_CONTEXT, Shape};
+use crate::plan::Shape;
 use crate::profile::syntax::{self, Argument};
-use crate::profile::{Profile, Purpose};
+use crate::profile::{AMBIENT_CONTEXT, Profile, Purpose};
 use crate::store::Backend;
 use std::net::IpAddr;
 

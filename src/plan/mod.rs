@@ -19,7 +19,6 @@ use shape::WeightBytes;
 
 /// llama.cpp rounds each slot's context up to this.
 const CONTEXT_STEP: u64 = 256;
-pub(crate) const AMBIENT_CONTEXT: u64 = 32_768;
 const F32_BYTES: u64 = 4;
 /// The items that `--no-kv-offload` keeps in host memory.
 const CACHES: [&str; 3] = ["KV", "recurrent state", "draft KV"];

@@ -1,7 +1,7 @@
 //! What would make a profile fit, and what each change costs.
 
-use super::{AMBIENT_CONTEXT, CONTEXT_STEP};
-use crate::profile::Profile;
+use super::CONTEXT_STEP;
+use crate::profile::{AMBIENT_CONTEXT, Profile};
 
 /// An ordinary turn uses three: the one that it restores, the next turn's, and one for a repeat.
 const LEAST_POOL: u64 = 3;

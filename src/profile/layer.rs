@@ -99,7 +99,7 @@ impl Layer {
     pub fn settle(mut self) -> Result<Profile> {
         let fills_memory = self.0.get("context").is_some_and(Value::is_str);
         if fills_memory {
-            self.0.insert("context".to_owned(), crate::plan::AMBIENT_CONTEXT.cast_signed().into());
+            self.0.insert("context".to_owned(), super::AMBIENT_CONTEXT.cast_signed().into());
         }
         Ok(Profile { fills_memory, ..self.0.try_into()? })
     }

@@ -28,6 +28,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub const DEFAULT: &str = "default";
+/// ambient's prompt ceiling plus its room for output.
+pub(crate) const AMBIENT_CONTEXT: u64 = 32_768;
 /// With the token before them, these fill the widest step that the engine's decoding kernels take.
 const MOST_DRAFTS: u64 = 15;
 pub const BUILT_IN: [(&str, &str); 5] = [

@@ -11,7 +11,8 @@ from pathlib import Path
 DIRECTORY = Path(os.environ["FAKE_DIR"])
 FLAGS = """-m,--model -a,--alias --host --port --api-key --api-key-file -np,--parallel -c,--ctx-size --batch-size
 --ubatch-size -ngl,--n-gpu-layers -fa,--flash-attn --cache-type-k --cache-type-v --ctx-checkpoints --cache-ram
---ctx-checkpoints-device --weight-prefetch --spec-draft-vocab
+--ctx-checkpoints-device --weight-prefetch --spec-draft-vocab --spec-draft-window --spec-draft-type-k
+--spec-draft-type-v --prefix-cache-dir --prefix-cache-keep --prefix-cache-mib --mmproj-offload,--no-mmproj-offload
 --spec-type -md,--spec-draft-model --spec-draft-n-max --spec-draft-n-min --spec-draft-p-min
 --mmproj --lora --lora-scaled --reasoning --reasoning-budget --n-predict --temp --presence-penalty --verbosity --metrics
 --jinja,--no-jinja --cache-prompt --context-shift,--no-context-shift --no-cache-idle-slots --fit --device

@@ -65,6 +65,10 @@ class Rig(Sandbox):
     def misbehave(self, *faults: str) -> None:
         write(self.root / "faults", " ".join(faults))
 
+    def use_engine_without(self, *flags: str) -> None:
+        self.misbehave(*(f"lacks{flag}" for flag in flags))
+        (self.home / "builds/fake/server-flags.json").unlink(missing_ok=True)
+
     @property
     def starts(self) -> list[Any]:
         """The pid, arguments and environment of each server so far."""

@@ -90,7 +90,7 @@ def test_context_is_per_slot_and_a_small_share_is_warned_of(rig: Rig) -> None:
     [
         ("--set total_context=100000 --set slots=3", "does not divide into 3 slots"),
         ("--set flash_attention=off --set cache_type_v=q8_0", "needs flash attention"),
-        ("--set cache_type_v=q8_0", "GGML_CUDA_FA_ALL_QUANTS=ON"),
+        ("--set cache_type_v=bf16", "GGML_CUDA_FA_ALL_QUANTS=ON"),
         ("--set cache_type_k=q5_1 --set cache_type_v=q5_1", "no CUDA kernel for K q5_1"),
         ("-- --cache-type-k ptq1_0", "cannot back a KV cache"),
         ("--set checkpoints=0", "rereads a prompt"),
@@ -111,6 +111,12 @@ def test_a_broken_rule_stops_the_launch(rig: Rig, arguments: str, reason: str) -
 
 
 def test_unlike_cache_types_pass_on_a_build_that_has_their_kernels(rig: Rig) -> None:
+    assert rig.warnings("--set", "cache_type_k=q8_0", "--set", "cache_type_v=q4_0") == ""
+    rig.env["AMBIENT_DISABLE"] = "attention"
+    assert "GGML_CUDA_FA_ALL_QUANTS=ON" in rig.refusal(
+        *rig.files, "--set", "cache_type_k=q8_0", "--set", "cache_type_v=q4_0"
+    )
+    del rig.env["AMBIENT_DISABLE"]
     rig.install_build(defines={"GGML_CUDA_FA_ALL_QUANTS": "ON"})
     assert rig.warnings("--set", "cache_type_v=q8_0") == ""
 
@@ -135,7 +141,7 @@ def test_speculation_follows_the_files(rig: Rig) -> None:
     def speculative(*args: object) -> list[str]:
         return [word for word in rig.json("launch", "--print", *args) if re.match("--spec-|draft-", word)]
 
-    inside = ["--spec-type", "draft-mtp", "--spec-draft-n-max", "--spec-draft-vocab"]
+    inside = ["--spec-type", "draft-mtp", "--spec-draft-n-max", "--spec-draft-vocab", "--spec-draft-window"]
     assert speculative("--model", rig.models / "9b/target.gguf") == inside
     assert speculative("--model", rig.target) == []
     assert speculative(*rig.files, "--set", "speculation=none") == []

@@ -37,7 +37,7 @@ def test_the_engine_keeps_one_state_where_stock_keeps_one_per_draft_position(rig
     state = (150_994_944 + 5_898_240) / MIB
     plan = rig.json("plan", *rig.files)
     assert (mib(plan, "device")["recurrent state"], mib(plan, "device")["checkpoint pool"]) == (state, 16 * state)
-    assert mib(plan, "device", "loaded")["checkpoint pool"] == state
+    assert mib(plan, "device", "loaded")["checkpoint pool"] == 2 * state
     rig.env["AMBIENT_DISABLE"] = "all"
     stock = mib(rig.json("plan", *rig.files), "device")
     assert stock["recurrent state"] == 4 * state
@@ -96,12 +96,14 @@ def test_the_plan_says_which_fast_paths_will_be_off_and_their_cost(rig: Rig) -> 
         return rig.ok("plan", *rig.files, *(f"--set={setting}" for setting in settings)).stdout
 
     adapter = write_gguf(rig.root / "lora.gguf", {"general.type": "adapter"}, name="blk.0.ffn_up.weight.lora_a")
-    assert "fast path" not in said()
-    assert re.search("matvec, gemm.* are off .*adapter.*half the speed", said(f"lora={adapter}"))
-    assert re.search(
-        "attention and bundles are off .*F16.*decoding is slower", said("cache_type_k=q8_0", "cache_type_v=q8_0")
-    )
+    for settings in ([], [f"lora={adapter}"], ["cache_type=q8_0"], ["cache_type_k=q8_0", "cache_type_v=q4_0"]):
+        assert "fast path" not in said(*settings)
+    assert re.search("attention and bundles are off .*decoding is slower", said("cache_type=bf16"))
     assert re.search("draft-chain.* are off .*above 0.*a tenth slower", said("draft_min_probability=0.5"))
+
+    rig.use_engine_without("--spec-draft-window")
+    assert re.search("matvec, gemm.* are off .*adapter.*half the speed", said(f"lora={adapter}"))
+    assert re.search("attention and bundles are off .*F16.*decoding is slower", said("cache_type=q8_0"))
     assert "fast paths matvec, gemm" in rig.ok("plan", *rig.files, "--", "--lora-scaled", f"{adapter}:0.5").stdout
 
 
@@ -109,6 +111,11 @@ def test_compute_holds_the_scratch_of_the_products_and_a_staged_layer_of_a_cache
     def compute(*arguments: str) -> list[float]:
         device = mib(json.loads(rig.ok("plan", "--json", *rig.files, "--", *arguments).stdout), "device")
         return [device["compute"], device["draft compute"]]
+
+    recent = compute()
+    assert compute("-c", "65536", "--cache-type-k", "q8_0", "--cache-type-v", "q8_0") == recent
+    rig.use_engine_without("--spec-draft-window")
+    assert compute("-c", "65536") > compute() > recent
 
     ours, on_host, partly = compute(), compute("--no-kv-offload"), compute("-ngl", "40")
     rig.env["AMBIENT_DISABLE"] = "all"
@@ -119,7 +126,10 @@ def test_compute_holds_the_scratch_of_the_products_and_a_staged_layer_of_a_cache
     assert partly == [on_host[0], off[1]]
 
 
-@pytest.mark.parametrize(("profile", "vram"), [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700)])
+@pytest.mark.parametrize(
+    ("profile", "vram"),
+    [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700), ("12gb-shared", 9_056), ("long", 11_756)],
+)
 def test_built_in_profiles_fit_their_cards_before_any_download(rig: Rig, profile: str, vram: int) -> None:
     shutil.rmtree(rig.home)
     assert rig.json("plan", "--profile", profile, "--vram", vram)["fits"]
@@ -140,14 +150,15 @@ def test_each_alternative_fits_and_is_the_largest_that_does(rig: Rig) -> None:
 
 def test_launch_refuses_what_cannot_fit_unless_forced(rig: Rig) -> None:
     said = rig.refusal(*rig.files, "--set", "slots=8")
-    assert re.search(r"needs \d+ MiB on the card at peak, and 24064 MiB are available\nhint: .*slots = \d", said)
+    assert re.search(r"needs \d+ MiB on the card at peak, and 24064 MiB are available\nhint: (.*\n)*.*slots = \d", said)
     with rig.serving("--set", "slots=8", "--force") as server:
         assert "warning: it needs" in server.log
 
 
 def test_the_host_cache_follows_host_memory_and_shows_in_the_plan(rig: Rig) -> None:
     plan = rig.json("plan", *rig.files)
-    cache = mib(plan, "host")["host cache"]
+    states_in_transit = 6 * mib(plan, "device")["recurrent state"]
+    cache = mib(plan, "host")["host cache"] - states_in_transit
     assert cache == int(value_of(rig.printed(), "--cache-ram"))
     assert cache <= max(256, plan["available"]["host_bytes"] / MIB / 3)
 

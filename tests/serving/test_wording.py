@@ -20,7 +20,7 @@ MISTAKES = [
     "launch --model page.gguf",
     "launch FILES -- --ctx-size=4096",
     "launch FILES --set context=4M",
-    "launch FILES --set cache_type_k=q8_0",
+    "launch FILES --set cache_type_k=bf16",
     "launch FILES --api-key-file missing",
     "launch --profile broken.toml",
     "plan --vram plenty",
