@@ -275,14 +275,19 @@ void prefix_keeper::collect(const llama_batch &batch) {
     }
 }
 
-// A unified cache that is full hands an idle slot's cells out in the middle of a step.
+// The card waits while a copy is prepared, and that takes longer with the context, so it gets a fixed share of the
+// time.
 void prefix_keeper::copy_beside_round() {
-    if (store.has_chores()) {
+    constexpr int parts_of_time = 100;
+    const auto start = std::chrono::steady_clock::now();
+    if (store.has_chores() && start >= next_copy) {
         look_at_slots();
         store.do_chore(0ms);
+        // A unified cache that is full hands an idle slot's cells out in the middle of a step.
         if (params.kv_unified) {
             memory.host->wait();
         }
+        next_copy = start + parts_of_time * (std::chrono::steady_clock::now() - start);
     }
 }
 

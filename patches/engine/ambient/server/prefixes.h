@@ -79,6 +79,7 @@ class prefix_keeper {
     std::vector<std::string> adapter_names;
     checkpoint_store store;
     std::vector<slot_record> slots;
+    std::chrono::steady_clock::time_point next_copy = {}; // beside a round
 
     std::string key_of(const std::vector<common_adapter_lora_info> &adapters) const;
     void look_at_slots();
