@@ -51,12 +51,17 @@ impl Examination<'_> {
     }
 
     fn against(&self, reference: &Reference, shapes: &Shapes, examined: &mut Examined) -> Result<()> {
-        let (mut divergence, mut worst) = (0.0, 0.0);
+        let (mut divergence, mut worst, mut worst_when_short) = (0.0, 0.0, 0.0);
         for (index, probe) in shapes.probes.iter().enumerate() {
             // The first two probes take the widest and the narrowest steps, which round differently.
-            let usual = (index >= 2).then_some(worst);
+            // A fault at depth is in the first probe too, which must not make it look usual.
+            let is_short = probe.passage == shapes.short;
+            let usual = (index >= 2).then_some(if is_short { worst } else { worst_when_short });
             let numbers = reference.compare(probe, self.candidate, None, usual).map(|numbers| {
                 (divergence, worst) = (numbers.divergence.max(divergence), numbers.worst.max(worst));
+                if is_short {
+                    worst_when_short = numbers.worst.max(worst_when_short);
+                }
                 numbers.checks
             });
             if let Some(failed) = examined.add(numbers) {

@@ -87,8 +87,12 @@ impl Shapes {
             let steps = Steps::mixed(width.min(ubatch), rest, passage);
             probes.extend((narrowest <= ubatch).then_some(Probe { name, passage, steps }));
         }
-        let steps = Steps::mixed(NARROW.min(ubatch), 1, long);
-        probes.extend((long != short).then_some(Probe { name: "long context", passage: long, steps }));
+        for (name, width, rest) in
+            [("long context", NARROW, 1), ("long context, short batches", SHORT_BATCH, NARROW + 1)]
+        {
+            let steps = Steps::mixed(width.min(ubatch), rest, long);
+            probes.extend((long != short && rest <= ubatch).then_some(Probe { name, passage: long, steps }));
+        }
         if sequences > 1 {
             let each = NARROW / sequences;
             for (name, each) in [("slots", each), ("slots, wide steps", (each + 1).max(4))] {
@@ -165,7 +169,7 @@ mod tests {
             shapes.probes.iter().flat_map(scored).filter(|it| it.0 >= keys).map(|it| it.1).collect()
         };
         assert!(widths_past(0).is_superset(&[1, 4, 5, 8, 13, 16, 17, 29, 64, 80, 512].into()));
-        assert!(widths_past(3072).is_superset(&[1, 16].into()));
+        assert!(widths_past(3072).is_superset(&[1, 16, 17, 80].into()));
         assert_eq!(shapes.reach, wanted);
     }
 

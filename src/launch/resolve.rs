@@ -36,10 +36,11 @@ impl Setup {
         let server = Server::find(home, &profile, &mut missing);
         let arguments = request.server_arguments(|flag| !server.is_known_to_lack(flag));
         let passed = Passed::new(&profile, &arguments);
-        let purpose = passed.purpose();
+        let (purpose, offloads_projector) = (passed.purpose(), passed.switch("--mmproj-offload"));
         if purpose != Purpose::Chat || passed.has(&["--spec-draft-hf"]) {
             profile.speculation = "none".to_owned();
         }
+        profile.mmproj_on_host = offloads_projector.map_or(profile.mmproj_on_host, |offloads| !offloads);
         let models = match purpose {
             Purpose::Chat | Purpose::Embedding => Models::find(home, &profile, &mut missing, &mut faults)?,
             Purpose::OwnModels | Purpose::Printing => Models::unknown(),

@@ -44,9 +44,11 @@ impl Remedy {
     fn cache([keys, values]: [&str; 2], reads_quantised: bool) -> Self {
         let cost = match (reads_quantised, keys, values) {
             (false, ..) => "slower decoding, since this server's own attention needs f16; and some accuracy",
-            (_, _, "q8_0") => "no speed in decoding, and hardly any accuracy",
-            (_, "q8_0", _) => "no speed in decoding, and a little accuracy, which `gate` measures",
-            _ => "no speed in decoding, and the most accuracy of any cache type, which `gate` measures",
+            (_, _, "q8_0") => "up to a tenth of the speed in long contexts, and hardly any accuracy",
+            (_, "q8_0", _) => {
+                "up to a tenth of the speed in long contexts, and a little accuracy, which `gate` measures"
+            }
+            _ => "up to a tenth of the speed in long contexts, and the most accuracy, which `gate` measures",
         };
         let wording = match keys == values {
             true => format!("cache_type_k and cache_type_v = {keys:?}"),

@@ -63,7 +63,7 @@ pub const SETTINGS: &[Setting] = &[
         .variable("SPEC_DRAFT_MODEL")
         .script("DRAFTER_FILE"),
     key("mmproj", File, &["--mmproj", "-mm"]).variable("MMPROJ").script("MMPROJ_FILE"),
-    key("mmproj_on_host", Switch, &["--no-mmproj-offload"]),
+    key("mmproj_on_host", Switch, &[]),
     key("lora", File, &[]).script("LORA_FILE"),
     key("lora_scale", Real(-100.0, 100.0), &[]),
     key("alias", Text, &["--alias", "-a"]).variable("ALIAS"),

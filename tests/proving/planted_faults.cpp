@@ -17,8 +17,11 @@ template <typename Op> void run_soundly(const Op &op, int thread, int threads) {
 } // namespace
 
 #ifdef PAST_1024_KEYS
-// Each part forgets its earlier tiles when it goes on to the next.
+// Each part forgets its earlier tiles when it goes on to the next, in steps of at least so many tokens.
 void ambient::cpu::run(const attend_op &op, int thread, int threads) {
+    if (op.tokens < PAST_1024_KEYS) {
+        return run_soundly(op, thread, threads);
+    }
     constexpr uint16_t minus_infinity = 0xfc00;
     constexpr int round = max_attention_parts * attention_tile;
     for (int index = 0; index < op.streams; index++) {
@@ -35,7 +38,8 @@ void ambient::cpu::run(const attend_op &op, int thread, int threads) {
         faulty.runs = nullptr;
         faulty.q += size_t(run.first) * op.heads * attention_head,
             faulty.out += size_t(run.first) * op.heads * op.parts;
-        faulty.k_cache += run.stream * op.stream_stride, faulty.v_cache += run.stream * op.stream_stride;
+        faulty.k_cache += op.head_at(run.stream, 0, 0) * head_bytes(op.formats.keys);
+        faulty.v_cache += op.head_at(run.stream, 0, 0) * head_bytes(op.formats.values);
         run_soundly(faulty, thread, threads);
     }
 }

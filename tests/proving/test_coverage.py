@@ -40,7 +40,8 @@ def test_every_run_for_logits_gets_the_profiles_flags_and_those_that_the_fork_ne
     yard.gate(yard.fake("build"), *settings)
     commands = ["|".join(json.loads(line)) for line in (yard.root / "commands").read_text().splitlines()]
     flags = [f'--lora-scaled|"{lora}:0.5"', "--cache-type-v|q8_0", "--flash-attn|on", "--kv-unified"]
-    assert len(commands) == 9
+    # The build and the reference each run once with f16, to show what the cache's type costs.
+    assert (len(commands), sum("-ctv|f16" in command for command in commands)) == (14, 2)
     assert all(flag in command for command in commands for flag in [*flags, "--fit|off", "--no-repack"])
 
 

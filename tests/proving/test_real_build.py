@@ -60,9 +60,10 @@ def test_a_good_build_is_promoted_and_says_what_a_synthetic_model_cannot_show(ya
     assert yard.active == ("good", "promoted")
 
 
-def test_a_fault_that_shows_only_past_1024_keys_is_refused(yard, faulty):
-    [build] = yard.gate(faulty("PAST_1024_KEYS"), *PAST_1024, status=1)["candidates"]
-    assert list(failures(build)) == ["divergence, long context"]
+@pytest.mark.parametrize(("from_width", "shape"), [(1, "long context"), (17, "long context, short batches")])
+def test_a_fault_that_shows_only_past_1024_keys_is_refused(yard, faulty, from_width, shape):
+    [build] = yard.gate(faulty(f"PAST_1024_KEYS={from_width}"), *PAST_1024, status=1)["candidates"]
+    assert list(failures(build)) == [f"divergence, {shape}"]
     assert build["blame"] == {"cause": "feature", "feature": "attention"}
 
 

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from rig import Rig, value_of
+from rig import Rig, value_of, write_gguf
 
 from support.nvidia import set_cards
 from support.sandbox import free_port, write
@@ -75,6 +75,20 @@ def test_the_settings_reach_the_server(rig: Rig) -> None:
     assert [value_of(command, flag) for flag in flags] == ["8192", "q8_0", "conversations"]
     assert value_of(command, "--prefix-cache-dir").startswith(str(rig.home))
     assert "--no-mmproj-offload" in set(command) - set(rig.printed())
+
+
+def test_the_projector_is_planned_where_the_last_word_puts_it(rig: Rig) -> None:
+    projector = write_gguf(rig.root / "mmproj.gguf", {"general.architecture": "clip"})
+
+    def is_on_host(*arguments: str) -> bool:
+        plan = json.loads(rig.run("plan", "--json", *rig.files, f"--set=mmproj={projector}", *arguments).stdout)
+        return "projector" in {item["name"] for item in plan["host"]} - {item["name"] for item in plan["device"]}
+
+    key = "--set=mmproj_on_host=true"
+    assert (is_on_host(), is_on_host(key), is_on_host(key, "--", "--mmproj-offload")) == (False, True, False)
+    assert is_on_host("--", "--no-mmproj-offload")
+    rig.env["LLAMA_ARG_MMPROJ_OFFLOAD"] = "0"
+    assert is_on_host()
 
 
 def test_an_engine_without_a_disk_cache_or_a_window_gets_none_of_their_flags(rig: Rig) -> None:
