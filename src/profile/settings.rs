@@ -99,8 +99,10 @@ pub const SETTINGS: &[Setting] = &[
     key("draft_min_probability", Real(0.0, 1.0), &["--spec-draft-p-min", "--draft-p-min"]).variable("SPEC_DRAFT_P_MIN"),
     key("draft_vocabulary", Whole(0, MAX_TOKENS), &["--spec-draft-vocab"]).variable("SPEC_DRAFT_VOCAB"),
     key("draft_window", Whole(0, MAX_TOKENS), &["--spec-draft-window"]).variable("SPEC_DRAFT_WINDOW"),
-    key("draft_cache_type_k", CACHE_TYPE, &["--spec-draft-type-k", "-ctkd", "--cache-type-k-draft"]),
-    key("draft_cache_type_v", CACHE_TYPE, &["--spec-draft-type-v", "-ctvd", "--cache-type-v-draft"]),
+    key("draft_cache_type_k", CACHE_TYPE, &["--spec-draft-type-k", "-ctkd", "--cache-type-k-draft"])
+        .variable("SPEC_DRAFT_CACHE_TYPE_K"),
+    key("draft_cache_type_v", CACHE_TYPE, &["--spec-draft-type-v", "-ctvd", "--cache-type-v-draft"])
+        .variable("SPEC_DRAFT_CACHE_TYPE_V"),
     key("draft_copy", Whole(0, 1024), &["--spec-draft-copy"]).variable("SPEC_DRAFT_COPY"),
     key("reasoning", ON_OFF_AUTO, &["--reasoning", "-rea"]).variable("REASONING"),
     key("reasoning_budget", Whole(-1, MAX_TOKENS), &["--reasoning-budget"]).variable("THINK_BUDGET"),
