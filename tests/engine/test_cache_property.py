@@ -43,7 +43,9 @@ def live_through(start, cold, seed, cache, **launching):
                 (speaker.speak if rng.random() < 0.7 else rng.choice(rare))()
                 request = speaker.request(**REPLY, id_slot=rng.choice([-1, -1, *range(life["slots"])]))
                 if rng.random() < 0.2:
-                    with server.stream(CHAT, request | {"return_progress": True}) as events:
+                    # llama-server does not stream log-probabilities together with tools.
+                    bare = {key: value for key, value in request.items() if "logprobs" not in key}
+                    with server.stream(CHAT, bare | {"return_progress": True}) as events:
                         next(events)
                     seen["hang-ups"] += 1
                     continue
