@@ -17,7 +17,8 @@ def room(seed=1, lines=4):
     return Room(seed, instruction_words=40, history_lines=lines, line_words=4)
 
 
-@pytest.mark.parametrize(("pool", "slots"), [(0, 2), (1, 1), (16, 3)])
+@pytest.mark.parametrize("slots", [1, 2, 3])
+@pytest.mark.parametrize("pool", [0, 1, 16])
 def test_rooms_keep_their_slots_and_a_restored_one_matches_a_cold_run(engine_server, pool, slots):
     with engine_server(slots=slots, device_checkpoints=pool) as server:
         rooms = [room(seed) for seed in range(1, slots + 1)]

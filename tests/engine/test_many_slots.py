@@ -106,7 +106,7 @@ def test_checkpoints_planned_by_a_request_that_hung_up_are_never_taken(engine_se
 def test_mixed_requests_and_hang_ups_change_no_reply(cli, cpu_build, lasting_env, target):
     files = [f"--server={cpu_build['server']}", f"--model={target}", f"--drafter={target.with_name('drafter.gguf')}"]
     launch = [cli, "launch", *files, "--set=context=256", "--set=ubatch=64"]
-    command = [sys.executable, SOAK, "--seconds=2", "--kinds=6", "--longest=90", "--", *launch]
+    command = [sys.executable, SOAK, "--seconds=2", "--kinds=8", "--longest=140", "--", *launch]
     result = subprocess.run(command, env=lasting_env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert all(outcome in result.stdout for outcome in ("same as alone", "hung up", "cached"))
