@@ -21,6 +21,7 @@ REPOSITORY = Path(__file__).parents[1]
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--optional", action="store_true", help="also run the tests that download a lot")
+    parser.addoption("--upstream", default="mainline", choices=["mainline", "current"], help="the tree to build on")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -60,8 +61,13 @@ def quick_compile() -> list[str]:
 
 
 @pytest.fixture(scope="session")
-def cpu_recipe(quick_compile: list[str]) -> list[str]:
-    return ["build", "--upstream", "mainline", "--backend", "cpu", "--yes", *quick_compile]
+def upstream(request: pytest.FixtureRequest) -> str:
+    return request.config.getoption("--upstream")
+
+
+@pytest.fixture(scope="session")
+def cpu_recipe(upstream: str, quick_compile: list[str]) -> list[str]:
+    return ["build", "--upstream", upstream, "--backend", "cpu", "--yes", *quick_compile]
 
 
 @pytest.fixture(scope="session")

@@ -9,13 +9,13 @@
 
 namespace bench {
 
-inline activation_record random_record(size_t index) {
+inline activation_record random_record(weight_format format, size_t index) {
     activation_record record;
     int sum = 0;
     for (int8_t &quant : record.quants) { // now and then the extremes, which test the bias
         sum += quant = index % 61 == 7 ? -127 : index % 61 == 9 ? 127 : int(random_bits() % 255) - 127;
     }
-    seal(record, 0.001f + random_bits() % 1000 * 1e-5f, sum);
+    seal(record, format, 0.001f + random_bits() % 1000 * 1e-5f, sum);
     return record;
 }
 
@@ -23,7 +23,7 @@ inline std::vector<uint8_t> random_records(weight_format format, size_t count) {
     std::vector<uint8_t> bytes(count * record_bytes(format));
     for (size_t i = 0; i < count; i++) {
         if (is_ternary(format)) {
-            reinterpret_cast<activation_record *>(bytes.data())[i] = random_record(i);
+            reinterpret_cast<activation_record *>(bytes.data())[i] = random_record(format, i);
         } else {
             for (uint16_t &value : reinterpret_cast<half_record *>(bytes.data())[i].values) {
                 value = to_half(normal()(0));
@@ -40,7 +40,7 @@ inline auto random_weights(weight_format format) {
         size_t block, first_top, second_top; // bytes in a block of ggml's, and where its F16 scales end
         uint8_t exponent;
     };
-    constexpr scales all[] = {{28, 27, 27, 0x20}, {34, 1, 1, 0x20},  {18, 1, 1, 0x20},
+    constexpr scales all[] = {{28, 27, 27, 0x20}, {34, 1, 1, 0x20},  {18, 1, 1, 0x20},     {18, 1, 1, 0x20},
                               {34, 1, 1, 0x10},   {144, 1, 3, 0x08}, {210, 209, 209, 0x08}};
     return [of = all[int(format)]](size_t i) {
         const uint8_t byte = i / of.block % 53 == 5 ? 0xff : random_bits();
@@ -123,7 +123,7 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
 }
 
 inline void check_products(bool quick) {
-    for (const weight_format format : {weight_format::ptq1_0, weight_format::pq2_0}) {
+    for (const weight_format format : {weight_format::ptq1_0, weight_format::pq2_0, weight_format::q2_0}) {
         check_product(format, 1024, {1, 0, 0}, {1, 2, 17, 65});
         check_product(format, 3072, {263, 9, 31}, {1, 3, 8, 9, 16, 17, 32, 33, 64, 65, 97});
         check_product(format, 4096, {516, 0, 0}, {1, 5, 33, 131});

@@ -60,7 +60,7 @@ inline void check_quantise(quantise_op shape) {
             sound &= std::abs(got[i].quants[e] - reference.quants[e]) <= 1;
         }
         activation_record sealed = got[i];
-        seal(sealed, got[i].scale, sum);
+        seal(sealed, shape.format, got[i].scale, sum);
         sound &= sum == got[i].sum && sealed.lifted_scale == got[i].lifted_scale &&
                  sealed.lifted_offset == got[i].lifted_offset &&
                  std::abs(got[i].scale - reference.scale) <= 1e-5f * reference.scale;
@@ -119,7 +119,8 @@ inline void check_quantisers(bool quick) {
     for (const int columns : {1, 3, 4, 19}) {
         for (const auto [format, hadamard, widths] :
              {std::tuple(weight_format::ptq1_0, 1024, std::array{5120, 6144, 17408}),
-              std::tuple(weight_format::pq2_0, 4096, std::array{4096, 4096, 12288})}) {
+              std::tuple(weight_format::pq2_0, 4096, std::array{4096, 4096, 12288}),
+              std::tuple(weight_format::q2_0, 1024, std::array{4096, 4096, 12288})}) {
             if (quick && columns != 3 && columns != 19) {
                 continue;
             }

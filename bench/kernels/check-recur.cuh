@@ -19,12 +19,14 @@ struct recurrent_rig {
     buffer<float> out{size_t(tokens) * layout.value_heads * delta_head};
     buffer<sequence_control> control{8};
 
+    length_floor floor = {1e-6f, 0};
+
     recur_op bind(side where, int first, int count, int sequences = 1) {
         return {layout,
                 0,
                 count,
                 sequences,
-                1e-6f,
+                floor,
                 qkv.on(where) + first * layout.channels(),
                 alpha.on(where) + first * layout.value_heads,
                 beta.on(where) + first * layout.value_heads,

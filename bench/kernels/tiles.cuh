@@ -16,7 +16,8 @@ inline const std::pair<const char *, ambient::project_op> products_of_27b[] = {
 
 inline void print_tiles(int multiprocessors) {
     for (auto [name, op] : products_of_27b) {
-        for (const auto format : {ambient::weight_format::ptq1_0, ambient::weight_format::pq2_0}) {
+        for (const auto format :
+             {ambient::weight_format::ptq1_0, ambient::weight_format::pq2_0, ambient::weight_format::q2_0}) {
             for (const int columns : {4, 8, 16, 32, 64, 512}) {
                 op.format = format, op.columns = columns;
                 std::printf("%-12s %s\n", name, ambient::cuda::describe_tile(op, multiprocessors).c_str());

@@ -65,6 +65,7 @@ class timings {
             }
             for (const int columns : {1, 16, widest}) {
                 time_product(name, shape, weight_format::pq2_0, columns);
+                time_product(name, shape, weight_format::q2_0, columns);
             }
             for (const weight_format dense :
                  {weight_format::q4_0, weight_format::q8_0, weight_format::q4_k, weight_format::q6_k}) {

@@ -194,7 +194,7 @@ impl Conditions<'_> {
 
     /// Whether the engine multiplies by all of the matrices that `is_meant`.
     fn products(&self, is_meant: impl Fn(&str) -> bool) -> Verdict {
-        needs(!self.plain_products.include(&is_meant), "a weight is not folded PTQ1_0 or PQ2_0")?;
+        needs(!self.plain_products.include(&is_meant), "a weight is not folded PTQ1_0, PQ2_0 or Q2_0")?;
         needs(geometry::suits_rotation(self.target), "it needs Hadamard blocks of 1024 or 4096")?;
         let is_adapted = self.adapts(|name| geometry::is_product(name) && is_meant(name));
         needs(self.has_recent_kernels || !is_adapted, "a weight has an adapter")
@@ -229,7 +229,10 @@ impl Conditions<'_> {
                 self.verdict("state")?;
                 needs(!self.disables("matvec"), "AMBIENT_DISABLE")?;
                 self.products(|_| false)?;
-                needs(!self.plain_products.include(|name| name == HEAD), "a weight is not folded PTQ1_0 or PQ2_0")?;
+                needs(
+                    !self.plain_products.include(|name| name == HEAD),
+                    "a weight is not folded PTQ1_0, PQ2_0 or Q2_0",
+                )?;
                 let shape = |header: &Header| header.tensor(HEAD).map(|head| head.shape.clone());
                 let is_alike = matches!(mtp, Mtp::Apart(drafter) if shape(drafter) == shape(self.target));
                 needs(is_alike && shape(self.target).is_some(), "the two heads differ in shape")

@@ -12,7 +12,7 @@ pub(super) fn is_product(name: &str) -> bool {
     name == HEAD || in_layer(name).is_some_and(|(_, kind)| PRODUCTS.contains(&kind))
 }
 
-/// The wide matrices outside the MTP block that are not folded PTQ1_0 or PQ2_0.
+/// The wide matrices outside the MTP block that are not folded PTQ1_0, PQ2_0 or Q2_0.
 pub(crate) struct PlainProducts<'a>(Vec<&'a str>);
 
 impl<'a> PlainProducts<'a> {
@@ -22,8 +22,9 @@ impl<'a> PlainProducts<'a> {
             _ => HashSet::new(),
         };
         let layers = trunk_layers(header);
-        let is_ternary =
-            |it: &&Tensor| matches!(it.kind, TensorType::PTQ1_0 | TensorType::PQ2_0) && folded.contains(&it.name);
+        let is_ternary = |it: &&Tensor| {
+            matches!(it.kind, TensorType::PTQ1_0 | TensorType::PQ2_0 | TensorType::Q2_0) && folded.contains(&it.name)
+        };
         let others = header.tensors.iter().filter(|tensor| !is_ternary(tensor)).map(|tensor| tensor.name.as_str());
         Self(others.filter(|name| is_product(name) && in_layer(name).is_none_or(|(layer, _)| layer < layers)).collect())
     }

@@ -108,12 +108,13 @@ impl<R: Read + Seek> Input<R> {
             wire::F32 => Value::F32(f32::from_bits(self.u32()?)),
             wire::BOOL => Value::Bool(self.bytes::<1>()? != [0]),
             wire::TEXT => Value::Text(self.text(MAX_KEPT_BYTES)?),
-            wire::ARRAY => self.array(!key.starts_with(UNKEPT_ARRAYS))?,
+            wire::ARRAY => self.array(key)?,
             other => self.skip_items(other, 1)?,
         })
     }
 
-    fn array(&mut self, wanted: bool) -> Result<Value> {
+    fn array(&mut self, key: &str) -> Result<Value> {
+        let wanted = !key.starts_with(UNKEPT_ARRAYS);
         let wire_type = self.u32()?;
         let count = self.count("items", MAX_ARRAY_ITEMS)?;
         match wire_type {
@@ -121,6 +122,11 @@ impl<R: Read + Seek> Input<R> {
                 self.keep(count * 4)?;
                 let numbers = (0..count).map(|_| Ok(self.u32()?.cast_signed()));
                 numbers.collect::<Result<_>>().map(Value::I32s)
+            }
+            // Files give these flags as either type.
+            wire::BOOL if key == "dflash.attention.sliding_window_pattern" => {
+                self.keep(count * 4)?;
+                (0..count).map(|_| Ok(self.bytes::<1>()?[0].into())).collect::<Result<_>>().map(Value::I32s)
             }
             wire::TEXT if wanted => {
                 self.keep(count * 2 * size_of::<String>() as u64)?;

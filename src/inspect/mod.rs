@@ -1,9 +1,11 @@
 //! What a GGUF file is and whether it can run, from its header alone.
 
+mod dflash;
 mod hadamard;
 mod pairing;
 mod storage;
 
+pub(crate) use dflash::Dflash;
 pub use hadamard::Rotation;
 pub use pairing::check_drafter;
 
@@ -24,7 +26,7 @@ pub enum Role {
     MtpDrafter,
     Projector,
     Adapter,
-    /// No embedding table: a vocabulary, an importance matrix, a later part of a split model.
+    /// No model: a DFlash drafter, a vocabulary, an importance matrix, a later part of a split model.
     Other,
 }
 
@@ -35,6 +37,7 @@ impl Role {
         match (header.architecture(), header.text("general.type")) {
             (Some("clip"), _) => Self::Projector,
             (_, Some("adapter")) => Self::Adapter,
+            (Some("dflash"), _) => Self::Other,
             _ if has_mtp && !has_trunk => Self::MtpDrafter,
             _ if header.tensor(EMBEDDING).is_none() => Self::Other,
             _ if has_mtp => Self::ModelWithMtp,
@@ -79,6 +82,7 @@ pub struct Inspection {
     pub rotation: Option<Rotation>,
     /// Whether it has types or keys that stock mainline llama.cpp does not know.
     pub needs_ternary_support: bool,
+    pub(crate) dflash: Option<Dflash>,
     pub findings: Findings,
 }
 
@@ -121,8 +125,14 @@ impl Inspection {
             needs_ternary_support: rotation.is_some() || has_fork_types(header),
             types,
             rotation,
+            dflash: Dflash::of(header),
             findings,
         }
+    }
+
+    /// What the file is, as in "a model".
+    pub(crate) fn kind(&self) -> String {
+        self.dflash.as_ref().map_or(self.role.to_string(), Dflash::to_string)
     }
 }
 
@@ -131,11 +141,12 @@ pub fn has_fork_types(header: &Header) -> bool {
     header.tensors.iter().any(|tensor| matches!(tensor.kind, TensorType::PTQ1_0 | TensorType::PQ2_0))
 }
 
-/// The number of tokens, from the embedding table or else from the tokeniser.
+/// The number of tokens, from a table with a row for each, or else from the tokeniser.
 pub fn vocabulary_size(header: &Header) -> Option<u64> {
     let listed = match header.get("tokenizer.ggml.tokens") {
         Some(&crate::gguf::Value::Skipped(count)) => Some(count),
         _ => None,
     };
-    header.tensor(EMBEDDING).map(|embedding| embedding.rows()).or(listed)
+    let table = header.tensor(EMBEDDING).or(header.tensor("selector_successor.weight"));
+    table.map(|table| table.rows()).or(listed)
 }

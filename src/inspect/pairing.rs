@@ -1,6 +1,6 @@
 //! Whether a drafter fits its target.
 
-use super::{EMBEDDING, HEAD, Role, vocabulary_size};
+use super::{Dflash, EMBEDDING, HEAD, Role, vocabulary_size};
 use crate::finding::Findings;
 use crate::gguf::Header;
 
@@ -13,8 +13,8 @@ pub fn check_drafter(target: &Header, drafter: &Header) -> Findings {
         let fix = "use the drafter made for this model, or set speculation to none";
         findings.error(format!("the drafter does not fit its target: {why}"), fix);
     };
-    let role = Role::of(drafter);
-    if !role.has_mtp() && !role.is_model() {
+    let (role, dflash) = (Role::of(drafter), Dflash::of(drafter));
+    if !role.has_mtp() && !role.is_model() && dflash.is_none() {
         misfit(format!("it is {role}"));
         return findings;
     }
@@ -24,12 +24,20 @@ pub fn check_drafter(target: &Header, drafter: &Header) -> Findings {
             misfit(format!("its {what} is {ours}, and the target's is {theirs}"));
         }
     };
-    if !role.has_mtp() {
+    if !role.has_mtp() && dflash.is_none() {
         compare("vocabulary", &vocabulary_size, VOCABULARY_SLACK);
         return findings;
     }
     compare("vocabulary", &vocabulary_size, 0);
     compare("embedding width", &|header| header.dimension("embedding_length"), 0);
+    if let Some(Dflash { target_layers, .. }) = dflash {
+        let count = |key| target.dimension(key).unwrap_or(0);
+        let layers = count("block_count").saturating_sub(count("nextn_predict_layers"));
+        if let Some(layer) = target_layers.iter().find(|&&layer| !u64::try_from(layer).is_ok_and(|it| it < layers)) {
+            misfit(format!("it reads the input of layer {layer}, and the target has {layers} layers"));
+        }
+        return findings;
+    }
     if drafter.architecture() != target.architecture() {
         let name = |header: &Header| format!("{:?}", header.architecture().unwrap_or_default());
         misfit(format!("its architecture is {}, and the target's is {}", name(drafter), name(target)));

@@ -30,6 +30,7 @@ pub use models::{Model, Models};
 pub use private::{Prepared, Private};
 pub use ready::Ready;
 pub use request::Request;
+pub(crate) use server::Server;
 pub(crate) use server::{DISK_FLAG, PREFETCH_FLAG, WINDOW_FLAG};
 pub use setup::Setup;
 

@@ -5,16 +5,17 @@ use crate::finding::Findings;
 use crate::gguf::{Gguf, Header};
 use crate::hint::Hint;
 use crate::home::Home;
-use crate::inspect::{self, Inspection, Role};
+use crate::inspect::{self, Dflash, Inspection, Role};
 use crate::plan::Drafting;
 use crate::profile::Profile;
 use crate::progress::say;
-use crate::synth::{self, Format, Recipe, Release, Size};
+use crate::synth::{self, Drafter, Format, Recipe, Release, Size};
 use crate::weights::{self, Source};
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 
 pub const MTP: &str = "draft-mtp";
+const DFLASH: &str = "draft-dflash";
 const ORDINARY_DRAFT: &str = "draft-simple";
 
 pub struct Model {
@@ -79,12 +80,16 @@ impl Model {
         self.inspection().map(|inspection| inspection.role)
     }
 
+    fn dflash(&self) -> Option<&Dflash> {
+        self.inspection()?.dflash.as_ref()
+    }
+
     fn check(&self, due: &str, is_suitable: fn(Role) -> bool, faults: &mut Findings) {
         let Some(inspection) = self.inspection() else { return };
         let path = self.path.display();
         faults.0.extend(inspection.findings.clone().about(&self.path).0);
         if !is_suitable(inspection.role) {
-            faults.error(format!("{path} is {}, not {due}", inspection.role), "see whether two paths are swapped");
+            faults.error(format!("{path} is {}, not {due}", inspection.kind()), "see whether two paths are swapped");
         }
     }
 }
@@ -141,6 +146,10 @@ impl Models {
         self.speculation.as_ref().is_some_and(|types| types.contains(MTP))
     }
 
+    pub(crate) fn dflash(&self) -> Option<&Dflash> {
+        self.drafter.as_ref()?.dflash()
+    }
+
     pub fn drafting(&self) -> Result<Drafting<'_>> {
         Ok(match &self.drafter {
             Some(drafter) => Drafting::With(drafter.header()?),
@@ -152,11 +161,13 @@ impl Models {
 
 fn choose_speculation(asked: &str, target: &Model, drafter: Option<&Model>, faults: &mut Findings) -> Option<String> {
     let has_mtp = drafter.unwrap_or(target).role().map(Role::has_mtp);
+    let is_dflash = drafter.is_some_and(|drafter| drafter.dflash().is_some());
     let mut refuse = |why: &str| {
         faults.error(format!("speculation is {asked}, but {why}"), "set speculation to auto or none");
     };
     match (asked, drafter, has_mtp) {
         ("none", ..) | ("auto", None, Some(false) | None) => return None,
+        ("auto", ..) if is_dflash => return Some(DFLASH.to_owned()),
         ("auto", Some(_), Some(false)) => return Some(ORDINARY_DRAFT.to_owned()),
         ("auto", ..) => return Some(MTP.to_owned()),
         (_, None, Some(false)) if asked.contains(MTP) => refuse("there is no drafter and the model has no MTP block"),
@@ -164,6 +175,10 @@ fn choose_speculation(asked: &str, target: &Model, drafter: Option<&Model>, faul
         _ if asked.contains(MTP) || !asked.contains("draft-") => {}
         (_, None, _) => refuse("there is no drafter"),
         (_, Some(drafter), _) if drafter.role() == Some(Role::MtpDrafter) => refuse("the drafter is an MTP head"),
+        _ if is_dflash && !asked.contains(DFLASH) && !asked.contains("draft-dspark") => {
+            refuse("the drafter is a DFlash one");
+        }
+        (_, _, Some(_)) if !is_dflash && asked.contains(DFLASH) => refuse("the drafter is not a DFlash one"),
         _ => {}
     }
     Some(asked.to_owned())
@@ -176,6 +191,9 @@ fn published_outline(path: &Path) -> Result<Option<Gguf>> {
         "Ternary-Bonsai-2-27B-PTQ1_0.gguf" => recipe(Size::TwentySevenB, Format::Ptq1_0).target_outline(),
         "Ternary-Bonsai-2-27B-PQ2_0.gguf" => recipe(Size::TwentySevenB, Format::Pq2_0).target_outline(),
         "mtp-Qwen3.8-27B-Q4_0.gguf" => recipe(Size::TwentySevenB, Format::Ptq1_0).drafter_outline(),
+        "Bonsai-2-27B-DFlash2-Q8_0.gguf" => {
+            recipe(Size::TwentySevenB, Format::Ptq1_0).drafter_outline_of(Drafter::Dflash2)
+        }
         "Ternary-Bonsai-2-9B-PQ2_0-MTP-Q8_0.gguf" => recipe(Size::NineB, Format::Pq2_0).target_outline(),
         "Ternary-Bonsai-2.5-27B-PTQ1_0-mtp.gguf" => {
             Recipe { mtp_inside: true, ..recipe(Size::TwentySevenB, Format::Ptq1_0) }

@@ -78,6 +78,10 @@ impl Prepared {
         self.setup.server.is_known_to_have(flag)
     }
 
+    pub(crate) fn may_load_dflash2(&self) -> bool {
+        self.setup.server.may_load_dflash2()
+    }
+
     pub fn is_on_cpu(&self) -> bool {
         self.placement == Placement::Cpu
     }

@@ -41,14 +41,24 @@ pub fn check_runtime(models: &Models, server: &Server, faults: &mut Findings) {
     let (Some(inspection), Ok(header)) = (models.target.inspection(), models.target.header()) else { return };
     let (file, binary) = (models.target.path.display(), server.path.display());
     let fix = "run `ambient-engine build` without --stock, and launch that build";
+    let rotates = server.build.as_ref().is_some_and(|build| build.manifest.rotates());
     match server.reads_ternary() {
         _ if !inspection.needs_ternary_support => {}
+        _ if rotates && !inspect::has_fork_types(header) => {}
         Some(false) => faults.error(format!("{file} needs Bonsai 2 support, which stock mainline lacks"), fix),
         // An unknown type is refused loudly by the server itself; unknown keys are not.
         None if !inspect::has_fork_types(header) && server.flags.is_some() => {
             faults.error(format!("{file} is rotated, and {binary} would load it and print garbage"), fix);
         }
         _ => {}
+    }
+    let Some((drafter, dflash)) = models.drafter.as_ref().zip(models.dflash()) else { return };
+    if dflash.version == 2 && !server.may_load_dflash2() {
+        let problem = format!("{} is {dflash}, and the tree of {binary} is too old for it", drafter.path.display());
+        faults.error(problem, "run `ambient-engine build --upstream current`, and gate or launch that build");
+    } else if inspection.rotation.is_some() && !server.has_engine {
+        let problem = format!("{dflash} borrows the folded head, so without the engine few drafts may be accepted");
+        faults.warn(problem, fix);
     }
 }
 

@@ -24,6 +24,8 @@ pub const ENGINE_FLAG: &str = "--ctx-checkpoints-device";
 pub(crate) const PREFETCH_FLAG: &str = "--weight-prefetch";
 pub(crate) const WINDOW_FLAG: &str = "--spec-draft-window";
 pub(crate) const DISK_FLAG: &str = "--prefix-cache-dir";
+/// It came some weeks after DFlash2, and every tree that we build has both or neither.
+const SAMPLED_DRAFTS_FLAG: &str = "--spec-draft-sampling";
 /// Only the PrismML fork has this one.
 const FORK_FLAG: &str = "--kv-mean-center";
 
@@ -58,6 +60,20 @@ impl Server {
         if let Err(error) = server.identify(home, profile) {
             missing.record(&error);
         }
+        server
+    }
+
+    /// Its flags stay unknown if it does not run here.
+    pub(crate) fn of(build: &Build) -> Self {
+        let mut server = Self {
+            path: build.server(),
+            build: Some(build.clone()),
+            flags: None,
+            has_engine: build.manifest.engine.is_some(),
+            variables: BTreeMap::new(),
+            _use: None,
+        };
+        server.flags = server.list_flags().ok();
         server
     }
 
@@ -114,6 +130,11 @@ impl Server {
             Some(build) => Some(build.manifest.reads_ternary()),
             None => (self.has_engine || self.is_known_to_have(FORK_FLAG)).then_some(true),
         }
+    }
+
+    /// False only where that is certain. Someone else's server says for itself what it cannot load.
+    pub(crate) fn may_load_dflash2(&self) -> bool {
+        !(self.build.is_some() && self.is_known_to_lack(SAMPLED_DRAFTS_FLAG))
     }
 
     /// Whether the server itself can reach a GPU, as opposed to the driver seeing one.

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 pub struct Changes {
     tree: PathBuf,
     files: BTreeMap<PathBuf, Change>,
+    /// The hooks that the tree does not need.
+    pub(crate) set_aside: Vec<PathBuf>,
 }
 
 struct Change {
@@ -22,7 +24,7 @@ struct Change {
 impl Changes {
     /// No changes yet.
     pub fn new(tree: &Path) -> Self {
-        Self { tree: tree.to_owned(), files: BTreeMap::new() }
+        Self { tree: tree.to_owned(), files: BTreeMap::new(), set_aside: Vec::new() }
     }
 
     /// Each changed file's path in the tree, and its new content.
@@ -38,12 +40,13 @@ impl Changes {
     }
 
     pub(super) fn edit(&mut self, path: &Path, edit: impl FnOnce(&str) -> Result<String>) -> Result<()> {
-        if !self.files.contains_key(path) {
-            let bytes = fs::read(self.tree.join(path))?;
-            self.files.insert(path.to_owned(), Change { before: Some(bytes.clone()), after: bytes });
+        if let Some(change) = self.files.get_mut(path) {
+            change.after = edit(str::from_utf8(&change.after)?)?.into_bytes();
+        } else {
+            let before = fs::read(self.tree.join(path))?;
+            let after = edit(str::from_utf8(&before)?)?.into_bytes();
+            self.files.insert(path.to_owned(), Change { before: Some(before), after });
         }
-        let change = self.files.get_mut(path).expect("inserted above");
-        change.after = edit(str::from_utf8(&change.after)?)?.into_bytes();
         Ok(())
     }
 

@@ -3,6 +3,14 @@
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Component, Path, PathBuf};
 
+#[derive(Debug, Default, PartialEq)]
+pub struct Hook {
+    /// Anchors alone. A tree in which any of them matches does not need the hook.
+    pub signs: Vec<Hunk>,
+    /// Each is a hunk and its alternatives, of which the first that fits is applied.
+    pub edits: Vec<Vec<Hunk>>,
+}
+
 #[derive(Debug, PartialEq)]
 pub struct Hunk {
     /// The file to edit, relative to the tree.
@@ -37,23 +45,49 @@ impl Line {
     }
 }
 
-/// The hunks of a hook file, in order.
-pub fn parse(text: &str) -> Result<Vec<Hunk>> {
+const EDIT: &str = "@@";
+const ALTERNATIVE: &str = "||";
+const SIGN: &str = "!!";
+
+fn opens_hunk(line: &str) -> bool {
+    [EDIT, ALTERNATIVE, SIGN].iter().any(|mark| line.starts_with(mark))
+}
+
+pub fn parse(text: &str) -> Result<Hook> {
     let numbered = (1..).zip(text.trim_start_matches('\u{feff}').lines());
     let lines: Vec<(usize, &str)> = numbered.skip_while(|(_, line)| !line.starts_with("--- ")).collect();
     ensure!(!lines.is_empty(), "there is no `--- path` line");
-    let mut hunks = Vec::new();
+    let mut hook = Hook::default();
     for section in lines.chunk_by(|_, (_, line)| !line.starts_with("--- ")) {
         let (number, header) = section[0];
         let path = tree_path(header["--- ".len()..].trim()).with_context(|| format!("line {number}"))?;
         let body = &section[1 + section[1..].iter().take_while(|(_, line)| line.trim().is_empty()).count()..];
-        let opens_with_hunk = body.first().is_some_and(|(_, line)| line.starts_with("@@"));
+        let opens_with_hunk = body.first().is_some_and(|(_, line)| opens_hunk(line));
         ensure!(opens_with_hunk, "line {number}: a `@@` line must follow the path");
-        for lines in body.chunk_by(|_, (_, line)| !line.starts_with("@@")) {
-            hunks.push(Hunk::parse(&path, lines)?);
+        for lines in body.chunk_by(|_, (_, line)| !opens_hunk(line)) {
+            hook.add(lines[0].1, Hunk::parse(&path, lines)?)?;
         }
     }
-    Ok(hunks)
+    ensure!(!hook.edits.is_empty(), "there is no `@@` line");
+    Ok(hook)
+}
+
+impl Hook {
+    fn add(&mut self, opening: &str, hunk: Hunk) -> Result<()> {
+        let (line, changes) = (hunk.line, hunk.lines.iter().any(|line| !matches!(line, Line::Keep(_))));
+        if opening.starts_with(SIGN) {
+            ensure!(!changes, "line {line}: a `!!` hunk may hold only anchors");
+            ensure!(self.edits.is_empty(), "line {line}: a `!!` hunk must come before the first `@@` hunk");
+            self.signs.push(hunk);
+            return Ok(());
+        }
+        ensure!(changes, "line {line}: the hunk changes nothing");
+        if opening.starts_with(EDIT) {
+            self.edits.push(Vec::new());
+        }
+        self.edits.last_mut().with_context(|| format!("line {line}: a `||` hunk must follow a `@@` hunk"))?.push(hunk);
+        Ok(())
+    }
 }
 
 fn tree_path(text: &str) -> Result<PathBuf> {
@@ -64,7 +98,7 @@ fn tree_path(text: &str) -> Result<PathBuf> {
 }
 
 impl Hunk {
-    /// `numbered` begins with the `@@` line.
+    /// `numbered` begins with the line that opens the hunk.
     fn parse(path: &Path, numbered: &[(usize, &str)]) -> Result<Self> {
         let line = numbered[0].0;
         let blank_tail = numbered.iter().rev().take_while(|(_, text)| text.trim().is_empty()).count();
@@ -81,7 +115,6 @@ impl Hunk {
             lines.iter().filter_map(Line::anchor).any(|text| !text.is_empty()),
             "line {line}: the hunk has no anchor"
         );
-        ensure!(lines.iter().any(|line| !matches!(line, Line::Keep(_))), "line {line}: the hunk changes nothing");
         Ok(Self { path: path.to_owned(), line, lines })
     }
 
@@ -139,7 +172,7 @@ mod tests {
     use super::*;
 
     fn apply(hook: &str, text: &str) -> Result<String> {
-        parse(hook)?.iter().try_fold(text.to_owned(), |text, hunk| hunk.apply(&text))
+        parse(hook)?.edits.iter().try_fold(text.to_owned(), |text, hunks| hunks[0].apply(&text))
     }
 
     #[test]
@@ -164,6 +197,11 @@ mod tests {
             ("--- a.c\n@@\n a\n\n+b\n", "line 4: a line inside a hunk must start"),
             ("--- a.c\n@@\n+b\n", "line 2: the hunk has no anchor"),
             ("--- a.c\n@@\n one\n", "changes nothing"),
+            ("--- a.c\n@@\n one\n+b\n||\n two\n", "line 5: the hunk changes nothing"),
+            ("--- a.c\n||\n one\n+b\n", "line 2: a `||` hunk must follow"),
+            ("--- a.c\n!!\n one\n+b\n", "line 2: a `!!` hunk may hold only anchors"),
+            ("--- a.c\n@@\n one\n+b\n!!\n two\n", "line 5: a `!!` hunk must come before"),
+            ("--- a.c\n!!\n one\n", "no `@@` line"),
             ("--- a.c\n@@\n one\n four\n+b\n", "no line contains `four`"),
             ("--- a.c\n@@\n one\n three\n+b\n", "not on consecutive lines"),
             ("--- a.c\n@@\n one\n-\n", "no line contains ``"),
@@ -195,7 +233,8 @@ mod tests {
     #[test]
     fn arbitrary_text_is_applied_or_refused_without_a_panic() {
         let mut random = fastrand::Rng::with_seed(2);
-        let pieces = ["--- a\n@@\n", "--- ", "@@", "\n", "\n", "\r\n", " a\n", "+é\n", "-b\n", "é", " ", "-"];
+        let pieces =
+            ["--- a\n@@\n", "--- ", "@@", "||\n", "!!\n", "\n", "\n", "\r\n", " a\n", "+é\n", "-b\n", "é", " ", "-"];
         let mut applied = 0;
         for _ in 0..20_000 {
             let hook: String = (0..random.usize(..8)).map(|_| random.choice(pieces).unwrap()).collect();

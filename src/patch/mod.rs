@@ -25,9 +25,49 @@ pub struct Series {
     digest: String,
 }
 
-enum Step {
-    File { path: PathBuf, bytes: Cow<'static, [u8]> },
-    Hook { name: PathBuf, hunks: Vec<hook::Hunk> },
+/// New files, or a hook with the files that it alone needs.
+struct Step {
+    files: Listing,
+    hook: Option<(PathBuf, hook::Hook)>,
+}
+
+impl Step {
+    fn is_needed_by(&self, tree: &Path) -> bool {
+        let shows =
+            |sign: &hook::Hunk| fs::read_to_string(tree.join(&sign.path)).is_ok_and(|it| sign.apply(&it).is_ok());
+        self.hook.iter().all(|(_, hook)| !hook.signs.iter().any(shows))
+    }
+
+    /// Returns a line for everything that does not fit.
+    fn take(&self, changes: &mut Changes) -> String {
+        let mut problems = String::new();
+        for (path, bytes) in &self.files {
+            if let Err(error) = changes.add(path, bytes) {
+                problems += &format!("\n  {}: {error:#}", path.display());
+            }
+        }
+        let Some((name, hook)) = &self.hook else { return problems };
+        for alternatives in &hook.edits {
+            let misfit = |hunk: &hook::Hunk| {
+                let error = changes.edit(&hunk.path, |text| hunk.apply(text)).err()?;
+                Some(format!("\n  {}:{}: {}: {error:#}", name.display(), hunk.line, hunk.path.display()))
+            };
+            problems.extend(alternatives.iter().map(misfit).collect::<Option<String>>());
+        }
+        problems
+    }
+}
+
+/// The files under `folder`, by their path in it.
+fn files_in(listing: &Listing, folder: &Path, key: &mut Key) -> Listing {
+    let mut files = Listing::new();
+    for (name, bytes) in listing.iter().filter(|(name, _)| *name != Path::new("engine/README.md")) {
+        if let Ok(path) = name.strip_prefix(folder) {
+            key.add(name.as_os_str().as_encoded_bytes()).add(bytes);
+            files.insert(path.to_owned(), bytes.clone());
+        }
+    }
+    files
 }
 
 impl Series {
@@ -41,21 +81,18 @@ impl Series {
         let layers = [("formats/files", "formats"), ("engine", "hooks")];
         let (mut steps, mut key) = (Vec::new(), Key::default());
         for (files, hooks) in layers.into_iter().skip(usize::from(!formats)) {
-            for (name, bytes) in listing.iter().filter(|(name, _)| *name != Path::new("engine/README.md")) {
-                if let Ok(path) = name.strip_prefix(files) {
-                    key.add(name.as_os_str().as_encoded_bytes()).add(bytes);
-                    steps.push(Step::File { path: path.to_owned(), bytes: bytes.clone() });
-                }
-            }
+            steps.push(Step { files: files_in(&listing, Path::new(files), &mut key), hook: None });
             for (name, bytes) in &listing {
                 if name.parent() == Some(Path::new(hooks)) && name.extension().is_some_and(|end| end == "hook") {
                     key.add(name.as_os_str().as_encoded_bytes()).add(bytes);
-                    let hunks = str::from_utf8(bytes).map_err(anyhow::Error::from).and_then(hook::parse);
-                    let hunks = hunks.with_context(|| format!("reading {}", name.display()))?;
-                    steps.push(Step::Hook { name: name.clone(), hunks });
+                    let hook = str::from_utf8(bytes).map_err(anyhow::Error::from).and_then(hook::parse);
+                    let hook = hook.with_context(|| format!("reading {}", name.display()))?;
+                    let files = files_in(&listing, &name.with_extension("files"), &mut key);
+                    steps.push(Step { files, hook: Some((name.clone(), hook)) });
                 }
             }
         }
+        steps.retain(|step| step.hook.is_some() || !step.files.is_empty());
         ensure!(!steps.is_empty(), "the patches hold no engine/ files and no hooks/*.hook");
         Ok(Self { steps, digest: key.short() })
     }
@@ -66,10 +103,7 @@ impl Series {
 
     /// The hook files, in the order they apply.
     pub fn hooks(&self) -> impl Iterator<Item = &Path> {
-        self.steps.iter().filter_map(|step| match step {
-            Step::Hook { name, .. } => Some(name.as_path()),
-            Step::File { .. } => None,
-        })
+        self.steps.iter().filter_map(|step| Some(step.hook.as_ref()?.0.as_path()))
     }
 
     /// What the series would do to `tree`, which is left untouched. The error lists every step that does not fit.
@@ -81,20 +115,10 @@ impl Series {
         }
         let (mut changes, mut problems) = (Changes::new(tree), String::new());
         for step in &self.steps {
-            match step {
-                Step::File { path, bytes } => {
-                    if let Err(error) = changes.add(path, bytes) {
-                        problems += &format!("\n  {}: {error:#}", path.display());
-                    }
-                }
-                Step::Hook { name, hunks } => {
-                    for hunk in hunks {
-                        if let Err(error) = changes.edit(&hunk.path, |text| hunk.apply(text)) {
-                            problems +=
-                                &format!("\n  {}:{}: {}: {error:#}", name.display(), hunk.line, hunk.path.display());
-                        }
-                    }
-                }
+            if step.is_needed_by(tree) {
+                problems += &step.take(&mut changes);
+            } else {
+                changes.set_aside.extend(step.hook.iter().map(|(name, _)| name.clone()));
             }
         }
         ensure!(problems.is_empty(), "the engine does not apply to {}:{problems}", tree.display());
@@ -102,10 +126,8 @@ impl Series {
     }
 
     fn is_in(&self, tree: &Path) -> bool {
-        self.steps.iter().any(|step| match step {
-            Step::File { path, bytes } => fs::read(tree.join(path)).is_ok_and(|found| found == **bytes),
-            Step::Hook { .. } => false,
-        })
+        let mut files = self.steps.iter().flat_map(|step| &step.files);
+        files.any(|(path, bytes)| fs::read(tree.join(path)).is_ok_and(|found| found == **bytes))
     }
 }
 

@@ -10,7 +10,7 @@ pub(crate) use remedies::{Remedy, Search};
 pub use shape::Shape;
 
 use crate::gguf::{Header, Tensor, TensorType};
-use crate::inspect::HEAD;
+use crate::inspect::{Dflash, HEAD};
 use crate::profile::Profile;
 use anyhow::{Context, Result};
 use empirical::MIB;
@@ -152,6 +152,7 @@ impl Plan {
             Item::fixed("draft KV", draft.kv),
             Item::fixed("compute", compute.saturating_add(sizing.target_scratch(&shape))),
             Item::fixed("draft compute", draft.compute),
+            Item::fixed("draft features", draft.features),
             Item::fixed("projector", subject.projector_bytes + projector_compute),
         ];
         let mut host = vec![
@@ -198,6 +199,7 @@ struct DraftBytes {
     weights: u64,
     kv: u64,
     compute: u64,
+    features: u64,
 }
 
 /// The buffers that grow with the context and the batch.
@@ -227,6 +229,7 @@ impl Sizing<'_> {
     }
 
     fn draft(&self, subject: &Subject, target: &Shape, target_weights: WeightBytes) -> Result<DraftBytes> {
+        let dflash = if let Drafting::With(header) = subject.drafting { Dflash::of(header) } else { None };
         let (shape, embedding, weights) = match subject.drafting {
             Drafting::Off => return Ok(DraftBytes::default()),
             Drafting::Inside => (*target, 0, target_weights.mtp),
@@ -240,6 +243,10 @@ impl Sizing<'_> {
         let [keys, values] = [&self.profile.draft_cache_type_k, &self.profile.draft_cache_type_v]
             .map(|name| name.as_deref().and_then(TensorType::named).unwrap_or(TensorType::F16));
         let token_bytes = shape.layer_token_bytes(keys, values)?;
+        if let Some(dflash) = dflash {
+            let (kv, compute) = self.block_drafting(&dflash, &shape, token_bytes);
+            return Ok(DraftBytes { embedding, weights, kv, compute, features: self.features(&dflash, target) });
+        }
         let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
         let kv = (layers * token_bytes).saturating_mul(self.tokens);
         let compute = match self.layout.chains_drafts {
@@ -247,7 +254,26 @@ impl Sizing<'_> {
             false => self.compute(&shape, [keys, values], self.layout.caches_on_host),
         };
         let compute = compute.saturating_add(self.scratch(&shape));
-        Ok(DraftBytes { embedding, weights, kv, compute })
+        Ok(DraftBytes { embedding, weights, kv, compute, features: 0 })
+    }
+
+    /// A DFlash drafter's cache and its graph's buffer, which llama.cpp sizes for the logits of a whole micro-batch.
+    fn block_drafting(&self, dflash: &Dflash, shape: &Shape, token_bytes: u64) -> (u64, u64) {
+        let (window, windowed) =
+            (dflash.window.unwrap_or(0).min(self.tokens), dflash.windowed_layers.min(shape.layers));
+        let windows = match self.layout.unified_cache {
+            true => (window * self.profile.slots + self.ubatch()).next_multiple_of(CONTEXT_STEP),
+            false => (window + self.ubatch()).next_multiple_of(CONTEXT_STEP) * self.profile.slots,
+        };
+        let cells = windowed * windows.min(self.tokens) + (shape.layers - windowed) * self.tokens;
+        let logits = self.ubatch() * (shape.vocabulary + empirical::LIVE_DRAFTER_ROWS * shape.width) * F32_BYTES;
+        (cells.saturating_mul(token_bytes), logits + self.scratch(shape))
+    }
+
+    /// The model keeps the input of each layer that the drafter reads, in its graph and again for a whole batch.
+    fn features(&self, dflash: &Dflash, target: &Shape) -> u64 {
+        let layers = (dflash.target_layers.len() as u64).min(target.layers);
+        layers * target.width * F32_BYTES * (self.ubatch() + self.profile.batch.min(self.tokens))
     }
 
     /// How many checkpoints the device's pool holds at most, and the bytes of those on the host.

@@ -28,6 +28,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub const DEFAULT: &str = "default";
+pub(crate) const DFLASH: &str = "dflash";
 /// ambient's prompt ceiling plus its room for output.
 pub(crate) const AMBIENT_CONTEXT: u64 = 32_768;
 /// With the token before them, these fill the widest step that the engine's decoding kernels take.
@@ -40,11 +41,12 @@ pub const BUILT_IN: [(&str, &str); 5] = [
     ("demo", include_str!("../../launch/demo.toml")),
 ];
 /// Built in too. Users could already give these names to profiles of their own, and theirs win.
-const YIELDING: [(&str, &str); 5] = [
+const YIELDING: [(&str, &str); 6] = [
     ("12gb-shared", include_str!("../../launch/12gb-shared.toml")),
     ("long", include_str!("../../launch/long.toml")),
     ("agent", include_str!("../../launch/agent.toml")),
     ("bonsai-2.5", include_str!("../../launch/bonsai-2.5.toml")),
+    (DFLASH, include_str!("../../launch/dflash.toml")),
     ("vision", include_str!("../../launch/vision.toml")),
 ];
 const MAX_TEXT_BYTES: u64 = 256 << 10;

@@ -10,7 +10,7 @@ pub struct Manifest {
     pub id: String,
     /// Seconds since the Unix epoch.
     pub created: u64,
-    /// The name of a pin in `UPSTREAM`: `prism` or `mainline`.
+    /// The name of a pin in `UPSTREAM`: `prism`, `mainline` or `current`.
     pub upstream: String,
     /// The pin's commit, or `local-` and a digest of the tree given with `--src`.
     pub commit: String,
@@ -64,6 +64,11 @@ impl Manifest {
     /// Whether the build reads PTQ1_0, PQ2_0 and the Hadamard keys. Stock mainline does not.
     pub fn reads_ternary(&self) -> bool {
         self.engine.is_some() || self.upstream == "prism"
+    }
+
+    /// Whether it applies the rotation, to the types that it knows.
+    pub(crate) fn rotates(&self) -> bool {
+        self.reads_ternary() || self.upstream == "current"
     }
 }
 

@@ -3,7 +3,7 @@
 use super::geometry::{ATTENTION_INTERVAL, CONV_TAPS, Geometry, HEAD_WIDTH, STATE_WIDTH};
 use super::values::Content;
 use super::vocabulary::Vocabulary;
-use super::{Recipe, Release, rotation};
+use super::{Recipe, Release, Variant, rotation};
 use crate::gguf::{Header, Tensor, TensorType, Value};
 
 const CHAT_TEMPLATE: &str = include_str!("chat_template.jinja");
@@ -19,13 +19,13 @@ pub struct Layout {
     geometry: Geometry,
 }
 
-type Entry = (&'static str, Vec<u32>, TensorType, Content);
+pub type Entry = (&'static str, Vec<u32>, TensorType, Content);
 
 impl Layout {
-    pub fn target(recipe: &Recipe, release: Release, vocabulary: Option<&Vocabulary>) -> Self {
+    pub fn target(recipe: &Recipe, variant: &Variant, vocabulary: Option<&Vocabulary>) -> Self {
         let mut layout = Self::new(recipe, recipe.mtp_inside);
         let mut mtp_type = TensorType::Q8_0;
-        if release == Release::TwoAndAHalf {
+        if variant.release == Release::TwoAndAHalf {
             (layout.geometry.gate_type, mtp_type) = (TensorType::F32, TensorType::Q4_0);
             layout.header.set("general.sampling.min_p", Value::F32(0.0));
         }
@@ -44,7 +44,7 @@ impl Layout {
         if recipe.mtp_inside {
             layout.push_mtp_block(mtp_type, mtp_type);
         }
-        if recipe.format.is_folded() {
+        if variant.folds(recipe.format) {
             layout.declare_rotation(recipe);
         }
         layout.finish(vocabulary, "<|endoftext|>", recipe.format.file_type())
@@ -57,11 +57,12 @@ impl Layout {
         layout.finish(vocabulary, "<|vision_pad|>", DRAFTER_FILE_TYPE)
     }
 
-    fn new(recipe: &Recipe, has_mtp: bool) -> Self {
+    /// With the general keys alone.
+    pub fn named(recipe: &Recipe, architecture: &str) -> Self {
         let geometry = recipe.size.geometry();
         let mut layout = Self { header: Header::default(), contents: Vec::new(), geometry };
         let general = [
-            ("architecture", "qwen35".into()),
+            ("architecture", architecture.into()),
             ("type", "model".into()),
             ("sampling.top_k", Value::I32(20)),
             ("sampling.top_p", Value::F32(0.95)),
@@ -72,6 +73,12 @@ impl Layout {
             ("size_label", geometry.label.into()),
         ];
         layout.push_keys("general.", general);
+        layout
+    }
+
+    fn new(recipe: &Recipe, has_mtp: bool) -> Self {
+        let mut layout = Self::named(recipe, "qwen35");
+        let geometry = layout.geometry;
         let dimensions = [
             ("block_count", Value::U32(geometry.layers + u32::from(has_mtp))),
             ("context_length", Value::U32(262_144)),
@@ -120,7 +127,7 @@ impl Layout {
         self.push_keys("prism.hadamard.", keys);
     }
 
-    fn finish(mut self, vocabulary: Option<&Vocabulary>, padding: &str, file_type: u32) -> Self {
+    pub fn finish(mut self, vocabulary: Option<&Vocabulary>, padding: &str, file_type: u32) -> Self {
         if let Some(vocabulary) = vocabulary {
             let keys = [
                 ("ggml.model", "gpt2".into()),
@@ -205,11 +212,11 @@ impl Layout {
         self.push_tensors(&format!("blk.{}.", self.geometry.layers), entries);
     }
 
-    fn push_keys<const N: usize>(&mut self, prefix: &str, keys: [(&str, Value); N]) {
+    pub fn push_keys<const N: usize>(&mut self, prefix: &str, keys: [(&str, Value); N]) {
         self.header.metadata.extend(keys.map(|(key, value)| (format!("{prefix}{key}"), value)));
     }
 
-    fn push_tensors(&mut self, prefix: &str, mut entries: Vec<Entry>) {
+    pub fn push_tensors(&mut self, prefix: &str, mut entries: Vec<Entry>) {
         entries.sort_by_key(|entry| entry.0);
         for (name, shape, kind, content) in entries {
             let (name, shape) = (format!("{prefix}{name}"), shape.into_iter().map(u64::from).collect());
@@ -219,10 +226,10 @@ impl Layout {
     }
 }
 
-fn matrix(name: &'static str, shape: [u32; 2], kind: TensorType, gain: f32) -> Entry {
+pub fn matrix(name: &'static str, shape: [u32; 2], kind: TensorType, gain: f32) -> Entry {
     (name, shape.to_vec(), kind, Content::Matrix { gain })
 }
 
-fn norm(name: &'static str, width: u32, mean: f32) -> Entry {
+pub fn norm(name: &'static str, width: u32, mean: f32) -> Entry {
     (name, vec![width], TensorType::F32, Content::Norm { mean })
 }

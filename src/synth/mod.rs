@@ -1,5 +1,6 @@
 //! Seeded stand-ins for the Bonsai 2 and 2.5 files: real metadata, types and rotation, and a planted language.
 
+mod dflash;
 mod floats;
 mod geometry;
 mod language;
@@ -53,6 +54,33 @@ pub(crate) enum Release {
     TwoAndAHalf,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Drafter {
+    Mtp,
+    Dflash,
+    Dflash2,
+}
+
+/// The choices beyond a [`Recipe`].
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Variant {
+    pub release: Release,
+    /// The most that the language uses.
+    pub words: u32,
+    /// Otherwise Q2_0 is for trees that know no rotation. The other types are always folded.
+    pub folds_q2_0: bool,
+    pub drafter: Drafter,
+}
+
+impl Variant {
+    pub(crate) const USUAL: Self =
+        Self { release: Release::Two, words: DEFAULT_WORDS, folds_q2_0: false, drafter: Drafter::Mtp };
+
+    fn folds(&self, format: Format) -> bool {
+        format != Format::Q2_0 || self.folds_q2_0
+    }
+}
+
 impl Recipe {
     pub fn new(size: Size, format: Format) -> Self {
         Self {
@@ -71,12 +99,23 @@ impl Recipe {
     }
 
     pub(crate) fn target_outline_of(&self, release: Release) -> Result<Gguf> {
-        outline(Layout::target(self, release, None).header)
+        outline(Layout::target(self, &Variant { release, ..Variant::USUAL }, None).header)
     }
 
     /// The drafter's header without a vocabulary, as if read from its file.
     pub fn drafter_outline(&self) -> Result<Gguf> {
-        outline(Layout::drafter(self, None).header)
+        self.drafter_outline_of(Drafter::Mtp)
+    }
+
+    pub(crate) fn drafter_outline_of(&self, drafter: Drafter) -> Result<Gguf> {
+        outline(self.drafter_layout(drafter, None).header)
+    }
+
+    fn drafter_layout(&self, drafter: Drafter, vocabulary: Option<&Vocabulary>) -> Layout {
+        match drafter {
+            Drafter::Mtp => Layout::drafter(self, vocabulary),
+            Drafter::Dflash | Drafter::Dflash2 => Layout::dflash(self, drafter == Drafter::Dflash2, vocabulary),
+        }
     }
 }
 
@@ -87,14 +126,13 @@ fn outline(mut header: Header) -> Result<Gguf> {
 
 /// Writes the target and the drafter into `dir`, each whole or not at all, and returns their paths.
 pub fn write(recipe: &Recipe, dir: &Path) -> Result<[PathBuf; 2]> {
-    write_release(recipe, Release::Two, DEFAULT_WORDS, dir)
+    write_variant(recipe, &Variant::USUAL, dir)
 }
 
-/// The language uses at most so many `words`.
-pub(crate) fn write_release(recipe: &Recipe, release: Release, words: u32, dir: &Path) -> Result<[PathBuf; 2]> {
+pub(crate) fn write_variant(recipe: &Recipe, variant: &Variant, dir: &Path) -> Result<[PathBuf; 2]> {
     fs::create_dir_all(dir).with_context(|| format!("creating {}", dir.display()))?;
     let vocabulary = Vocabulary::new(recipe.size);
-    let values = (!recipe.headers_only).then(|| Values::new(recipe, &vocabulary, words));
+    let values = (!recipe.headers_only).then(|| Values::new(recipe, variant, &vocabulary));
     let publish = |name: &str, layout: Layout| {
         let path = dir.join(name);
         let partial = path.with_extension("gguf.partial");
@@ -105,8 +143,8 @@ pub(crate) fn write_release(recipe: &Recipe, release: Release, words: u32, dir: 
         anyhow::Ok(path)
     };
     Ok([
-        publish(TARGET_FILE, Layout::target(recipe, release, Some(&vocabulary)))?,
-        publish(DRAFTER_FILE, Layout::drafter(recipe, Some(&vocabulary)))?,
+        publish(TARGET_FILE, Layout::target(recipe, variant, Some(&vocabulary)))?,
+        publish(DRAFTER_FILE, recipe.drafter_layout(variant.drafter, Some(&vocabulary)))?,
     ])
 }
 

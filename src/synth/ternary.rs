@@ -35,11 +35,6 @@ impl Format {
         }
     }
 
-    /// Q2_0 files are for stock mainline, which knows no rotation.
-    pub(super) fn is_folded(self) -> bool {
-        self != Self::Q2_0
-    }
-
     /// A block's code bytes; PTQ1_0 uses the first 26.
     pub fn pack(self, codes: &Codes) -> [u8; 32] {
         let base_three = |first: usize, stride: usize, digits: usize| {

@@ -1,10 +1,11 @@
 //! The numbers inside each tensor. A row depends only on the seed, the tensor's name and its index.
 
+use super::dflash::{self, Copier};
 use super::language::{self, Language};
 use super::random::Random;
 use super::ternary::{BLOCK, DENSITY, Pool};
 use super::vocabulary::Vocabulary;
-use super::{Recipe, floats, rotation};
+use super::{Recipe, Variant, floats, rotation};
 use crate::gguf::Tensor;
 use half::f16;
 use std::ops::Range;
@@ -34,23 +35,35 @@ pub enum Content {
     FinalNorm,
     DecayRate,
     StepBias,
+    Constant(f32),
+    /// Ones in the first of every so many rows, and zeros in the others.
+    FirstOf(usize),
+    Copier(Copier),
 }
 
 pub struct Values {
     recipe: Recipe,
     pool: Pool,
     language: Language,
-    embedding_signs: Vec<i32>,
+    /// `None` if the model is not folded.
+    embedding_signs: Option<Vec<i32>>,
+    mask_embedding: Vec<f32>,
 }
 
 impl Values {
-    pub fn new(recipe: &Recipe, vocabulary: &Vocabulary, words: u32) -> Self {
-        Self {
+    pub fn new(recipe: &Recipe, variant: &Variant, vocabulary: &Vocabulary) -> Self {
+        let width = recipe.size.geometry().width;
+        let mut values = Self {
             recipe: *recipe,
             pool: Pool::new(recipe.seed, recipe.format),
-            language: Language::new(recipe.seed, vocabulary, words),
-            embedding_signs: rotation::signs(recipe.seed, recipe.size.geometry().width),
-        }
+            language: Language::new(recipe.seed, vocabulary, variant.words),
+            embedding_signs: variant.folds(recipe.format).then(|| rotation::signs(recipe.seed, width)),
+            mask_embedding: Vec::new(),
+        };
+        let (mask, mut row) = (vocabulary.id(dflash::MASK) as usize, vec![0.0; width as usize]);
+        values.fill_floats(Content::Embedding, mask, Random::new(recipe.seed, "mask"), &mut row);
+        values.mask_embedding = row;
+        values
     }
 
     pub fn append_rows(&self, tensor: &Tensor, content: Content, rows: Range<u64>, out: &mut Vec<u8>) {
@@ -111,6 +124,9 @@ impl Values {
             // Together these give heads a memory of between a few tokens and about a thousand.
             Content::DecayRate => values.fill_with(|| -random.between(0.1, 1.0).powi(2) * 4.0),
             Content::StepBias => values.fill_with(|| random.between(-6.0, -2.0)),
+            Content::Constant(value) => values.fill(value),
+            Content::FirstOf(rows) => values.fill(f32::from(row.is_multiple_of(rows))),
+            Content::Copier(part) => part.fill(row, &self.mask_embedding, random, values),
             Content::PassEmbedding { hidden_gain } => {
                 let (embedding, hidden) = values.split_at_mut(length / 2);
                 embedding.fill(0.0);
@@ -125,16 +141,16 @@ impl Values {
                         *value = (f32::from(code) - 1.0) * scale;
                     }
                 }
-                if self.recipe.format.is_folded() {
+                if let Some(signs) = &self.embedding_signs {
                     let block = self.recipe.size.geometry().hadamard_block as usize;
-                    rotation::unfold(values, &self.embedding_signs, block);
+                    rotation::unfold(values, signs, block);
                 }
             }
         }
     }
 }
 
-fn fill_noise(row: &mut [f32], gain: f32, mut random: Random) {
+pub fn fill_noise(row: &mut [f32], gain: f32, mut random: Random) {
     let deviation = gain / (row.len() as f32).sqrt();
     row.fill_with(|| deviation * random.bell());
 }

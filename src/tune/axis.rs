@@ -1,13 +1,18 @@
 //! The settings that are swept, and their values.
 
+use crate::gguf::Gguf;
+use crate::home::Home;
+use crate::inspect::{self, Dflash};
 use crate::launch::{PREFETCH_FLAG, Prepared, WINDOW_FLAG};
-use crate::profile::{Profile, settings};
+use crate::profile::{self, Profile, settings};
+use crate::weights;
 use anyhow::{Context, Result};
 use std::path::Path;
 use std::str::FromStr;
 
 /// Stands for both cache types, since CUDA builds have kernels only for like pairs.
 const CACHE_TYPE: &str = "cache_type";
+const DRAFTER: &str = "drafter";
 const DRAFT_VOCABULARY: &str = "draft_vocabulary";
 
 #[derive(Clone, Debug)]
@@ -38,9 +43,12 @@ impl Axis {
         let models = &server.setup.models;
         let mut axes = vec![Self::new(CACHE_TYPE, ["f16", "q8_0"])];
         if models.speculation.is_some() {
-            axes.push(Self::new("draft_max", 2..=5));
+            axes.push(Self::new(
+                "draft_max",
+                (2..=5).chain(models.dflash().map(Dflash::most_drafts).filter(|&it| it > 5)),
+            ));
         }
-        let embedding = models.target.header().ok().and_then(|header| header.tensor(crate::inspect::EMBEDDING));
+        let embedding = models.target.header().ok().and_then(|header| header.tensor(inspect::EMBEDDING));
         if let Some(table) = embedding.filter(|_| models.drafts_with_mtp() && server.has_flag("--spec-draft-vocab")) {
             let all = table.rows().next_power_of_two();
             axes.push(Self::new(DRAFT_VOCABULARY, [0, all / 4, all / 8, all / 16]));
@@ -56,6 +64,30 @@ impl Axis {
         axes
     }
 
+    /// The pinned drafter of the other kind, MTP or DFlash, if it has been fetched and suits this model and server.
+    pub(crate) fn other_drafter(home: &Home, server: &Prepared) -> Option<Self> {
+        let models = &server.setup.models;
+        let other = if models.dflash().is_some() { profile::DEFAULT } else { profile::DFLASH };
+        let path = weights::locate(home, &profile::load(other).ok()?.weights.drafter?).ok()?;
+        let header = Gguf::open(&path).ok()?.header;
+        let is_loadable = Dflash::of(&header).is_none_or(|it| it.version < 2 || server.may_load_dflash2());
+        let fits = !inspect::check_drafter(models.target.header().ok()?, &header).has_errors();
+        (models.speculation.is_some() && is_loadable && fits).then(|| Self::new(DRAFTER, [path.display()]))
+    }
+
+    /// What trying `value` sets. A drafter comes with the draft length that is usual for its kind.
+    pub(crate) fn settings(&self, value: &str) -> Vec<(&str, String)> {
+        let mut settings: Vec<_> = self.keys().into_iter().map(|key| (key, value.to_owned())).collect();
+        if self.is_about_drafter() {
+            let dflash = Gguf::open(Path::new(value)).ok().and_then(|file| Dflash::of(&file.header));
+            let usual = || Some(profile::load(profile::DEFAULT).ok()?.draft_max);
+            let length = dflash.map(|dflash| dflash.most_drafts()).or_else(usual);
+            settings.push(("speculation", "auto".to_owned()));
+            settings.extend(length.map(|length| ("draft_max", length.to_string())));
+        }
+        settings
+    }
+
     pub fn keys(&self) -> Vec<&str> {
         if self.name == CACHE_TYPE { vec!["cache_type_k", "cache_type_v"] } else { vec![&self.name] }
     }
@@ -65,9 +97,13 @@ impl Axis {
         matches!(self.name.as_str(), "batch" | "ubatch")
     }
 
+    pub(crate) fn is_about_drafter(&self) -> bool {
+        self.name == DRAFTER
+    }
+
     /// What this loses depends on the language, so it is judged by prose in each as well.
     pub(crate) fn is_about_language(&self) -> bool {
-        self.name == DRAFT_VOCABULARY
+        matches!(self.name.as_str(), DRAFT_VOCABULARY | DRAFTER)
     }
 
     /// Whether trying `value` would only repeat the measurement of `profile`.

@@ -54,7 +54,7 @@ impl Report {
 
     fn languages(&self) -> Option<Section> {
         let note = format!(
-            "The drafter's vocabulary is judged by a turn and {REPLY_TOKENS} tokens in each language together."
+            "A drafter and its vocabulary are judged by a turn and {REPLY_TOKENS} tokens in each language together."
         );
         let mut section =
             Section::new("Greedy prose", &["change", "language", "decode, tokens/s", "accepted"]).noting(&note);

@@ -48,7 +48,7 @@ pub struct Trial {
     pub change: String,
     pub chosen: bool,
     pub pace: Option<Pace>,
-    /// Empty unless the drafter's vocabulary is swept.
+    /// Empty unless the drafter or its vocabulary is swept.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) prose: Vec<Prose>,
     pub planned_device_mib: Option<u64>,
@@ -61,7 +61,7 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Report> 
     let first =
         Contender::local(home, request).or_else(|error| Contender::local(home, &smallest_cache).or(Err(error)))?;
     let (identity, size) = (first.identity(), first.size(options.size)?);
-    let axes = axes(request, first.prepared().context("the server is not ours")?, options)?;
+    let axes = axes(home, request, first.prepared().context("the server is not ours")?, options)?;
     let with_prose = axes.iter().any(Axis::is_about_language);
     let try_out = |change: String, request: &Request| Trial::run(home, change, request, size, options.runs, with_prose);
 
@@ -73,16 +73,17 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Report> 
         let (held, mut challenger) = (trials[leader].cost(&axis), None);
         let mut bar = held * (1.0 - NOISE);
         for value in axis.values.iter().filter(|value| !axis.is_at(value, &profile)) {
-            let changed = axis.keys().into_iter().fold(start.clone(), |request, key| request.with(key, value));
+            let settings = free_settings(request, &axis, value)?;
+            let changed = settings.iter().fold(start.clone(), |request, (key, value)| request.with(key, value));
             trials.push(try_out(format!("{} = {value}", axis.name), &changed));
             let cost = trials[trials.len() - 1].cost(&axis);
             if cost < bar {
-                (bar, best, challenger) = (cost, changed, Some((trials.len() - 1, value)));
+                (bar, best, challenger) = (cost, changed, Some((trials.len() - 1, settings)));
             }
         }
-        if let Some((index, value)) = challenger {
+        if let Some((index, settings)) = challenger {
             (leader, trials[index].chosen) = (index, true);
-            winner.extend(axis.keys().into_iter().map(|key| (key.to_owned(), value.clone())));
+            winner.extend(settings);
         }
     }
     trials[0].chosen = leader == 0;
@@ -98,14 +99,29 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Report> 
 }
 
 /// What the user set by a flag is not swept.
-fn axes(request: &Request, server: &Prepared, options: &Options) -> Result<Vec<Axis>> {
+fn axes(home: &Home, request: &Request, server: &Prepared, options: &Options) -> Result<Vec<Axis>> {
     server.warnings().print();
     let mut free = Vec::new();
-    for axis in if options.axes.is_empty() { Axis::usual(server) } else { options.axes.clone() } {
-        if axis.keys().into_iter().map(|key| request.overrides(key)).collect::<Result<Vec<_>>>()?.contains(&true) {
+    // The other drafter comes last, so that it meets this one at its best.
+    let usual = || Axis::usual(server).into_iter().chain(Axis::other_drafter(home, server)).collect();
+    for axis in if options.axes.is_empty() { usual() } else { options.axes.clone() } {
+        let is_set = axis.keys().into_iter().map(|key| request.overrides(key)).collect::<Result<Vec<_>>>()?;
+        // A drafter that the user names is the one to weigh the swept ones against.
+        if is_set.contains(&true) && !(axis.is_about_drafter() && !options.axes.is_empty()) {
             say!("Leaving {} as you set it", axis.name);
         } else {
             free.push(axis);
+        }
+    }
+    Ok(free)
+}
+
+/// Those that only come with the swept key give way to the user's own.
+fn free_settings(request: &Request, axis: &Axis, value: &str) -> Result<Vec<(String, String)>> {
+    let mut free = Vec::new();
+    for (key, value) in axis.settings(value) {
+        if axis.keys().contains(&key) || !request.overrides(key)? {
+            free.push((key.to_owned(), value));
         }
     }
     Ok(free)

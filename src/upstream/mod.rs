@@ -127,9 +127,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_mainline_takes_the_formats() {
-        let formats = ["prism", "mainline", "later"].map(|name| Pin::named(name, None).unwrap().formats);
-        assert_eq!(formats, [false, true, false]);
+    fn the_fork_takes_no_formats() {
+        let formats = ["prism", "mainline", "later", "current"].map(|name| Pin::named(name, None).unwrap().formats);
+        assert_eq!(formats, [false, true, false, true]);
     }
 
     #[test]

@@ -29,6 +29,39 @@ def test_a_series_applies_whole_or_not_at_all_and_every_misfit_is_listed(sandbox
     assert snapshot(toy.tree) == before
 
 
+ALTERNATIVES = """\
+--- main.c
+@@
+ no such line
++#define FIRST
+--- src/greeting.c
+||
++#define SECOND
+ greeting(void)
+||
++#define THIRD
+ greeting(void)
+"""
+
+
+def test_the_first_alternative_that_fits_is_applied_and_if_none_does_each_is_listed(sandbox, toy):
+    hook = write(toy.patches / "hooks/02-either.hook", ALTERNATIVES.replace("greeting(void)", "farewell"))
+    said = sandbox.fails("patch", "apply", toy.tree, "--patches", toy.patches)
+    assert all(f"02-either.hook:{place}" in said for place in ("2: main.c", "6: src/greeting.c", "9: src/greeting.c"))
+    write(hook, ALTERNATIVES)
+    assert "main.c" not in sandbox.json("patch", "apply", toy.tree, "--patches", toy.patches)["files"]
+    assert (toy.tree / "src/greeting.c").read_text().startswith("#define SECOND\nconst char")
+
+
+@pytest.mark.parametrize(("sign", "is_needed"), [("<unistd.h>", False), ("<mended.h>", True)])
+def test_a_hook_and_its_files_step_aside_where_the_tree_shows_its_sign(sandbox, toy, sign, is_needed):
+    write(toy.patches / "hooks/02-mend.hook", f"--- main.c\n!!\n {sign}\n@@\n <stdio.h>\n+#define MENDED\n")
+    write(toy.patches / "hooks/02-mend.files/src/mend.c", "int mended;\n")
+    report = sandbox.json("patch", "check", toy.tree, "--patches", toy.patches)
+    assert ("hooks/02-mend.hook" in report["hooks"]) == ({"main.c", "src/mend.c"} <= set(report["files"])) == is_needed
+    assert report["set_aside"] == ([] if is_needed else ["hooks/02-mend.hook"])
+
+
 def test_applying_twice_is_refused(sandbox, toy):
     apply = ("patch", "apply", toy.tree, "--patches", toy.patches)
     sandbox.ok(*apply)
@@ -51,4 +84,12 @@ def test_the_exported_diff_gives_the_same_tree_as_apply(sandbox, pristine_tree):
 @pytest.mark.parametrize(("tree", "series"), [("mainline", "mainline"), ("mainline", "prism"), ("later", "prism")])
 def test_the_real_hooks_fit_on_both_sides_of_the_forks_base(sandbox, pristine_tree, tree, series):
     report = sandbox.json("patch", "check", pristine_tree(tree), "--upstream", series)
-    assert any(hook.startswith("hooks/") for hook in report["hooks"])
+    assert any(hook.startswith("hooks/") for hook in report["hooks"]) and report["set_aside"] == []
+
+
+@pytest.mark.parametrize("series", ["current", "mainline"])
+def test_the_current_tree_takes_the_hooks_by_any_name_and_of_the_formats_only_the_types(sandbox, pristine_tree, series):
+    report = sandbox.json("patch", "check", pristine_tree("current"), "--upstream", series)
+    assert report["set_aside"] == ["formats/30-hadamard.hook", "hooks/44-keep-alive.hook"]
+    assert {"formats/10-types.hook", "formats/20-cuda.hook", "hooks/80-api.hook"} <= set(report["hooks"])
+    assert [file for file in report["files"] if file.startswith("src/") and "hadamard" in file] == []

@@ -14,8 +14,9 @@ PATCHES = Path(__file__).parents[2] / "patches"
 
 @pytest.fixture(scope="module")
 def ours(cpu_build):
-    source, folders = Path(cpu_build["source"]).resolve(), (PATCHES / "engine", PATCHES / "formats/files")
-    return {source / path.relative_to(folder) for folder in folders for path in folder.rglob("*") if path.is_file()}
+    source, folders = Path(cpu_build["source"]).resolve(), (PATCHES / "engine", *PATCHES.glob("formats/*files"))
+    copies = {source / path.relative_to(folder) for folder in folders for path in folder.rglob("*")}
+    return {path for path in copies if path.is_file()}
 
 
 @pytest.fixture(scope="module")

@@ -27,8 +27,9 @@ def program(cpu_build, libraries, tmp_path_factory):
     def compile_file(source, *options):
         binary = tmp_path_factory.mktemp("program") / Path(source).stem
         includes = [f"-I{cpu_build['source']}/{folder}" for folder in (".", "include", "ggml/include", "src", "common")]
+        includes.append(f"-I{cpu_build['objects']}/ambient-generated")
         links = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-lllama-common", "-lllama", "-lggml-base"]
-        strict = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function"]
+        strict = ["-std=c++17", "-Wall", "-Wextra", "-Werror", "-Wno-unused-function", "-Wno-deprecated-declarations"]
         subprocess.run(["g++", *strict, *options, *includes, HERE / source, *links, "-o", binary], check=True)
         return binary
 

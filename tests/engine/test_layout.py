@@ -39,6 +39,11 @@ def test_a_folder_uses_only_those_before_it():
     assert {path: folders for path, folders in used.items() if folders} == {}
 
 
+def test_only_one_folder_asks_what_the_tree_has():
+    asking = {path.relative_to(ENGINE).parts[0] for path in SOURCES if "AMBIENT_TREE_" in path.read_text()}
+    assert asking == {"tree"}
+
+
 def test_no_state_belongs_to_a_thread():
     assert SOURCES and [path for path in SOURCES if "thread_local" in path.read_text()] == []
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from support.gguf_file import BOOL, STRING, Gguf
+from support.gguf_file import BOOL, Q2_0, STRING, Gguf
 from support.unfold import unfold
 
 # Two ways of rounding activations to int8 differ by about half of this.
@@ -19,7 +19,7 @@ def unfolded(target, tmp_path_factory):
 
 
 @pytest.mark.parametrize("width", [NARROW, WIDE])
-@pytest.mark.parametrize("kind", ["ptq1_0", "pq2_0"])
+@pytest.mark.parametrize("kind", ["ptq1_0", "pq2_0", "q2_0-folded"])
 def test_the_engine_agrees_with_upstream_and_with_unfolded_weights(decode, tiny_model, unfolded, kind, width):
     model = tiny_model(kind) / "target.gguf"
     ours, reference, exact = decode(model, width), decode(model, WIDE, "all"), decode(unfolded, WIDE, "all")
@@ -35,6 +35,39 @@ def test_that_agreement_needs_the_signs_and_the_permutation(decode, target, unfo
     model.keys[f"prism.hadamard.{key}"] = value
     broken = decode(model.write(tmp_path / "broken.gguf"), WIDE, disable)
     assert broken.distance_to(decode(unfolded, WIDE, "all")) > 10 * TOLERANCE
+
+
+def test_each_half_of_a_q2_0_block_has_its_own_scale(decode, tiny_model, adapter, tmp_path):
+    even = tiny_model("q2_0-folded") / "target.gguf"
+    model = Gguf.read(even)
+    for tensor in model.tensors.values():
+        if tensor.kind == Q2_0:
+            halves = np.frombuffer(tensor.data, "<f2").reshape(-1, 2, 9).copy()
+            halves[:, 1, 0] *= 0.5
+            tensor.data = halves.tobytes()
+    uneven = model.write(tmp_path / "uneven.gguf")
+    ours = decode(uneven, lora=adapter)
+    assert " is off" not in ours.log and ours.distance_to(decode(uneven, WIDE, "all", adapter)) < TOLERANCE
+    assert ours.distance_to(decode(even, lora=adapter)) > 10 * TOLERANCE
+
+
+@pytest.mark.parametrize("disable", ["", "state"])
+def test_the_delta_nets_epsilon_is_where_the_tree_has_it(decode, target, upstream, tmp_path, disable):
+    def with_faint_keys(factor):
+        """Their squares add up to about epsilon, so it shows whether that is added to them or is only their floor."""
+        model = Gguf.read(target)
+        keys = 2 * model.keys["qwen35.ssm.group_count"][1] * model.keys["qwen35.ssm.state_size"][1]
+        for name, tensor in model.tensors.items():
+            if name.endswith("ssm_conv1d.weight"):
+                taps = np.frombuffer(tensor.data, "<f4").reshape(-1, 4).copy()
+                taps[keys // 2 : keys] *= factor
+                tensor.data = taps.tobytes()
+        return model.write(tmp_path / f"{factor}.gguf")
+
+    faint, less_faint = with_faint_keys(1e-4), with_faint_keys(1e-2)
+    ours = decode(faint, NARROW, disable)
+    assert ours.distance_to(decode(faint, WIDE, "all")) < TOLERANCE
+    assert (ours.distance_to(decode(less_faint, NARROW, disable)) > 2 * TOLERANCE) == (upstream == "current")
 
 
 @pytest.mark.parametrize("width", [1, 3, 16])

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from support.gguf_file import BOOL, Gguf
-from support.other_models import as_q2_0
 
 pytestmark = pytest.mark.optional
 
@@ -34,8 +33,8 @@ def their_decode(pristine_tree, lasting_env, decoder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def folded_q2_0(tiny_model, tmp_path_factory):
-    return as_q2_0(tiny_model("pq2_0") / "target.gguf", tmp_path_factory.mktemp("folded") / "q2_0.gguf")
+def folded_q2_0(tiny_model):
+    return tiny_model("q2_0-folded") / "target.gguf"
 
 
 def log_probabilities(decoded):
@@ -53,7 +52,7 @@ def mean_kl_divergence(theirs, ours):
 
 @pytest.mark.parametrize("width", [1, 4, 16, TOKENS])
 @pytest.mark.parametrize("disable", ["", "all"], ids=["engine", "formats alone"])
-@pytest.mark.parametrize("kind", ["ptq1_0", "pq2_0"])
+@pytest.mark.parametrize("kind", ["ptq1_0", "pq2_0", "q2_0-folded"])
 def test_our_logits_are_those_of_upstreams_own_rotation(
     decode, their_decode, tiny_model, folded_q2_0, kind, disable, width
 ):

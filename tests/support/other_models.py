@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support.gguf_file import ARRAY, BOOL, F32, PQ2_0, Q2_0, STRING, U32, Gguf, Tensor
+from support.gguf_file import ARRAY, BOOL, F32, STRING, U32, Gguf, Tensor
 
 
 def projector(path, model_width):
@@ -44,14 +44,3 @@ def as_mixture(dense_path, path):
         for name, shape in shapes.items():
             tensors[f"blk.{layer}.ffn_{name}.weight"] = Tensor.of(random.normal(0, 0.02, shape))
     return Gguf(keys | {"general.architecture": (STRING, "qwen35moe")}, tensors).write(path)
-
-
-def as_q2_0(pq2_0_path, path):
-    """The same weights and rotation in mainline's format: each block becomes two, which repeat its scale."""
-    model, file_type = Gguf.read(pq2_0_path), 41
-    for name, tensor in model.tensors.items():
-        if tensor.kind == PQ2_0:
-            scales, first, second = np.hsplit(np.frombuffer(tensor.data, np.uint8).reshape(-1, 34), [2, 18])
-            model.tensors[name] = Tensor(tensor.shape, Q2_0, np.hstack([scales, first, scales, second]).tobytes())
-    model.keys["general.file_type"] = U32, file_type
-    return model.write(path)

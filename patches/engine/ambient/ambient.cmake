@@ -1,6 +1,7 @@
 # Adds the engine's sources to llama.cpp's targets. The tree's CMakeLists.txt includes this once they are defined.
 set(AMBIENT_DIR ${CMAKE_CURRENT_LIST_DIR})
 get_filename_component(AMBIENT_TREE ${AMBIENT_DIR} DIRECTORY)
+include(${AMBIENT_DIR}/tree/traits.cmake)
 
 function(ambient_add target)
     if (TARGET ${target})
@@ -10,22 +11,25 @@ function(ambient_add target)
     endif()
 endfunction()
 
-target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
+target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}> $<BUILD_INTERFACE:${AMBIENT_GENERATED}>)
 ambient_add(llama ops/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
-ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp)
-ambient_add(server-context server/prefixes.cpp server/report.cpp server/api/*.cpp)
+# Some trees apply the chat template in the common library.
+set(AMBIENT_PROMPTS server/api/prompt.cpp server/api/schema.cpp server/api/pattern.cpp)
+set(AMBIENT_ROUTES server/api/routes.cpp server/api/requests.cpp server/api/messages.cpp server/api/responses.cpp)
+ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
+ambient_add(server-context server/prefixes.cpp server/report.cpp ${AMBIENT_ROUTES})
 
 if (TARGET server-context)
     target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)
     # The JSON library is slow to optimise, and a request spends little time in these files.
     file(GLOB api_sources ${AMBIENT_DIR}/server/api/*.cpp)
-    set_property(SOURCE ${api_sources} TARGET_DIRECTORY server-context APPEND PROPERTY COMPILE_OPTIONS
-                 $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
+    set_property(SOURCE ${api_sources} TARGET_DIRECTORY llama-common server-context
+                 APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
 endif()
 
 if (TARGET ggml-cuda)
     target_sources(ggml-cuda PRIVATE ${AMBIENT_DIR}/cuda/backend.cu)
     # For these two files alone, so that upstream's kernels keep their command lines and a compiler cache serves them.
     set_property(SOURCE ${AMBIENT_DIR}/cuda/backend.cu ${AMBIENT_TREE}/ggml/src/ggml-cuda/ggml-cuda.cu
-                 TARGET_DIRECTORY ggml-cuda APPEND PROPERTY INCLUDE_DIRECTORIES ${AMBIENT_TREE})
+                 TARGET_DIRECTORY ggml-cuda APPEND PROPERTY INCLUDE_DIRECTORIES ${AMBIENT_TREE} ${AMBIENT_GENERATED})
 endif()

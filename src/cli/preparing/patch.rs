@@ -12,7 +12,7 @@ use std::path::PathBuf;
 /// Which tree is meant.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Upstream {
-    /// The pinned tree: prism (PrismML's fork), mainline (which also gets the ternary formats), later, or current (only the tests' reference; the engine does not apply to it yet). [default: prism]
+    /// The pinned tree: prism (PrismML's fork), mainline or current (ggml-org's of August and of November, which also get the ternary formats), or later (only for checking the hooks). [default: prism]
     #[arg(long, value_name = "NAME")]
     pub upstream: Option<String>,
     /// A file like UPSTREAM to use instead of the built-in pins, for a mirror or another commit.
@@ -95,11 +95,15 @@ impl Target {
         let series = self.patches.series()?;
         let changes = series.changes(&self.dir)?;
         action(&changes)?;
-        let hooks: Vec<_> = series.hooks().collect();
+        let hooks: Vec<_> = series.hooks().filter(|hook| !changes.set_aside.iter().any(|it| it == hook)).collect();
         let files: Vec<_> = changes.files().map(|(path, _)| path).collect();
         say!("{verb} {} hooks to {}, writing {} files", hooks.len(), self.dir.display(), files.len());
+        for hook in &changes.set_aside {
+            say!("This tree does not need {}", hook.display());
+        }
         if self.json {
-            emit_json(&json!({ "digest": series.digest(), "hooks": hooks, "files": files }))?;
+            let set_aside = &changes.set_aside;
+            emit_json(&json!({ "digest": series.digest(), "hooks": hooks, "set_aside": set_aside, "files": files }))?;
         }
         Ok(())
     }

@@ -1,7 +1,8 @@
 use super::{emit, emit_json, exit_code};
-use crate::gguf::Gguf;
+use crate::gguf::{Gguf, Header};
 use crate::home::Home;
 use crate::inspect::{self, Inspection};
+use crate::launch::Server;
 use crate::store::{Build, Store};
 use anyhow::Result;
 use indicatif::HumanCount;
@@ -34,14 +35,50 @@ struct Verdict {
     can_run: bool,
 }
 
+/// What a file asks of a build.
+#[derive(Clone, Copy)]
+enum Needs {
+    Nothing,
+    Rotation,
+    ForkTypes,
+    Dflash2,
+}
+
+impl Needs {
+    fn of(inspection: &Inspection, header: &Header) -> Self {
+        match &inspection.dflash {
+            Some(dflash) if dflash.version == 2 => Self::Dflash2,
+            _ if inspect::has_fork_types(header) => Self::ForkTypes,
+            _ if inspection.needs_ternary_support => Self::Rotation,
+            _ => Self::Nothing,
+        }
+    }
+
+    fn are_met_by(self, build: &Build) -> bool {
+        match self {
+            Self::Nothing => true,
+            Self::Rotation => build.manifest.rotates(),
+            Self::ForkTypes => build.manifest.reads_ternary(),
+            Self::Dflash2 => Server::of(build).may_load_dflash2(),
+        }
+    }
+
+    fn builds(self) -> &'static str {
+        match self {
+            Self::Nothing => "any build",
+            Self::Rotation => "any build but `--upstream mainline --stock`",
+            Self::ForkTypes => "any build but a `--stock` one of mainline or current",
+            Self::Dflash2 => "a build of `--upstream current`",
+        }
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
     let file = Gguf::open(&args.file)?;
     let mut inspection = Inspection::of(&file);
     let is_sound = !inspection.findings.has_errors();
-    let verdict = |build: Build| Verdict {
-        can_run: is_sound && (build.manifest.reads_ternary() || !inspection.needs_ternary_support),
-        id: build.manifest.id,
-    };
+    let needs = Needs::of(&inspection, &file.header);
+    let verdict = |build: Build| Verdict { can_run: is_sound && needs.are_met_by(&build), id: build.manifest.id };
     let builds = Store::new(&Home::from_env()?).list()?.into_iter().map(verdict).collect();
     if let Some(path) = &args.drafter {
         let drafter = Gguf::open(path)?;
@@ -49,33 +86,33 @@ pub fn run(args: Args) -> Result<ExitCode> {
         inspection.findings.0.extend(inspect::check_drafter(&file.header, &drafter.header).0);
     }
     let report = Report { inspection, builds };
-    if args.json { emit_json(&report) } else { emit(&render(&report, is_sound)) }?;
+    if args.json { emit_json(&report) } else { emit(&render(&report, is_sound.then_some(needs))) }?;
     report.inspection.findings.print();
     Ok(exit_code(!report.inspection.findings.has_errors()))
 }
 
-fn render(Report { inspection, builds }: &Report, is_sound: bool) -> String {
+/// `needs` is `None` for a file that is not sound.
+fn render(Report { inspection, builds }: &Report, needs: Option<Needs>) -> String {
     let unknown = |text: &Option<String>| text.clone().unwrap_or("not given".to_owned());
     let types = inspection.types.iter().map(|used| format!("{} {}", used.tensors, used.name));
     let rotation = match &inspection.rotation {
         Some(keys) => format!("Hadamard, blocks of {}, {} matrices", keys.block_size, keys.folded_weights),
-        None if is_sound => "none".to_owned(),
+        None if needs.is_some() => "none".to_owned(),
         None => "none that is valid".to_owned(),
     };
-    let needs = match (is_sound, inspection.needs_ternary_support) {
-        (false, _) => "no build",
-        (true, true) => "any build but `--upstream mainline --stock`",
-        (true, false) => "any build",
-    };
     let mut rows = vec![
-        ("is", format!("{} in {}", inspection.role, inspection.format)),
+        ("is", format!("{} in {}", inspection.kind(), inspection.format)),
         ("name", unknown(&inspection.name)),
         ("architecture", unknown(&inspection.architecture)),
         ("size", format!("{} bytes, {} weights", HumanCount(inspection.file_bytes), HumanCount(inspection.parameters))),
         ("tensors", format!("{}: {}", inspection.tensors, types.take(16).collect::<Vec<_>>().join(", "))),
         ("rotation", rotation),
-        ("runs on", needs.to_owned()),
     ];
+    rows.extend(inspection.dflash.iter().map(|dflash| {
+        let layers: Vec<_> = dflash.target_layers.iter().take(16).map(i32::to_string).collect();
+        ("drafts", format!("up to {} a round, from the input of layers {}", dflash.most_drafts(), layers.join(", ")))
+    }));
+    rows.push(("runs on", needs.map_or("no build", Needs::builds).to_owned()));
     rows.extend(builds.iter().map(|build| ("", format!("{}: {}", build.id, if build.can_run { "yes" } else { "no" }))));
     rows.iter().map(|(label, value)| format!("{label:<14}{value}\n")).collect()
 }

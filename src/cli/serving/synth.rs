@@ -1,5 +1,5 @@
 use super::emit;
-use crate::synth::{self, Format, Recipe, Release, Size};
+use crate::synth::{self, Drafter, Format, Recipe, Release, Size, Variant};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::path::PathBuf;
@@ -10,16 +10,19 @@ pub struct Args {
     /// The model whose geometry to copy; tiny is about 25 MB and runs on any CPU
     #[arg(long, ignore_case = true)]
     size: SizeName,
-    /// The weight type; q2_0 is not rotated, so stock mainline runs it
+    /// The weight type; q2_0 is not rotated, so any llama.cpp runs it, and q2_0-folded is like the published Q2_0 files
     #[arg(long = "type", value_name = "TYPE", ignore_case = true, default_value = "ptq1_0")]
     format: FormatName,
     /// The release whose tensor types and metadata to copy; 2.5 has its MTP block inside target.gguf
     #[arg(long, value_name = "RELEASE", default_value = "2")]
     bonsai: ReleaseName,
+    /// The kind of drafter.gguf; dflash2 runs only on the current tree
+    #[arg(long, value_name = "KIND", ignore_case = true, default_value = "mtp")]
+    drafter: DrafterName,
     /// The directory for target.gguf and drafter.gguf
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// One seed gives the same logical model as ptq1_0 and pq2_0
+    /// One seed gives the same logical model in every folded type
     #[arg(long, value_name = "N", default_value_t = 1)]
     seed: u64,
     /// How strongly the layers disturb the planted language, 0 to 4; more gain, fewer accepted drafts
@@ -54,6 +57,15 @@ enum FormatName {
     Pq2_0,
     #[value(name = "q2_0")]
     Q2_0,
+    #[value(name = "q2_0-folded")]
+    Q2_0Folded,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DrafterName {
+    Mtp,
+    Dflash,
+    Dflash2,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -74,12 +86,19 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let format = match args.format {
         FormatName::Ptq1_0 => Format::Ptq1_0,
         FormatName::Pq2_0 => Format::Pq2_0,
-        FormatName::Q2_0 => Format::Q2_0,
+        FormatName::Q2_0 | FormatName::Q2_0Folded => Format::Q2_0,
     };
     let release = match args.bonsai {
         ReleaseName::Two => Release::Two,
         ReleaseName::TwoAndAHalf => Release::TwoAndAHalf,
     };
+    let drafter = match args.drafter {
+        DrafterName::Mtp => Drafter::Mtp,
+        DrafterName::Dflash => Drafter::Dflash,
+        DrafterName::Dflash2 => Drafter::Dflash2,
+    };
+    let folds_q2_0 = matches!(args.format, FormatName::Q2_0Folded);
+    let variant = Variant { release, words: args.words, folds_q2_0, drafter };
     let usual = Recipe::new(size, format);
     let recipe = Recipe {
         seed: args.seed,
@@ -88,7 +107,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         headers_only: args.headers_only,
         ..usual
     };
-    for path in synth::write_release(&recipe, release, args.words, &args.out)? {
+    for path in synth::write_variant(&recipe, &variant, &args.out)? {
         emit(&path.to_string_lossy())?;
     }
     Ok(ExitCode::SUCCESS)

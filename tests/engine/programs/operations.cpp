@@ -10,7 +10,7 @@ extern "C" void multiply_by_identity(weight_format format, const uint8_t *block,
     std::vector<activation_record> identity(block_weights);
     for (int e = 0; e < block_weights; e++) {
         identity[e].quants[slot_of(format, e)] = 1;
-        seal(identity[e], 1, 1);
+        seal(identity[e], format, 1, 1);
     }
     cpu::run(
         project_op{format, block_weights, block_weights, {{1}, {block}}, identity.data(), nullptr, nullptr, weights}, 0,

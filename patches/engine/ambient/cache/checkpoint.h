@@ -7,7 +7,7 @@
 
 namespace ambient {
 
-// A token's cell in a KV cache. The rows of an image share a position, and the drafter has no cells for them.
+// A token's cell in a KV cache. The rows of an image share a position, and the drafter may have no cells for them.
 struct cell {
     llama_pos position = -1; // negative if there is none
     llama_pos x = 0, y = 0;
@@ -17,7 +17,7 @@ struct cell {
 struct kv_page {
     static constexpr int64_t most_tokens = 256;
 
-    std::vector<cell> cells;          // each token's in the model's cache, then each token's in the drafter's
+    std::vector<cell> cells;          // each token's in the model's cache, then in each of the drafter's
     std::shared_ptr<const blob> rows; // a row for each token, for one tensor after another
 };
 

@@ -2,6 +2,7 @@
 
 #include "ambient/cache/records.h"
 #include "ambient/ops/switches.h"
+#include "ambient/tree/batch.h"
 
 #include <filesystem>
 #include <stdexcept>
@@ -28,9 +29,9 @@ uint64_t identity_of(const sequence_memory &memory, const std::vector<std::strin
                                   uint64_t(std::filesystem::last_write_time(path).time_since_epoch().count())};
         sum.add(marks, sizeof marks);
     }
-    std::vector<llama_token> probe = {1, 2, 3};
+    const batch_rows probe = {{1, 0, 0, false}, {2, 1, 0, false}, {3, 2, 0, true}};
     memory.clear(0);
-    const bool is_decoded = llama_decode(memory.model, llama_batch_get_one(probe.data(), int32_t(probe.size()))) == 0;
+    const bool is_decoded = decode_rows(memory.model, probe) == 0;
     const auto page = is_decoded ? memory.save_page(0, 0, int64_t(probe.size())) : nullptr;
     memory.host->wait();
     memory.clear(0);

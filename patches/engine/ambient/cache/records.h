@@ -63,6 +63,9 @@ class LLAMA_API record_file {
     // Ends the record, and returns its checksum.
     uint64_t seal();
 
+    // Of the file, after what has been read.
+    size_t bytes_left() const { return left; }
+
   private:
     std::fstream file;
     host_tier *const tier; // null for writing

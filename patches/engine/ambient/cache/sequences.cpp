@@ -3,6 +3,7 @@
 #include "ambient/state/memory.h"
 #include "llama-context.h"
 #include "llama-io.h"
+#include "llama-kv-cache-iswa.h"
 #include "llama-model.h"
 
 #include <cstring>
@@ -105,19 +106,23 @@ const char *sequence_memory::obstacle(const llama_context *model, const llama_co
     if (!hybrid_of(model)) {
         return "the model's memory is of another kind";
     }
-    const bool is_plain = !drafter || dynamic_cast<llama_kv_cache *>(drafter->get_memory());
-    return is_plain ? nullptr : "the drafter keeps more than a plain KV cache";
+    const bool is_plain = !drafter || dynamic_cast<llama_kv_cache *>(drafter->get_memory()) ||
+                          dynamic_cast<llama_kv_cache_iswa *>(drafter->get_memory());
+    return is_plain ? nullptr : "the drafter keeps more than a KV cache";
 }
 
 sequence_memory::sequence_memory(llama_context *model, llama_context *drafter)
     : model(model), drafter(drafter), pool(pool_of(model)),
       host(pool ? pool->memory.host : std::make_shared<host_tier>(model->get_model().dev_output())) {
-    caches.push_back({hybrid_of(model)->get_mem_attn(), {}});
-    if (drafter) {
-        caches.push_back({dynamic_cast<llama_kv_cache *>(drafter->get_memory()), {}});
+    caches.push_back({hybrid_of(model)->get_mem_attn(), {}, INT32_MAX});
+    if (auto *both = drafter ? dynamic_cast<llama_kv_cache_iswa *>(drafter->get_memory()) : nullptr) {
+        caches.push_back({both->get_base(), {}, INT32_MAX});
+        caches.push_back({both->get_swa(), {}, llama_pos(drafter->get_model().hparams.n_swa)});
+    } else if (drafter) {
+        caches.push_back({dynamic_cast<llama_kv_cache *>(drafter->get_memory()), {}, INT32_MAX});
     }
     bool has_rows = true;
-    for (auto &[cache, tensors] : caches) {
+    for (auto &[cache, tensors, window] : caches) {
         for (const uint32_t layer : cache->get_layer_ids()) {
             const ggml_context_ptr scratch(ggml_init({ggml_tensor_overhead(), nullptr, true}));
             const ggml_tensor *values = cache->get_v(scratch.get(), int32_t(layer), 1, {0, 0, {}, {}});
@@ -144,7 +149,7 @@ void sequence_memory::for_each_run(llama_seq_id sequence, const std::vector<int3
     const size_t tokens = indices.size() / caches.size();
     const int32_t *index = indices.data();
     size_t tensor_start = 0;
-    for (const auto &[cache, tensors] : caches) {
+    for (const auto &[cache, tensors, window] : caches) {
         for (ggml_tensor *tensor : tensors) {
             const size_t row = tensor->nb[1], stream = cache->get_n_stream() > 1 ? sequence * tensor->nb[2] : 0;
             for (size_t first = 0, end; first < tokens; first = end) {
@@ -175,8 +180,8 @@ std::shared_ptr<const kv_page> sequence_memory::save_page(llama_seq_id sequence,
         return nullptr;
     }
     std::vector<indexed_cell> all(models.begin() + first, models.begin() + end);
-    if (drafter) {
-        const std::vector<indexed_cell> drafters = cells_in(*caches[1].cache, sequence);
+    for (size_t which = 1; which < caches.size(); which++) {
+        const std::vector<indexed_cell> drafters = cells_in(*caches[which].cache, sequence);
         const auto is_before = [](const cell &a, const cell &b) { return a.position < b.position; };
         auto next = std::lower_bound(drafters.begin(), drafters.end(), models[first], is_before);
         for (int64_t token = first; token < end; token++) {
@@ -201,6 +206,7 @@ std::shared_ptr<const kv_page> sequence_memory::save_page(llama_seq_id sequence,
 
 bool sequence_memory::load_pages(llama_seq_id sequence, const checkpoint &source, int64_t first) const {
     await_decodes();
+    const llama_pos last = source.pages.back()->cells[source.tokens_in_page(source.pages.size() - 1) - 1].position;
     for (size_t number = first / kv_page::most_tokens; number < source.pages.size(); number++) {
         const kv_page &page = *source.pages[number];
         const int64_t tokens = source.tokens_in_page(number), start = int64_t(number) * kv_page::most_tokens;
@@ -209,7 +215,7 @@ bool sequence_memory::load_pages(llama_seq_id sequence, const checkpoint &source
             std::vector<cell> cells;
             std::vector<size_t> rows;
             for (size_t row = which * tokens + std::max<int64_t>(first - start, 0); row < (which + 1) * tokens; row++) {
-                if (page.cells[row].position >= 0) {
+                if (page.cells[row].position >= 0 && last - page.cells[row].position < caches[which].window) {
                     cells.push_back(page.cells[row]);
                     rows.push_back(row);
                 }
@@ -226,6 +232,12 @@ bool sequence_memory::load_pages(llama_seq_id sequence, const checkpoint &source
         for_each_run(sequence, indices, [&](ggml_tensor *tensor, size_t offset, size_t at, size_t bytes) {
             host->copy_in(tensor, offset, *page.rows, at, bytes);
         });
+    }
+    // A window may have moved on before the last page was saved. Upstream would refuse to go on after such a gap.
+    for (const cache_view &each : caches) {
+        if (each.window < INT32_MAX && each.cache->seq_pos_max(sequence) < last) {
+            each.cache->seq_rm(sequence, -1, -1);
+        }
     }
     return true;
 }

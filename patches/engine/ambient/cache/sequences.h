@@ -47,6 +47,7 @@ class LLAMA_API sequence_memory {
     struct cache_view {
         llama_kv_cache *cache;
         std::vector<ggml_tensor *> tensors; // keys and values
+        llama_pos window;                   // the positions that its layers look back on
     };
 
     std::vector<cache_view> caches; // the model's, then the drafter's

@@ -1,5 +1,6 @@
 #include "ambient/cache/slot-files.h"
 
+#include "ambient/tree/server.h"
 #include "llama-impl.h"
 
 namespace ambient {
@@ -24,7 +25,7 @@ struct appendix {
     std::vector<uint8_t> drafter;
     std::vector<filed_checkpoint> checkpoints;
 
-    void pass_through(record_file record, const slot_file &file) {
+    void pass_through(record_file &record, const slot_file &file) {
         constexpr size_t least_checkpoint_bytes = 64;
         record.expect(mark, "the file is damaged, or a later release wrote it");
         record.expect(file.weights, "it was saved with other weights");
@@ -39,7 +40,13 @@ struct appendix {
     }
 };
 
-size_t our_bytes(const slot_file &file) { return std::filesystem::file_size(file.path) - file.upstream_bytes; }
+size_t bytes_after_start(const slot_file &file) { return std::filesystem::file_size(file.path) - file.upstream_bytes; }
+
+bool has_our_part(const slot_file &file) {
+    char next[4] = {};
+    std::ifstream(file.path, std::ios::binary).seekg(file.upstream_bytes).read(next, sizeof next);
+    return bytes_after_start(file) > 0 && !starts_upstream_appendix(next);
+}
 
 } // namespace
 
@@ -49,15 +56,16 @@ size_t append_to_slot_file(const slot_file &file, const sequence_memory &memory,
     for (const checkpoint &each : store.of_slot(slot)) {
         saved.checkpoints.push_back(filed_checkpoint::of(each));
     }
-    if (memory.drafter) {
+    if (memory.drafter && !saves_drafter_with_slot) {
         saved.drafter.resize(llama_state_seq_get_size(memory.drafter, slot));
         llama_state_seq_get_data(memory.drafter, saved.drafter.data(), saved.drafter.size(), slot);
     }
     try {
         std::filesystem::permissions(file.path,
                                      std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
-        saved.pass_through(record_file(file.path), file);
-        return our_bytes(file);
+        record_file record(file.path);
+        saved.pass_through(record, file);
+        return bytes_after_start(file);
     } catch (const std::exception &error) {
         LLAMA_LOG_WARN("ambient: %s is saved without its checkpoints: %s\n", file.path.c_str(), error.what());
         std::error_code ignored;
@@ -69,8 +77,11 @@ size_t append_to_slot_file(const slot_file &file, const sequence_memory &memory,
 size_t read_rest_of_slot_file(const slot_file &file, const sequence_memory &memory, checkpoint_store &store,
                               llama_seq_id slot) {
     appendix saved = {store.held[slot].adapters, {}, {}};
-    if (our_bytes(file) > 0) {
-        saved.pass_through(record_file(file.path, file.upstream_bytes, *memory.host), file);
+    size_t our_bytes = 0;
+    if (has_our_part(file)) {
+        record_file record(file.path, file.upstream_bytes, *memory.host);
+        saved.pass_through(record, file);
+        our_bytes = bytes_after_start(file) - record.bytes_left();
     }
     store.held[slot].adapters = saved.adapters;
     for (const filed_checkpoint &each : saved.checkpoints) {
@@ -83,7 +94,7 @@ size_t read_rest_of_slot_file(const slot_file &file, const sequence_memory &memo
             llama_state_seq_set_data(memory.drafter, saved.drafter.data(), saved.drafter.size(), slot);
         }
     }
-    return our_bytes(file);
+    return our_bytes;
 }
 
 } // namespace ambient

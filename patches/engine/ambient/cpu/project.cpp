@@ -22,8 +22,8 @@ template <int Bytes, int Digits> void unpack_base3(const uint8_t *bytes, int16_t
     }
 }
 
-// Returns the block's scale.
-float unpack_block(weight_format format, const uint8_t *block, int16_t *levels) {
+// For `Weights` weights that share a scale, which it returns.
+template <int Weights> float unpack_block(weight_format format, const uint8_t *block, int16_t *levels) {
     ggml_fp16_t scale;
     if (format == weight_format::ptq1_0) {
         unpack_base3<16, 5>(block, levels);
@@ -31,7 +31,7 @@ float unpack_block(weight_format format, const uint8_t *block, int16_t *levels) 
         unpack_base3<2, 4>(block + 24, levels + 120);
         std::memcpy(&scale, block + 26, sizeof scale);
     } else {
-        for (int m = 0; m < block_weights / 4; m++) {
+        for (int m = 0; m < Weights / 4; m++) {
             for (int n = 0; n < 4; n++) {
                 levels[4 * m + n] = int16_t((block[2 + m] >> 2 * n & 3) - 1);
             }
@@ -41,20 +41,27 @@ float unpack_block(weight_format format, const uint8_t *block, int16_t *levels) 
     return ggml_fp16_to_fp32(scale);
 }
 
-// The input is [block][column][element] in both.
-AMBIENT_HOT void multiply_row(const project_op &op, const uint8_t *row, const int16_t *quants, double *sums) {
-    for (int block = 0; block < op.width / block_weights; block++) {
+// A block has `Parts` scales.
+template <int Parts>
+AMBIENT_HOT void multiply_ternary_row(const project_op &op, const uint8_t *row, const int16_t *quants, double *sums) {
+    constexpr int weights = block_weights / Parts;
+    for (int part = 0; part < op.width / weights; part++) {
         int16_t levels[block_weights];
-        const double scale = unpack_block(op.format, row + block * block_bytes(op.format), levels);
+        const double scale = unpack_block<weights>(op.format, row + part * block_bytes(op.format) / Parts, levels);
         for (int column = 0; column < op.columns; column++) {
-            const size_t record = size_t(block) * op.columns + column;
+            const size_t record = size_t(part / Parts) * op.columns + column;
             int32_t dot = 0;
-            for (int e = 0; e < block_weights; e++) {
-                dot += levels[e] * quants[record * block_weights + e];
+            for (int e = 0; e < weights; e++) {
+                dot += levels[e] * quants[record * block_weights + part % Parts * weights + e];
             }
             sums[column] += scale * static_cast<const activation_record *>(op.in)[record].scale * dot;
         }
     }
+}
+
+// The input is [block][column][element] in both.
+void multiply_row(const project_op &op, const uint8_t *row, const int16_t *quants, double *sums) {
+    (op.format == weight_format::q2_0 ? multiply_ternary_row<2> : multiply_ternary_row<1>)(op, row, quants, sums);
 }
 
 AMBIENT_HOT void multiply_row(const project_op &op, const uint8_t *row, const float *values, double *sums) {

@@ -94,7 +94,7 @@ void quantise_block(activation_record &record, const double *values, weight_form
     for (int e = 0; e < block_weights; e++) {
         sum += record.quants[slot_of(format, e)] = int8_t(peak > 0 ? std::lrint(values[e] * 127 / peak) : 0);
     }
-    seal(record, float(peak / 127), sum);
+    seal(record, format, float(peak / 127), sum);
 }
 
 void store_halves(const quantise_op &op, int column, const std::vector<double> &x) {

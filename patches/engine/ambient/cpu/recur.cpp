@@ -105,7 +105,8 @@ class sequence {
     }
 
     head_vector unit_length(head_vector v) const {
-        const double length = std::max<double>(std::sqrt(dot<delta_head>(v.data(), v.data())), op.epsilon);
+        const double length =
+            std::sqrt(std::max<double>(dot<delta_head>(v.data(), v.data()) + op.floor.added, op.floor.least));
         for (float &value : v) {
             value = float(value / length);
         }

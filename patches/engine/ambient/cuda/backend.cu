@@ -16,6 +16,7 @@
 #include "ambient/cuda/rotate.cuh"
 #include "ambient/ops/locking.h"
 #include "ambient/ops/node.h"
+#include "ambient/tree/captures.cuh"
 
 namespace ambient::cuda {
 
@@ -87,7 +88,7 @@ void *function_named(const char *name) {
 // ggml drops a capture after ten seconds without use, which is a short pause in a room. We bound their number instead.
 static void keep_latest_captures(ggml_backend_cuda_context &ctx, const void *key) {
     constexpr size_t most_kept = 48;
-    ctx.last_graph_eviction_sweep = INT64_MAX / 2;
+    stop_evicting_captures(ctx);
     const auto last_use = [&](const auto &filed) {
         return filed.first == key ? INT64_MAX : filed.second->last_used_time;
     };
@@ -99,19 +100,13 @@ static void keep_latest_captures(ggml_backend_cuda_context &ctx, const void *key
 }
 #endif
 
-// ggml would update the earlier capture in place. From sm_90 on, cuBLAS launches clusters of thread blocks whose shape
-// depends on the batch, and an update keeps the old shape: the kernel then dies of an illegal instruction.
 void prepare_capture([[maybe_unused]] ggml_backend_cuda_context &ctx, [[maybe_unused]] const void *key) {
 #ifdef USE_CUDA_GRAPH
-    constexpr int first_with_clusters = 900;
     if (enabled(feature::captures)) {
         keep_latest_captures(ctx, key);
     }
-    cudaGraphExec_t &earlier = ctx.cuda_graph(key)->instance;
-    if (earlier && disabled_features() != all_features &&
-        ggml_cuda_info().devices[ctx.device].cc >= first_with_clusters) {
-        CUDA_CHECK(cudaGraphExecDestroy(earlier));
-        earlier = nullptr;
+    if (disabled_features() != all_features) {
+        avoid_stale_clusters(ctx, key);
     }
 #endif
 }

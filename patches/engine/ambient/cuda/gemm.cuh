@@ -136,7 +136,7 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
             request_input(block + 1);
         }
         const int in_run = block % gemm_run_blocks;
-        weight_quarter w[Shape::sets];
+        quarter_of<Shape::format> w[Shape::sets];
 #pragma unroll
         for (int set = 0; set < Shape::sets; set++) {
             w[set] = unpack(shared + (my_rows + 8 * set + g) * Shape::run_bytes + in_run * weight_block);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ambient/cuda/ptx.cuh"
+#include "ambient/ops/layout.h"
 
 namespace ambient::cuda {
 
@@ -79,8 +80,8 @@ template <int Lanes> __device__ __forceinline__ float4 mix_lanes(float4 v) {
 }
 
 // Of a vector that a warp holds.
-__device__ __forceinline__ float4 unit_length(float4 v, float epsilon) {
-    return times(v, rsqrtf(fmaxf(lane_sum(dot(v, v)), epsilon * epsilon)));
+__device__ __forceinline__ float4 unit_length(float4 v, length_floor floor) {
+    return times(v, rsqrtf(fmaxf(lane_sum(dot(v, v)) + floor.added, floor.least)));
 }
 
 // The series keeps tiny results accurate, which decide how long a head remembers. Unlike log1pf it has no branch.

@@ -70,6 +70,8 @@ template <typename Use> void with_tile(const project_op &op, int multiprocessors
         return with_ternary_tile<weight_format::ptq1_0>(op, multiprocessors, use);
     case weight_format::pq2_0:
         return with_ternary_tile<weight_format::pq2_0>(op, multiprocessors, use);
+    case weight_format::q2_0:
+        return with_ternary_tile<weight_format::q2_0>(op, multiprocessors, use);
     case weight_format::q4_0:
         return with_dense_tile<weight_format::q4_0>(op, use);
     case weight_format::q8_0:

@@ -113,15 +113,17 @@ __device__ __forceinline__ void store_record(activation_record &record, float4 v
             *reinterpret_cast<uint16_t *>(record.quants + slot_of(weight_format::ptq1_0, 4 * lane + i)) =
                 __byte_perm(q[i], q[i + 1], 0x40);
         }
-    } else {
+    } else { // four neighbours lie four slots apart
+        const int first = format == weight_format::q2_0 ? slot_of(weight_format::q2_0, 4 * lane)
+                                                        : slot_of(weight_format::pq2_0, 4 * lane);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            record.quants[slot_of(weight_format::pq2_0, 4 * lane + i)] = q[i];
+            record.quants[first + 4 * i] = q[i];
         }
     }
     const int sum = __reduce_add_sync(whole_warp, q[0] + q[1] + q[2] + q[3]);
     if (lane == 0) {
-        seal(record, peak * (1.0f / 127), sum);
+        seal(record, format, peak * (1.0f / 127), sum);
     }
 }
 

@@ -130,7 +130,7 @@ __device__ __forceinline__ void convolve_piece(const sequence_view &view, int ke
             }
             continue;
         }
-        v = times(unit_length(v, op.epsilon), token < op.tokens ? 1.0f : 0.0f);
+        v = times(unit_length(v, op.floor), token < op.tokens ? 1.0f : 0.0f);
         *reinterpret_cast<uint2 *>((vector ? vectors.keys : vectors.queries)[token % run_tokens] +
                                    at) = {pack_f16(v.x, v.y), pack_f16(v.z, v.w)};
         if (vector == 1 && token >= view.plan.base_at && token < op.tokens) {

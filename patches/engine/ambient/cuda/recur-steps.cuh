@@ -193,8 +193,8 @@ static __global__ void __launch_bounds__(32 * recur_warps, 2) recur_steps_kernel
 #pragma unroll 2
         for (int i = warp; i < count; i += recur_warps) {
             const token_share *in = raw + i;
-            const float4 query = unit_length(convolve(in->query + 4 * lane, q_taps), op.epsilon);
-            const float4 unit_key = unit_length(convolve(in->key + 4 * lane, k_taps), op.epsilon);
+            const float4 query = unit_length(convolve(in->query + 4 * lane, q_taps), op.floor);
+            const float4 unit_key = unit_length(convolve(in->key + 4 * lane, k_taps), op.floor);
             const float value =
                 dot({in[0].value[lane], in[1].value[lane], in[2].value[lane], in[3].value[lane]}, v_taps);
             const float alpha = in[3].decay + dt_bias, beta = sigmoid(in[3].beta);

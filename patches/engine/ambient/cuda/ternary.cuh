@@ -12,6 +12,12 @@ struct weight_quarter {
     float scale;
 };
 
+// For Q2_0, whose halves have a scale each.
+struct halved_quarter {
+    uint32_t levels[2][4]; // a signed byte each
+    float scales[2];
+};
+
 // A lane's share of a PTQ1_0 block, each byte in a 16-bit lane of its own, where multiplying it cannot overflow.
 struct ptq1_0_quarter {
     static constexpr uint32_t low_bytes = 0x00ff00ff;
@@ -88,6 +94,32 @@ template <> struct unpacker<weight_format::pq2_0> {
     }
 };
 
+template <> struct unpacker<weight_format::q2_0> {
+    int quarter;
+
+    __device__ explicit unpacker(int quarter) : quarter(quarter) {}
+
+    // The first half's codes are not aligned to words.
+    __device__ __forceinline__ halved_quarter operator()(const uint8_t *block) const {
+        const uint16_t *codes = reinterpret_cast<const uint16_t *>(block) + 1 + 2 * quarter;
+        const uint32_t words[] = {__byte_perm(codes[0], codes[1], 0x5410),
+                                  reinterpret_cast<const uint32_t *>(block)[5 + quarter]};
+        halved_quarter out;
+#pragma unroll
+        for (int h = 0; h < 2; h++) {
+#pragma unroll
+            for (int n = 0; n < 4; n++) { // takes one off each byte, with no borrow between them
+                out.levels[h][n] = ((words[h] >> 2 * n & 0x03030303) + 0x7f7f7f7f) ^ 0x80808080;
+            }
+            out.scales[h] = __half2float(reinterpret_cast<const __half *>(block)[9 * h]);
+        }
+        return out;
+    }
+};
+
+template <weight_format Format>
+using quarter_of = std::conditional_t<Format == weight_format::q2_0, halved_quarter, weight_quarter>;
+
 // The quants that a lane feeds to the mma.
 struct activation_quarter {
     uint4 quants[2];
@@ -134,6 +166,22 @@ __device__ __forceinline__ void accumulate(float (&sums)[4], const weight_quarte
     }
 }
 
+__device__ __forceinline__ void accumulate(float (&sums)[4], const halved_quarter *rows, const activation_quarter &x,
+                                           const activation_scales &scales, int sets = 2) {
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+        int dots[4] = {dot_bias, dot_bias, dot_bias, dot_bias};
+        const uint32_t *upper = rows[0].levels[h], *lower = rows[1].levels[h];
+        mma_signed(dots, upper[0], lower[0], upper[1], lower[1], x.quants[h].x, x.quants[h].y);
+        mma_signed(dots, upper[2], lower[2], upper[3], lower[3], x.quants[h].z, x.quants[h].w);
+#pragma unroll
+        for (int i = 0; i < 2 * sets; i++) {
+            const float2 lift = scales.lift[i % 2];
+            sums[i] = fmaf(fma_subnormal(dots[i], lift.x, lift.y), rows[i / 2].scales[h], sums[i]);
+        }
+    }
+}
+
 // A warp's sums for `Sets` sets of eight rows and `Columns` columns, from plain digits.
 template <weight_format Format, int Sets, int Columns> struct digit_sums {
     static_assert(Columns % 8 == 0);
@@ -160,7 +208,7 @@ template <weight_format Format, int Sets, int Columns> struct digit_sums {
     // Adds one block of each set. `block` is in row g, and lift(column) gives a record's lifted pair.
     template <typename Lift>
     __device__ __forceinline__ void add(const uint8_t *block, int set_stride, const operands &x, Lift lift) {
-        weight_quarter w[Sets + Sets % 2] = {};
+        quarter_of<Format> w[Sets + Sets % 2] = {};
 #pragma unroll
         for (int set = 0; set < Sets; set++) {
             w[set] = unpack(block + set * set_stride);

@@ -26,18 +26,17 @@ struct bundle_context : llama_kv_cache_context, bundled {
 
 } // namespace
 
-bool drafter::follow(const llama_batch &decoded) {
-    if (!decoded.token || decoded.embd) {
+bool drafter::follow(batch_rows decoded) {
+    if (std::any_of(decoded.begin(), decoded.end(), [](const batch_row &row) { return row.token < 0; })) {
         return true; // an image
     }
     drafts.fulfil(decoded);
     const float *hidden = llama_get_embeddings_nextn(target);
-    for (int32_t first = 0, end; first < decoded.n_tokens; first = end) {
-        const llama_seq_id sequence = decoded.seq_id[first][0];
-        for (end = first; end < decoded.n_tokens && decoded.seq_id[end][0] == sequence;) {
+    for (size_t first = 0, end; first < decoded.size(); first = end) {
+        for (end = first; end < decoded.size() && decoded[end].sequence == decoded[first].sequence;) {
             end++;
         }
-        if (!take(sequence, decoded, first, end - first, hidden + first * width)) {
+        if (!take(&decoded[first], int32_t(end - first), hidden + first * width)) {
             return false;
         }
     }
@@ -91,18 +90,11 @@ bool drafter::decode(chain_shape chained) {
     const size_t most = llama_n_batch(context);
     bool decoded = true;
     for (size_t first = 0; decoded && first < batch.size(); first += most) {
-        const size_t count = std::min(most, batch.size() - first);
-        std::vector<llama_token> tokens;
-        std::vector<llama_pos> positions;
-        for (size_t i = first; i < first + count; i++) {
-            tokens.push_back(batch[i].token);
-            positions.push_back(batch[i].position);
+        batch_rows rows;
+        for (size_t i = first; i < std::min(first + most, batch.size()); i++) {
+            rows.push_back({batch[i].token, batch[i].position, batch[i].sequence, false});
         }
-        std::vector<int32_t> ones(count, 1);
-        std::vector<llama_seq_id *> owners(count, &batch[0].sequence);
-        std::vector<int8_t> no_outputs(count);
-        decoded = llama_decode(context, {int32_t(count), tokens.data(), nullptr, positions.data(), ones.data(),
-                                         owners.data(), no_outputs.data()}) == 0;
+        decoded = decode_rows(context, std::move(rows)) == 0;
     }
     batch.clear();
     shape = {};
@@ -143,15 +135,14 @@ bool drafter::decode_bundle(chain_shape chained) {
     return fits;
 }
 
-bool drafter::take(llama_seq_id sequence, const llama_batch &decoded, int32_t first, int32_t count,
-                   const float *hidden) {
-    const llama_pos position = decoded.pos[first];
+// For rows of one sequence.
+bool drafter::take(const batch_row *decoded, int32_t count, const float *hidden) {
+    const auto [token, position, sequence, is_generated] = decoded[0];
     const int32_t waiting = waiting_rows(sequence, position);
-    const bool is_generated = decoded.logits && decoded.logits[first];
     if (!is_generated || waiting + count > most_waiting_rows) {
-        batch.push_back(add_tail(sequence, waiting, decoded.token[first], position));
+        batch.push_back(add_tail(sequence, waiting, token, position));
         for (int32_t i = 1; i < count; i++) {
-            batch.push_back({sequence, position + i, decoded.token[first + i], hidden + (i - 1) * width});
+            batch.push_back({sequence, position + i, decoded[i].token, hidden + (i - 1) * width});
         }
         if (!decode({})) {
             return false;
@@ -159,7 +150,7 @@ bool drafter::take(llama_seq_id sequence, const llama_batch &decoded, int32_t fi
     }
     std::deque<row> &tail = tail_before(sequence, position);
     for (int32_t i = std::max(count - tail_rows, 0); i < count; i++) {
-        tail.push_back({position + i, decoded.token[first + i], {hidden + i * width, hidden + (i + 1) * width}});
+        tail.push_back({position + i, decoded[i].token, {hidden + i * width, hidden + (i + 1) * width}});
     }
     tail.erase(tail.begin(), tail.end() - std::min<size_t>(tail.size(), tail_rows));
     return true;

@@ -38,7 +38,7 @@ class LLAMA_API drafter final : public draft_round {
     };
 
     // Before each round, in which so many sequences generate. With `only_generates`, the caller promises that the batch
-    // holds nothing else, and to take the real ids for any placeholders from it once it is decoded.
+    // holds nothing else, and to take the real ids for any placeholders from `handed` once it is decoded.
     void start_round(int32_t generating, bool only_generates);
 
     void draft(const std::vector<request> &requests);
@@ -47,11 +47,11 @@ class LLAMA_API drafter final : public draft_round {
     void begin(llama_seq_id sequence) { lengths.begin(sequence); }
     void accept(llama_seq_id sequence, int32_t count) { lengths.note(sequence, verified[sequence], count); }
 
-    // Takes note of a batch that the target has decoded, and puts the drafts' ids into it.
-    bool follow(const llama_batch &decoded);
+    // Takes note of a batch that the target has decoded.
+    bool follow(batch_rows decoded);
 
-    // Whether this round's drafts for the sequence were placeholders.
-    bool was_handed(llama_seq_id sequence) const { return drafts.was_handed(sequence); }
+    // After that, the ids of this round's drafts for the sequence, if they were placeholders.
+    std::vector<llama_token> handed(llama_seq_id sequence) const { return drafts.handed(sequence); }
 
     // What a checkpoint needs to go on drafting.
     bool save(llama_seq_id sequence, std::vector<uint8_t> &saved) const;
@@ -102,7 +102,7 @@ class LLAMA_API drafter final : public draft_round {
     entry add_tail(llama_seq_id sequence, int32_t count, llama_token token, llama_pos position);
     bool decode(chain_shape chained);
     bool decode_bundle(chain_shape chained);
-    bool take(llama_seq_id sequence, const llama_batch &decoded, int32_t first, int32_t count, const float *hidden);
+    bool take(const batch_row *decoded, int32_t count, const float *hidden);
 
     chain_shape chained() const override { return shape; }
     const float *hidden_state(llama_seq_id sequence, llama_pos position) const override;

@@ -78,9 +78,26 @@ void hand_over::replace_placeholders(llama_token *tokens, llama_seq_id *const *s
     }
 }
 
-void hand_over::fulfil(const llama_batch &batch) {
-    replace_placeholders(batch.token, batch.seq_id, batch.pos, batch.n_tokens);
+void hand_over::fulfil(batch_rows &decoded) {
+    if (!is_pending) {
+        return;
+    }
+    received = receive();
+    for (batch_row &row : decoded) {
+        if (const int32_t index = draft_at(row.token, row.sequence, row.position); index >= 0) {
+            row.token = received[index];
+        }
+    }
     is_pending = false;
+}
+
+std::vector<llama_token> hand_over::handed(llama_seq_id sequence) const {
+    const share *drafts = is_pending ? nullptr : share_of(sequence);
+    std::vector<llama_token> ids;
+    for (int32_t step = 0; drafts && step < drafts->count; step++) {
+        ids.push_back(received[drafts->column + step * drafts->stride]);
+    }
+    return ids;
 }
 
 } // namespace ambient

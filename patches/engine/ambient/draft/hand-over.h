@@ -2,8 +2,8 @@
 // target's graph while the drafter's still runs. The target's batch then holds placeholders for them.
 #pragma once
 
+#include "ambient/tree/batch.h"
 #include "ggml-cpp.h"
-#include "llama.h"
 
 #include <vector>
 
@@ -38,11 +38,11 @@ class hand_over {
     void replace_placeholders(llama_token *tokens, llama_seq_id *const *sequences, const llama_pos *positions,
                               int64_t count) const;
 
-    // Ends the promise, once the target has decoded `batch`.
-    void fulfil(const llama_batch &batch);
+    // Ends the promise, once the target has decoded these rows, and puts the ids into them.
+    void fulfil(batch_rows &decoded);
 
-    // Whether that batch held placeholders of this sequence.
-    bool was_handed(llama_seq_id sequence) const { return share_of(sequence) && !is_pending; }
+    // The ids that a sequence's placeholders stood for there. Empty if it had none.
+    std::vector<llama_token> handed(llama_seq_id sequence) const;
 
     void forget() { promised.clear(), is_pending = false; }
 
@@ -57,6 +57,7 @@ class hand_over {
 
     bool is_pending = false;
     std::vector<share> promised;
+    std::vector<llama_token> received; // when the promise ended
 
     const share *share_of(llama_seq_id sequence) const;
 };

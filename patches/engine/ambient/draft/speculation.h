@@ -16,7 +16,8 @@ template <typename Kinds> bool add_drafter(Kinds &kinds, const common_params_spe
     if (!ours) {
         return false;
     }
-    kinds.push_back(std::make_unique<speculation<drafter>>(std::move(ours), sequences));
+    kinds.push_back(
+        std::make_unique<speculation<drafter>>(std::move(ours), sequences, given.n_max + options().copied_drafts));
     return true;
 }
 

@@ -50,12 +50,15 @@ void pack_block(weight_format format, const uint8_t *digits, ggml_fp16_t scale, 
         pack_base3<16, 5>(digits, block);
         pack_base3<8, 5>(digits + 80, block + 16);
         pack_base3<2, 4>(digits + 120, block + 24);
+        std::memcpy(block + 26, &scale, sizeof scale);
+        return;
     }
-    for (int m = 0; format == weight_format::pq2_0 && m < block_weights / 4; m++) {
-        block[2 + m] =
-            uint8_t(digits[4 * m] | digits[4 * m + 1] << 2 | digits[4 * m + 2] << 4 | digits[4 * m + 3] << 6);
+    for (int e = 0; e < block_weights; e += 4) {
+        if (e == 0 || (format == weight_format::q2_0 && e == block_weights / 2)) {
+            block = static_cast<uint8_t *>(std::memcpy(block, &scale, sizeof scale)) + sizeof scale;
+        }
+        *block++ = uint8_t(digits[e] | digits[e + 1] << 2 | digits[e + 2] << 4 | digits[e + 3] << 6);
     }
-    std::memcpy(block + (format == weight_format::ptq1_0 ? 26 : 0), &scale, sizeof scale);
 }
 
 // The rotation keeps products, so a row that goes through the input's own quantiser meets it in the same basis.

@@ -5,7 +5,7 @@
 // joins the digits and multiplies by the second matrices.
 #pragma once
 
-#include "ambient/tree/fork.h"
+#include "ambient/tree/hadamard.h"
 #include "ggml-alloc.h"
 #include "ggml-cpp.h"
 

@@ -93,7 +93,7 @@ const char *builder::product_obstacle(const matrix &candidate, int64_t columns) 
         return switched_off;
     }
     if (!folded) {
-        return "a weight is not folded PTQ1_0 or PQ2_0";
+        return "a weight is not folded PTQ1_0, PQ2_0 or Q2_0";
     }
     if ((folded->block_size != 1024 && folded->block_size != 4096) ||
         (folded->head_size != 0 && folded->head_size != delta_head)) {

@@ -3,8 +3,8 @@
 
 #include "ambient/graph/inputs.h"
 #include "ambient/ops/node.h"
-#include "ambient/tree/fork.h"
-#include "models/models.h"
+#include "ambient/tree/graph.h"
+#include "ambient/tree/hadamard.h"
 
 #include <array>
 
@@ -28,6 +28,9 @@ struct low_rank_term;
 inline bool only_measures(const llama_ubatch &batch) {
     return batch.n_tokens > narrow_columns && (!batch.seq_id[0] || batch.seq_id[0] == batch.seq_id_unq);
 }
+
+// Some trees mix the rows of images with tokens.
+inline bool is_text(const llama_ubatch &batch) { return batch.token && !batch.embd; }
 
 struct matrix {
     ggml_tensor *weight;

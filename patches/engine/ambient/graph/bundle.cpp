@@ -20,7 +20,7 @@ cache_view layer_builder::bundle_inputs(const llama_kv_cache_context *cache, int
     }));
     cache_view view = {llm_graph_input_attn_kv(hparams, cparams, cache)};
     view.self_k_idxs = uploaded(cells);
-    view.self_k_rot = cache->build_input_k_rot(ctx0), view.self_v_rot = cache->build_input_v_rot(ctx0);
+    add_rotations(view, ctx0);
     view.runs = uploaded(runs);
     view.longest_run = bundle->longest;
     return view;

@@ -25,6 +25,14 @@ void prepare_sifting(context_state &state, const llama_model &model) {
     }
 }
 
+// A drafter that borrows the model's head multiplies by it as the model does, if the two share a device.
+void borrow_kernels(context_state &state, const llama_model &drafter, const llama_context *lender) {
+    if (lender && state_of(lender)->device == engine_device(drafter)) {
+        state.device = engine_device(drafter);
+        state.target = &lender->get_model();
+    }
+}
+
 } // namespace
 
 const context_handle &state_of(const llama_context *context) { return context->get_cparams().ambient; }
@@ -50,14 +58,16 @@ llama_memory_i *adopt_context(const llama_model &model, const llama_memory_param
                               const llama_cparams &cparams) {
     forget_vocabulary_index();
     // A context without weights only measures, and on the fork its model does not look folded.
-    context_state &state = *(cparams.ambient = std::make_shared<context_state>(!model.hparams.no_alloc));
+    context_state &state = *(cparams.ambient = std::make_shared<context_state>(!is_empty(model)));
     const bool drafts = params.ctx_type == LLAMA_CONTEXT_TYPE_MTP;
     if (model.arch != LLM_ARCH_QWEN35) {
         state.features.leave_unused(graph_features | draft_features, "the model is not qwen35");
+        borrow_kernels(state, model, cparams.ctx_other);
     } else if (const char *why = engine_obstacle(model, cparams)) {
         state.features.turn_off(drafts ? draft_features : graph_features, drafts ? "draft-graph" : "the engine", why);
     } else if (!drafts) {
         state.device = engine_device(model);
+        ask_for_whole_masks(cparams);
         if (state.features.allow(feature::state, state_obstacle(model))) {
             prepare_sifting(state, model);
             // The parameters are the context's own, and live as long as its memory.
@@ -69,6 +79,7 @@ llama_memory_i *adopt_context(const llama_model &model, const llama_memory_param
     } else if (state.features.allow(feature::draft_graph,
                                     has_one_mtp_layer(model) ? nullptr : "it needs one MTP layer")) {
         state.device = engine_device(model);
+        ask_for_whole_masks(cparams);
     }
     return nullptr;
 }

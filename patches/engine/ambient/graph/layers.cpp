@@ -10,7 +10,7 @@ namespace ambient {
 cache_view layer_builder::cache_inputs(cache_view cache, ggml_tensor *mask) {
     cache.self_k_idxs = uploaded(cache.self_k_idxs);
     cache.self_v_idxs = uploaded(cache.self_v_idxs);
-    cache.self_kq_mask_cnv = mask ? mask : uploaded(cache.self_kq_mask_cnv);
+    mask_of(cache) = mask ? mask : uploaded(mask_of(cache));
     return cache;
 }
 
@@ -31,9 +31,10 @@ const char *layer_builder::rotation_obstacle(int index, const cache_view *cache)
     if (!cparams.flash_attn || keys->ne[2] % attention_tile != 0) {
         return "it needs flash attention";
     }
+    const cache_rotations spread = rotations_of(*cache, index);
     const auto has_size = [](const ggml_tensor *transform, int size) { return !transform || transform->ne[0] == size; };
     if (!cache_format_of(keys->type) || !cache_format_of(values->type) || !formats_of(keys, values).has_kernels() ||
-        !has_size(cache->self_k_rot, key_spread) || !has_size(cache->self_v_rot, value_spread)) {
+        !has_size(spread.keys, key_spread) || !has_size(spread.values, value_spread)) {
         return "it needs a KV cache of f16, q8_0 or q4_0, or q8_0 keys with q4_0 values";
     }
     if (rope_type != LLAMA_ROPE_TYPE_IMROPE || ext_factor != 0.0f || freq_scale != 1.0f || attn_factor != 1.0f) {
@@ -67,8 +68,9 @@ bool layer_builder::attends_itself(int index, const cache_view *cache, int64_t t
 ggml_tensor *layer_builder::rotate_and_store(projections in, int index, cache_view *cache, ggml_tensor *positions) {
     const llama_layer &layer = model.layers[index];
     ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
-    // We read none of these, but upstream fills them, and they need memory for that.
-    for (ggml_tensor *unread : {cache->get_v_idxs(), cache->self_k_rot, cache->self_v_rot}) {
+    const cache_rotations spread = rotations_of(*cache, index);
+    // We read none of these, but upstream may fill them, and they need memory for that.
+    for (ggml_tensor *unread : {cache->get_v_idxs(), spread.keys, spread.values}) {
         if (unread && !cache->runs) {
             ggml_build_forward_expand(gf, unread);
         }
@@ -82,7 +84,7 @@ ggml_tensor *layer_builder::rotate_and_store(projections in, int index, cache_vi
     std::copy_n(hparams.rope_sections.begin(), 4, rotate.sections);
     rotate.frequency_step = std::pow(freq_base, -2.0f / n_rot);
     rotate.epsilon = norm_rms_eps;
-    rotate.spreads_keys = cache->self_k_rot, rotate.spreads_values = cache->self_v_rot;
+    rotate.spreads_keys = spread.keys, rotate.spreads_values = spread.values;
     rotate.formats = formats_of(keys, values);
     ggml_tensor *query = node(rotate,
                               {in.query_and_gate, in.key, in.value, layer.attn_q_norm, layer.attn_k_norm, positions,
@@ -105,7 +107,7 @@ ggml_tensor *layer_builder::our_attention(ggml_tensor *query, int index, cache_v
                        : std::min(max_attention_parts, attend.keys / attention_tile);
     attend.window = is_drafter ? options().draft_window : 0;
     attend.scale = score_scale();
-    ggml_tensor *parts = node(attend, {query, keys, values, cache->get_kq_mask(), cache->runs},
+    ggml_tensor *parts = node(attend, {query, keys, values, mask_of(*cache), cache->runs},
                               {sizeof(attention_part) / sizeof(float), attend.parts, n_head * query->ne[2]});
     return ggml_set_name(parts, "ambient_attend");
 }
@@ -141,8 +143,9 @@ void layer_builder::store_keys_and_values(ggml_tensor *stream, int index, cache_
     const auto spread = [&](ggml_tensor *x, ggml_tensor *rotation) {
         return rotation ? llama_mul_mat_hadamard(ctx0, x, rotation) : x;
     };
-    ggml_tensor *keys = spread(rotated(heads(both[0], n_head_kv), layer.attn_k_norm, positions), cache->self_k_rot);
-    ggml_tensor *values = spread(heads(both[1], n_head_kv), cache->self_v_rot);
+    const cache_rotations rotations = rotations_of(*cache, index);
+    ggml_tensor *keys = spread(rotated(heads(both[0], n_head_kv), layer.attn_k_norm, positions), rotations.keys);
+    ggml_tensor *values = spread(heads(both[1], n_head_kv), rotations.values);
     ggml_build_forward_expand(gf, cache->mctx->cpy_k(ctx0, keys, cache->get_k_idxs(), index));
     ggml_build_forward_expand(gf, cache->mctx->cpy_v(ctx0, values, cache->get_v_idxs(), index));
 }
@@ -159,7 +162,7 @@ ggml_tensor *layer_builder::attention(ggml_tensor *stream, int index, cache_view
         gated.x = upstream_attention(in, index, cache, positions);
     } else {
         gated.kind = prologue::attention_join;
-        gated.is_spread = cache->self_v_rot;
+        gated.is_spread = rotations_of(*cache, index).values;
         gated.x = our_attention(rotate_and_store(in, index, cache, positions), index, cache);
     }
     return project(gated, {{layer.wo, layer.wo_s}}, stream)[0];

@@ -25,7 +25,9 @@ class drafter_input : public llm_graph_input_i {
         if (tokens->buffer) {
             ggml_backend_tensor_set(tokens, ubatch->token, 0, ggml_nbytes(tokens));
         }
-        upload_hidden(*ubatch);
+        if (hidden->buffer) {
+            upload_hidden(*ubatch);
+        }
         std::vector<int32_t> planes(ggml_nelements(positions));
         for (const rows run : runs) {
             for (int64_t plane = 0; plane + 1 < position_planes; plane++) { // text leaves the last at zero
@@ -83,8 +85,7 @@ class mtp_graph : public layer_builder {
           shape(own.round && (is_bundle || n_outputs == 0) ? own.round->chained() : chain_shape()),
           input(static_cast<drafter_input *>(
               res->add_input(std::make_unique<drafter_input>(ctx0, backend, own.round, n_embd, n_tokens)))),
-          cache(cache_and_mask()), positions(uploaded(input->positions)),
-          hidden_states(is_round ? uploaded(input->hidden) : device_input(input->hidden)) {
+          cache(cache_and_mask()), positions(uploaded(input->positions)), hidden_states(given_hidden_states()) {
         const bool wants_every_row = cparams.embeddings_nextn && !cparams.embeddings_nextn_masked;
         res->add_input(std::make_unique<round_input>(own.round));
         if (shape.steps > 0) {
@@ -110,6 +111,13 @@ class mtp_graph : public layer_builder {
         return only_measures(ubatch) && enabled(feature::draft_chain) && own.attends_itself.value_or(false);
     }
 
+    ggml_tensor *given_hidden_states() {
+        if (ggml_tensor *upstreams = own.round ? nullptr : hidden_states_given_apart(*this)) {
+            return upstreams;
+        }
+        return is_round ? uploaded(input->hidden) : device_input(input->hidden);
+    }
+
     cache_view cache_and_mask() {
         if (is_bundle) {
             return bundle_inputs(static_cast<const llama_kv_cache_context *>(mctx),
@@ -117,7 +125,7 @@ class mtp_graph : public layer_builder {
         }
         const llm_graph_input_attn_kv &upstreams = *build_attn_inp_kv();
         const bool masks = shape.steps > 0 && can_mask();
-        return cache_inputs(upstreams, masks ? own_mask(upstreams.get_kq_mask(), own.round->drafter_cache()) : nullptr);
+        return cache_inputs(upstreams, masks ? own_mask(mask_of(upstreams), own.round->drafter_cache()) : nullptr);
     }
 
     ggml_tensor *slice(ggml_tensor *all, rows run, int64_t each = 1) {
@@ -145,10 +153,9 @@ class mtp_graph : public layer_builder {
                 part.longest_run = 1;
             }
         } else if (run.count < n_tokens) {
-            ggml_tensor *mask = cache.get_kq_mask();
             part.self_k_idxs = slice(cache.self_k_idxs, run);
             part.self_v_idxs = slice(cache.self_v_idxs, run);
-            part.self_kq_mask_cnv = columns_of(mask, run);
+            mask_of(part) = columns_of(mask_of(cache), run);
         }
         return part;
     }

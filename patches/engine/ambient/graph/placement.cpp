@@ -3,6 +3,7 @@
 #include "ambient/ops/findings.h"
 #include "ambient/ops/layout.h"
 
+#include <algorithm>
 #include <cstring>
 
 namespace ambient {
@@ -13,6 +14,11 @@ bool is_cpu(ggml_backend_dev_t device) { return ggml_backend_dev_type(device) ==
 bool is_cuda(ggml_backend_dev_t device) {
     const ggml_backend_reg_t backend = ggml_backend_dev_backend_reg(device);
     return backend && std::strcmp(ggml_backend_reg_name(backend), "CUDA") == 0;
+}
+
+// Newer trees load files in which the matrices that share an input are one tensor.
+bool has_merged_matrices(const llama_layer &layer) {
+    return layer.ssm_out ? !layer.wqkv || !layer.ssm_alpha : layer.wo && !layer.wq;
 }
 
 } // namespace
@@ -32,6 +38,9 @@ const char *engine_obstacle(const llama_model &model, const llama_cparams &cpara
     }
     if (!is_cpu(device) && !cparams.offload_kqv) {
         return "the caches are kept off the GPU";
+    }
+    if (model.cls_out || std::any_of(model.layers.begin(), model.layers.end(), has_merged_matrices)) {
+        return "the file has merged matrices or a classifier";
     }
     return model.hparams.swa_type == LLAMA_SWA_TYPE_NONE ? nullptr : "the model has sliding-window attention";
 }

@@ -103,8 +103,9 @@ class trunk : public layer_builder {
     ggml_tensor *embeddings() {
         const bool is_changed = is_adapted({model.tok_embd, nullptr}) || hparams.n_embd_inp() != n_embd ||
                                 hparams.f_embedding_scale != 0.0f;
-        const bool is_plain = ubatch.token && allows(feature::embedding,
-                                                     is_changed ? "the embedding has an adapter or a scale" : nullptr);
+        const bool is_plain =
+            is_text(ubatch) &&
+            allows(feature::embedding, is_changed ? "the embedding has an adapter or a scale" : nullptr);
         reads_drafts = is_plain && is_round && can_fetch(feature::embedding, model.tok_embd);
         if (reads_drafts) {
             return embed_with_drafts(model.tok_embd);
@@ -144,7 +145,7 @@ class trunk : public layer_builder {
         if (!own_memory || !can_mask()) {
             return nullptr;
         }
-        return own_mask(memory->get_attn()->get_kq_mask(), *own_memory->memory.get_mem_attn());
+        return own_mask(mask_of(*memory->get_attn()), *own_memory->memory.get_mem_attn());
     }
 
     ggml_tensor *delta_net(ggml_tensor *stream, int index) {
@@ -166,7 +167,8 @@ class trunk : public layer_builder {
         op.layer = recurrent_layers++;
         op.tokens = is_bundle ? bundle->longest : int32_t(ubatch.n_seq_tokens);
         op.sequences = int32_t(control->ne[1]);
-        op.epsilon = norm_rms_eps;
+        op.floor =
+            adds_epsilon_to_squares ? length_floor{norm_rms_eps, 0} : length_floor{0, norm_rms_eps * norm_rms_eps};
         ggml_tensor *out = node(op,
                                 {in.qkv, in.alpha, in.beta, layer.ssm_conv1d, layer.ssm_dt, layer.ssm_a, control,
                                  own_memory->memory.caches[op.layer]},
@@ -191,11 +193,7 @@ class trunk : public layer_builder {
             return ggml_view_4d(ctx0, mixed, size, count, tokens, sequences, bytes, mixed->nb[1], mixed->nb[2],
                                 first * bytes);
         };
-        const auto unit_heads = [&](int64_t first) {
-            ggml_tensor *unit = ggml_l2_norm(ctx0, heads(first, key_heads), norm_rms_eps);
-            const bool broadcasts = cparams.fused_gdn_ar && cparams.fused_gdn_ch;
-            return broadcasts ? unit : ggml_repeat_4d(ctx0, unit, size, value_heads, tokens, sequences);
-        };
+        const auto unit = [&](int64_t first) { return unit_heads(*this, heads(first, key_heads), value_heads); };
         const auto per_head = [&](ggml_tensor *x) {
             return ggml_reshape_4d(ctx0, x, 1, value_heads, tokens, sequences);
         };
@@ -203,7 +201,7 @@ class trunk : public layer_builder {
         ggml_tensor *log_decay =
             ggml_mul(ctx0, ggml_softplus(ctx0, ggml_add(ctx0, in.alpha, layer.ssm_dt)), layer.ssm_a);
         ggml_tensor *out =
-            build_recurrent_attn(rows, states, unit_heads(0), unit_heads(key_heads), heads(2 * key_heads, value_heads),
+            build_recurrent_attn(rows, states, unit(0), unit(key_heads), heads(2 * key_heads, value_heads),
                                  per_head(log_decay), per_head(ggml_sigmoid(ctx0, in.beta)),
                                  ggml_reshape_4d(ctx0, state, size, size, value_heads, sequences), index);
         return ggml_is_contiguous(out) ? ggml_reshape_2d(ctx0, out, hparams.ssm_d_inner, n_tokens)

@@ -16,7 +16,7 @@ namespace ambient {
 
 constexpr int block_weights = 128;
 
-// Widths are multiples of a chunk: the shortest run that is 16-byte aligned in both ternary formats.
+// Widths are multiples of a chunk: the shortest run that is 16-byte aligned in every ternary format.
 constexpr int chunk_blocks = 8;
 constexpr int chunk_weights = chunk_blocks * block_weights;
 
@@ -26,16 +26,16 @@ constexpr int narrow_columns = 16;
 // Up to this width, the products and the quantiser's side rows give a column the same bits in any batch.
 constexpr int invariant_columns = 64;
 
-AMBIENT_SHARED constexpr bool is_ternary(weight_format format) { return format <= weight_format::pq2_0; }
+AMBIENT_SHARED constexpr bool is_ternary(weight_format format) { return format <= weight_format::q2_0; }
 
 constexpr const char *name_of(weight_format format) {
-    constexpr const char *names[] = {"PTQ1_0", "PQ2_0", "Q4_0", "Q8_0", "Q4_K", "Q6_K"};
+    constexpr const char *names[] = {"PTQ1_0", "PQ2_0", "Q2_0", "Q4_0", "Q8_0", "Q4_K", "Q6_K"};
     return names[int(format)];
 }
 
-// Of block_weights weights. In the K formats that is half of what ggml calls a block.
+// Of block_weights weights. That is two of what ggml calls a block in Q2_0, and half of one in the K formats.
 AMBIENT_SHARED constexpr int block_bytes(weight_format format) {
-    constexpr int bytes[] = {28, 34, 72, 136, 72, 105};
+    constexpr int bytes[] = {28, 34, 36, 72, 136, 72, 105};
     return bytes[int(format)];
 }
 
@@ -64,15 +64,18 @@ AMBIENT_SHARED constexpr int record_bytes(weight_format format) {
     return is_ternary(format) ? sizeof(activation_record) : sizeof(half_record);
 }
 
-// The kernels multiply raw digits (level + 1) and start each integer sum at this bias, which keeps it positive.
+// The kernels multiply raw digits (see digit_excess) and start each integer sum at this bias, which keeps it positive.
 // Its bits are then also a subnormal float worth sum * 2^-149, so no int-to-float conversion is needed.
 constexpr int32_t dot_bias = 1 << 16;
 constexpr float dot_unit = 0x1p49f;
 
+// A digit less its level. Each half of Q2_0 has a scale of its own, so one sum of quants could not correct both.
+AMBIENT_SHARED constexpr int digit_excess(weight_format format) { return format == weight_format::q2_0 ? 0 : 1; }
+
 // After this, fma(bits of the biased sum, lifted_scale, lifted_offset) * dot_unit = scale * sum of level * quant.
-AMBIENT_SHARED void seal(activation_record &record, float scale, int32_t sum) {
+AMBIENT_SHARED void seal(activation_record &record, weight_format format, float scale, int32_t sum) {
     record.lifted_scale = scale * 0x1p100f;
-    record.lifted_offset = -float(dot_bias + sum) * (scale * (1.0f / dot_unit));
+    record.lifted_offset = -float(dot_bias + digit_excess(format) * sum) * (scale * (1.0f / dot_unit));
     record.scale = scale;
     record.sum = sum;
 }
@@ -86,6 +89,9 @@ AMBIENT_SHARED constexpr int slot_of(weight_format format, int e) {
     if (format == weight_format::pq2_0) {
         return e / 16 * 16 + e % 4 * 4 + e % 16 / 4;
     }
+    if (format == weight_format::q2_0) { // each lane has 16 digits of either half
+        return e % 64 / 16 * 32 + e / 64 * 16 + e % 4 * 4 + e % 16 / 4;
+    }
     if (e < 80) {
         return e % 16 / 4 * 32 + e / 16 * 4 + e % 4;
     }
@@ -98,6 +104,11 @@ AMBIENT_SHARED constexpr int slot_of(weight_format format, int e) {
 constexpr int delta_head = 128; // keys and values of the gated delta net
 constexpr int conv_history = 3; // inputs that its convolution remembers
 constexpr int attention_head = 256;
+
+// A vector is divided by the root of its squares plus `added`, or of `least` if that is more.
+struct length_floor {
+    float added, least;
+};
 
 // What a step does with its tokens. Token t becomes entry t - base_at of the journal's half `half`, if that is not
 // negative.

@@ -100,7 +100,7 @@ template <> struct op_traits<adapt_op> {
 
 template <> struct op_traits<recur_op> {
     static constexpr op_id id = op_id::recur;
-    static constexpr size_t scalar_bytes = offsetof(recur_op, epsilon) + sizeof(float);
+    static constexpr size_t scalar_bytes = offsetof(recur_op, floor) + sizeof(length_floor);
 
     static void bind(recur_op &op, const ggml_tensor *node) {
         bind_sources(node, op.qkv, op.alpha, op.beta, op.conv, op.dt_bias, op.decay_rate, op.control, op.cache);

@@ -150,7 +150,7 @@ struct recur_op {
     int32_t layer;  // among the recurrent ones
     int32_t tokens; // of each sequence; if that is narrow, some may have fewer
     int32_t sequences;
-    float epsilon;
+    length_floor floor;
     const float *qkv;
     const float *alpha;
     const float *beta;

@@ -3,6 +3,7 @@
 #include "ambient/cache/identity.h"
 #include "ambient/cache/slot-files.h"
 #include "ambient/draft/hidden-row.h"
+#include "ambient/graph/context.h"
 #include "ambient/ops/layout.h"
 #include "ambient/ops/process.h"
 #include "ambient/ops/switches.h"
@@ -249,19 +250,19 @@ bool prefix_keeper::ends_batch(int32_t id, int64_t tokens) const {
     return !places.empty() && !places.front().request && places.front().tokens == tokens;
 }
 
-void prefix_keeper::collect(const llama_batch &batch) {
+void prefix_keeper::collect(const batch_rows &batch) {
     memory.host->wait();
     bool has_snapshots = false;
-    for (int32_t row = 0; row < batch.n_tokens; row++) {
-        const int32_t id = batch.seq_id[row][0];
+    for (int32_t row = 0; size_t(row) < batch.size(); row++) {
+        const int32_t id = batch[row].sequence;
         slot_record &slot = slots[id];
-        if (slot.places.empty() || batch.pos[row] != slot.places.front().position) {
+        if (slot.places.empty() || batch[row].position != slot.places.front().position) {
             continue;
         }
         const planned_place reached = slot.places.front();
         slot.places.erase(slot.places.begin());
         recurrent_state state = reached.request ? recurrent_state{reached.request, {}, {}} : state_now(id);
-        if (reached.request && speculation && uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_MTP)) {
+        if (reached.request && state_of(memory.model)->round) {
             state.of_drafter = save_hidden_row(reached.position, llama_get_embeddings_nextn_ith(memory.model, row),
                                                llama_model_n_embd_out(llama_get_model(memory.model)));
         }

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "ambient/cache/store.h"
+#include "ambient/tree/batch.h"
+#include "ambient/tree/server.h"
 #include "server-task.h"
 #include "speculative.h"
 
@@ -48,7 +50,7 @@ class prefix_keeper {
     bool ends_batch(int32_t slot, int64_t tokens) const;
 
     // After a decode.
-    void collect(const llama_batch &batch);
+    void collect(const batch_rows &batch);
 
     // These start a copy to the host, if there is one to make. The second waits for it, and says whether there is more.
     void copy_beside_round();

@@ -48,6 +48,13 @@ template <typename Slot> class server_steps {
         return id < 0 ? nullptr : &slots[id];
     }
 
+    // The same, once upstream has made its choice.
+    void reconsider(std::vector<Slot> &slots, Slot *&chosen, const server_task &task) {
+        if (Slot *room = choose_slot(slots, chosen, task)) {
+            chosen = room;
+        }
+    }
+
     // No slot has a task. Each copy is a turn of the server's loop, so a request waits for one at most.
     void idle(server_queue &queue) {
         if (prefixes && prefixes->copy_while_idle()) {
@@ -105,9 +112,9 @@ template <typename Slot> class server_steps {
     }
 
     // After the model and the drafter have seen a batch.
-    void decoded(std::vector<Slot> &slots, const llama_batch &batch) {
+    void decoded(std::vector<Slot> &slots, const batch_rows &batch) {
         for (Slot &slot : slots) {
-            take_handed_drafts(slot, batch);
+            take_handed_drafts(slot);
         }
         if (prefixes) {
             prefixes->collect(batch);
@@ -201,12 +208,13 @@ template <typename Slot> class server_steps {
         return sampling.n_probs == 0 && length > 0 && length <= longest_sifted_shortlist;
     }
 
-    // The drafter has put their ids into the batch; the slot still holds the placeholders.
-    void take_handed_drafts(Slot &slot, const llama_batch &batch) const {
+    // The slot still holds their placeholders.
+    void take_handed_drafts(Slot &slot) const {
         const drafter *ours = drafter::of(served.model);
+        const llama_tokens ids = ours ? ours->handed(slot.id) : llama_tokens();
         auto &drafts = slot.spec_draft;
-        if (ours && ours->was_handed(slot.id) && !slot.spec_i_batch.empty()) {
-            std::copy_n(batch.token + slot.spec_i_batch[1], drafts.size(), drafts.begin());
+        if (!ids.empty() && !slot.spec_i_batch.empty()) {
+            std::copy_n(ids.begin(), drafts.size(), drafts.begin());
             slot.prompt.tokens.keep_first(slot.prompt.n_tokens() - drafts.size());
             slot.prompt.tokens.insert(drafts);
         }
@@ -214,8 +222,8 @@ template <typename Slot> class server_steps {
 };
 
 // Whether a prompt's last token has been decoded. It may not have been when a full cache halves the batch.
-template <typename Slot> bool has_logits(const Slot &slot, int32_t first_row, const llama_batch &part) {
-    return slot.i_batch < first_row + part.n_tokens;
+template <typename Slot> bool has_logits(const Slot &slot, int32_t first_row, int32_t rows) {
+    return slot.i_batch < first_row + rows;
 }
 
 // Whether no sampler looks back as far as this token of the prompt, so that none need be shown it.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "ambient/ops/switches.h"
+#include "ambient/tree/server.h"
 #include "sampling.h"
 #include "server-task.h"
 #include "speculative.h"
@@ -13,14 +14,14 @@ namespace ambient {
 
 // A friend of the server. Templates, because its types are private to server-context.cpp.
 struct verifier {
-    // False where rejected drafts cannot be rolled back in place, which is left to upstream.
+    // False where rejected drafts cannot be rolled back in place, or were sampled. Those are left to upstream.
     template <typename Server, typename Slot, typename Shows>
     static bool run(Server &server, Slot &slot, Shows shows_special) {
         const common_context_seq_rm_type rollback = server.ctx_tgt_seq_rm_type;
         const bool in_place =
             rollback == COMMON_CONTEXT_SEQ_RM_TYPE_PART ||
             (rollback == COMMON_CONTEXT_SEQ_RM_TYPE_RS && slot.spec_draft.size() <= llama_n_rs_seq(slot.ctx_tgt));
-        if (!enabled(feature::verify) || !in_place || slot.spec_is_replay) {
+        if (!enabled(feature::verify) || !in_place || slot.spec_is_replay || has_sampled_drafts(slot)) {
             return false;
         }
         const llama_tokens drafts = std::exchange(slot.spec_draft, {});

@@ -30,6 +30,12 @@ bool keeps_order(const std::vector<llama_ubatch> &ubatches, const llama_batch &b
     return true;
 }
 
+// To an MTP drafter, or from some layers to one such as DFlash.
+bool gives_hidden_rows(const llama_cparams &cparams) {
+    const std::vector<bool> &layers = cparams.embeddings_layer_inp;
+    return cparams.embeddings_nextn || std::find(layers.begin(), layers.end(), true) != layers.end();
+}
+
 } // namespace
 
 llama_memory_context_ptr recurrent_memory::init_batch(llama_batch_allocr &batch, uint32_t n_ubatch, bool embd_all) {
@@ -49,8 +55,8 @@ llama_memory_context_ptr recurrent_memory::init_batch(llama_batch_allocr &batch,
     if (!embd_all) {
         ubatches = split(batch, [&] { return batch.split_equal(n_ubatch, separate_streams, together); });
     }
-    // Upstream hands hidden states out in the order of the micro-batches, but drafters read them in the batch's.
-    if (embd_all || (owner && owner->get_cparams().embeddings_nextn && !keeps_order(ubatches, batch.get_batch()))) {
+    const bool needs_order = !orders_hidden_rows && owner && gives_hidden_rows(owner->get_cparams());
+    if (embd_all || (needs_order && !keeps_order(ubatches, batch.get_batch()))) {
         ubatches = split(batch, [&] { return batch.split_seq(n_ubatch); });
     }
     auto slots = get_mem_attn()->prepare(ubatches);

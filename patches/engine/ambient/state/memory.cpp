@@ -45,12 +45,7 @@ uint32_t journal_depth(const llama_cparams &cparams) {
 recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_params &params,
                                    const llama_cparams &cparams, ggml_backend_dev_t device,
                                    std::function<bool()> may_bundle)
-    : llama_memory_hybrid(
-          model, params.type_k, params.type_v, !cparams.flash_attn, cparams.n_ctx_seq, 1, model.hparams.n_swa,
-          model.hparams.swa_type, GGML_TYPE_F32, GGML_TYPE_F32, cparams.n_seq_max, cparams.n_seq_max,
-          journal_depth(cparams), cparams.offload_kqv, cparams.kv_unified,
-          [&](uint32_t layer) { return layer < model.hparams.n_layer() && !model.hparams.is_recr(layer); },
-          [](uint32_t) { return false; }),
+    : stateless_hybrid(model, params, cparams, journal_depth(cparams)),
       layout{int32_t(model.hparams.ssm_n_group), int32_t(model.hparams.ssm_dt_rank), int32_t(journal_depth(cparams))},
       pool(pool_memory::of(device), recurrent_layers(model.hparams) * layout.snapshot_floats(),
            options().device_checkpoints),
@@ -64,8 +59,8 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
         }
     }
     const ggml_backend_buffer_type_t type = ggml_backend_dev_buffer_type(device);
-    buffer.reset(model.hparams.no_alloc ? ggml_backend_buft_alloc_buffer(type, 0)
-                                        : ggml_backend_alloc_ctx_tensors_from_buft(tensors.get(), type));
+    buffer.reset(is_empty(model) ? ggml_backend_buft_alloc_buffer(type, 0)
+                                 : ggml_backend_alloc_ctx_tensors_from_buft(tensors.get(), type));
     if (!buffer) {
         throw std::runtime_error("out of memory for the recurrent state; use fewer slots or shorter drafts");
     }
@@ -141,15 +136,19 @@ bool recurrent_memory::seq_rm(llama_seq_id id, llama_pos p0, llama_pos p1) {
     copy_followers();
     const llama_pos last = is_valid(id) ? get_mem_recr()->seq_pos_max(id) : -1;
     const int32_t rejected = p0 > 0 && p0 <= last && (p1 < 0 || p1 > last) ? last - p0 + 1 : 0;
-    if ((rejected > 0 && rejected > sequences[id].live) || !llama_memory_hybrid::seq_rm(id, p0, p1)) {
+    if (rejected == 0) {
+        const bool is_removed = llama_memory_hybrid::seq_rm(id, p0, p1);
+        forget_removed();
+        return is_removed;
+    }
+    // Each tree has its own rules for a rollback, which are about states that ours does not keep.
+    if (rejected > std::min(sequences[id].live, layout.depth)) {
         return false;
     }
-    if (rejected > 0) {
-        sequences[id].live -= rejected;
-        get_mem_recr()->set_rs_idx(id, 0); // some trees refuse a second rollback while this is set
-    }
-    forget_removed();
-    return true;
+    auto &cells = get_mem_recr()->cells;
+    cells[cells[id].tail].pos = p0 - 1;
+    sequences[id].live -= rejected;
+    return get_mem_attn()->seq_rm(id, p0, p1);
 }
 
 void recurrent_memory::seq_cp(llama_seq_id from, llama_seq_id to, llama_pos p0, llama_pos p1) {

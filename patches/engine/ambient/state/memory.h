@@ -3,15 +3,15 @@
 
 #include "ambient/state/bundle.h"
 #include "ambient/state/pool.h"
+#include "ambient/tree/memory.h"
 #include "ggml-cpp.h"
-#include "llama-memory-hybrid.h"
 
 #include <deque>
 #include <functional>
 
 namespace ambient {
 
-class recurrent_memory : public llama_memory_hybrid {
+class recurrent_memory : public stateless_hybrid {
   public:
     recurrent_memory(const llama_model &model, const llama_memory_params &params, const llama_cparams &cparams,
                      ggml_backend_dev_t device, std::function<bool()> may_bundle);

@@ -2,6 +2,8 @@
 // can include this: the base class is private to it.
 #pragma once
 
+#include "ambient/tree/batch.h"
+
 #include <algorithm>
 #include <memory>
 
@@ -9,8 +11,14 @@ namespace ambient {
 
 template <typename Drafter> class speculation : public common_speculative_impl {
   public:
-    speculation(std::unique_ptr<Drafter> drafter, uint32_t sequences)
-        : common_speculative_impl(COMMON_SPECULATIVE_TYPE_DRAFT_MTP, sequences), drafter(std::move(drafter)) {}
+    speculation(std::unique_ptr<Drafter> drafter, uint32_t sequences, [[maybe_unused]] int32_t longest)
+#if AMBIENT_TREE_TELLS_DRAFTERS_THEIR_LENGTH
+        : common_speculative_impl(COMMON_SPECULATIVE_TYPE_DRAFT_MTP, sequences, longest),
+#else
+        : common_speculative_impl(COMMON_SPECULATIVE_TYPE_DRAFT_MTP, sequences),
+#endif
+          drafter(std::move(drafter)) {
+    }
 
     void begin(llama_seq_id sequence, const llama_tokens &) override { drafter->begin(sequence); }
 
@@ -21,7 +29,11 @@ template <typename Drafter> class speculation : public common_speculative_impl {
         }
     }
 
-    bool process(const llama_batch &batch) override { return drafter->follow(batch); }
+#if AMBIENT_TREE_DRAFTS_FROM_BATCH_OBJECTS
+    bool process(const common_batch &batch) override { return drafter->follow(rows_of(batch)); }
+#else
+    bool process(const llama_batch &batch) override { return drafter->follow(rows_of(batch)); }
+#endif
 
     void draft(common_speculative_draft_params_vec &all) override {
         std::vector<typename Drafter::request> requests;

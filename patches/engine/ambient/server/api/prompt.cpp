@@ -190,7 +190,7 @@ bool show_the_same(const tool_list &left, const tool_list &right) {
 
 bool is_adapted() { return disabled_features() != all_features; }
 
-common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
+common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs inputs) {
     if (!is_adapted() || !inputs.use_jinja) {
         return common_chat_templates_apply(templates, inputs);
     }

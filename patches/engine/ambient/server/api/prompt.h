@@ -15,6 +15,6 @@ inline constexpr const char *demands_argument = "ambient_demands";
 bool is_adapted();
 
 // In place of common_chat_templates_apply. The prompt shows the tools as they were sent, whatever the grammar allows.
-common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs &inputs);
+common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs inputs);
 
 } // namespace ambient::api

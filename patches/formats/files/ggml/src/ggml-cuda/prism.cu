@@ -23,7 +23,8 @@ static __global__ void prism_mul_mat_vec(const void *weights, const block_q8_1 *
 bool ggml_cuda_prism_mul_mat_vec(ggml_backend_cuda_context &ctx, const ggml_tensor *weights, const ggml_tensor *input,
                                  ggml_tensor *dst) {
     const int64_t width = weights->ne[0], columns = ggml_nrows(input);
-    if (columns > 8 || !ggml_is_matrix(weights) || !ggml_is_contiguous(weights) || !ggml_is_contiguous(input)) {
+    if (columns > 8 || !ggml_is_matrix(weights) || !ggml_is_contiguous(weights) || !ggml_is_contiguous(input) ||
+        input->type != GGML_TYPE_F32 || dst->type != GGML_TYPE_F32) {
         return false;
     }
     const int64_t padded_width = GGML_PAD(width, MATRIX_ROW_PADDING);
