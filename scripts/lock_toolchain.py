@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 LOCK = Path(__file__).resolve().parent.parent / "src/toolchain/packages.toml"
-CUDA = ["cuda-nvcc-impl", "cuda-cccl", "cuda-cudart-dev", "cuda-driver-dev", "libcublas-dev"]
+CUDA = ["cuda-nvcc-impl", "cuda-cccl", "cuda-cudart-dev", "cuda-driver-dev", "cuda-nvml-dev", "libcublas-dev"]
 COMPONENTS = {
     "tools": ["cmake>=3.28,<4", "ninja"],
     # The old sysroot keeps a new glibc's headers away from nvcc, and lets the build run on older systems.

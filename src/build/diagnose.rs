@@ -44,6 +44,8 @@ pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> an
     } else if log.contains("shaders failed to compile") {
         let hint = "this glslc cannot compile the shaders; name another version with -D Vulkan_GLSLC_EXECUTABLE=FILE";
         hinted(failed(&first_error(&log)), hint)
+    } else if log.contains("nvml.h: No such file") {
+        hinted(failed(&first_error(&log)), "install the toolkit's NVML header (cuda-nvml-dev), or pass --managed")
     } else if let Some(ways_on) = ways_on {
         hinted(failed(&first_error(&log)), ways_on)
     } else {

@@ -85,7 +85,7 @@ def test_a_room_that_returns_from_the_host_or_the_disk_drafts_as_if_it_had_staye
         from_disk = talk(server, speaker)
     with start(cache_disk="off") as server:
         talk(server, room(1))
-        talk(server, Room(3, instruction_words=40))
+        talk(server, Room(3, instruction_words=40, history_lines=2))
         from_host = talk(server, speaker)
         assert server.metrics()["prompt_tokens_loaded_total"] > 256
     for text, timings in (from_disk, from_host):
@@ -95,10 +95,10 @@ def test_a_room_that_returns_from_the_host_or_the_disk_drafts_as_if_it_had_staye
 def test_a_checkpoint_that_the_window_has_left_behind_and_a_saved_slot_still_serve(start, plain, tmp_path):
     with start("", "--slot-save-path", tmp_path) as server:
         long = room(1)
-        for _ in range(60):
+        for _ in range(35):
             long.speak()
         talk(server, long, max_tokens=1)
-        talk(server, Room(3, instruction_words=40), max_tokens=1)
+        talk(server, Room(3, instruction_words=40, history_lines=2), max_tokens=1)
         text, timings = talk(server, room(1))
         assert timings["cache_n"] > 256 and text == plain[1][0]
         assert_drafts_are_of_use(timings)

@@ -76,7 +76,7 @@ def test_narrow_batches_give_the_same_bits(decode, target, width):
 
 
 def graph_nodes(decoded):
-    return re.search(r"graph nodes .*", decoded.log)[0]
+    return re.search(r"graph(:| \(.*\):)? nodes .*", decoded.log)[0]
 
 
 @pytest.mark.parametrize(

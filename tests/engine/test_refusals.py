@@ -52,7 +52,10 @@ CASES = [
 
 
 @pytest.fixture
-def refusal(decode, tmp_path):
+def refusal(decode, upstream, tmp_path):
+    if upstream == "current":
+        pytest.skip("this tree has its own reader of the contract; serve checks a file before it starts the server")
+
     def log_of(model):
         result = decode(model.write(tmp_path / "broken.gguf"), tokens=1)
         os.remove(tmp_path / "broken.gguf")

@@ -1,18 +1,19 @@
 #include "prism.cuh"
-#include "quantize.cuh"
 
-// A warp to each result; a lane takes pairs of weights.
+// A warp to each result; a lane takes pairs of weights. The input is rounded to Q8_1, as for upstream's own types.
 template <dequantize_kernel_t Dequantise>
-static __global__ void prism_mul_mat_vec(const void *weights, const block_q8_1 *input, float *out, int width,
-                                         int padded_width) {
+static __global__ void prism_mul_mat_vec(const void *weights, const float *input, float *out, int width) {
     const int64_t row = blockIdx.x;
-    input += threadIdx.y * (padded_width / QK8_1);
+    input += threadIdx.y * width;
     float sum = 0.0f;
     for (int i = 2 * threadIdx.x; i < width; i += 2 * WARP_SIZE) {
         float2 pair;
         Dequantise(weights, (row * width + i) / QK_PTQ1_0, i % QK_PTQ1_0, pair);
-        const block_q8_1 &x = input[i / QK8_1];
-        sum += __low2float(x.ds) * (pair.x * x.qs[i % QK8_1] + pair.y * x.qs[i % QK8_1 + 1]);
+        const float step = warp_reduce_max<QK8_1 / 2>(fmaxf(fabsf(input[i]), fabsf(input[i + 1]))) / 127;
+        if (step != 0.0f) {
+            sum += __half2float(__float2half(step)) *
+                   (pair.x * roundf(input[i] / step) + pair.y * roundf(input[i + 1] / step));
+        }
     }
     sum = warp_reduce_sum(sum);
     if (threadIdx.x == 0) {
@@ -27,13 +28,9 @@ bool ggml_cuda_prism_mul_mat_vec(ggml_backend_cuda_context &ctx, const ggml_tens
         input->type != GGML_TYPE_F32 || dst->type != GGML_TYPE_F32) {
         return false;
     }
-    const int64_t padded_width = GGML_PAD(width, MATRIX_ROW_PADDING);
-    ggml_cuda_pool_alloc<block_q8_1> quantised(ctx.pool(), columns * padded_width / QK8_1);
-    quantize_row_q8_1_cuda(static_cast<const float *>(input->data), nullptr, quantised.get(), weights->type, width,
-                           width, width * columns, width * columns, padded_width, columns, 1, 1, ctx.stream());
     const auto kernel =
         weights->type == GGML_TYPE_PTQ1_0 ? prism_mul_mat_vec<dequantize_ptq1_0> : prism_mul_mat_vec<dequantize_pq2_0>;
     kernel<<<weights->ne[1], dim3(WARP_SIZE, columns), 0, ctx.stream()>>>(
-        weights->data, quantised.get(), static_cast<float *>(dst->data), width, padded_width);
+        weights->data, static_cast<const float *>(input->data), static_cast<float *>(dst->data), width);
     return true;
 }
