@@ -40,7 +40,7 @@ class timings {
   private:
     static constexpr int widest = 512;
     buffer<activation_record> records{17408 / block_weights * widest,
- [](size_t i) { return random_record(weight_format::ptq1_0, i); }};
+                                      [](size_t i) { return random_record(weight_format::ptq1_0, i); }};
     buffer<float> floats{size_t(2) * 17408 * widest, normal()};
     buffer<float> results{size_t(2) * 17408 * widest};
     double ceiling = 0;

@@ -36,6 +36,8 @@ pub(super) struct Trial {
     /// Roughly how many tokens the warm-up prompt should have.
     pub prompt_tokens: u64,
     pub must_draft: bool,
+    /// Newer servers refuse to ignore the end of a reply that follows a grammar.
+    has_grammar: bool,
     purpose: Purpose,
 }
 
@@ -51,6 +53,7 @@ impl Trial {
             must_draft: models.speculation.as_ref().is_some_and(|types| types.contains("draft-"))
                 && profile.draft_min_probability.unwrap_or(0.0) == 0.0
                 && profile.draft_max >= profile.draft_min.unwrap_or(0).max(1),
+            has_grammar: setup.passed().constrains_replies(),
             purpose: setup.passed().purpose(),
         })
     }
@@ -74,7 +77,7 @@ impl Trial {
             "messages": [{"role": "user", "content": prompt}],
             "max_tokens": WARM_UP_TOKENS,
             "temperature": 0,
-            "ignore_eos": true,
+            "ignore_eos": !self.has_grammar,
         });
         let reply = self.client.post("/v1/chat/completions", &request, ANSWER_WITHIN).and_then(|answer| answer.json());
         let reply = reply.context("the server loaded, but failed its first request")?;

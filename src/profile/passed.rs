@@ -72,6 +72,11 @@ impl<'a> Passed<'a> {
         self.has(&["--reasoning-effort"]) || self.values("--chat-template-kwargs").iter().any(decides)
     }
 
+    /// Whether every reply must follow a grammar.
+    pub(crate) fn constrains_replies(&self) -> bool {
+        self.has(&["--grammar", "--grammar-file", "--json-schema", "--json-schema-file"])
+    }
+
     pub(crate) fn routes_to_models(&self) -> bool {
         self.has(&ROUTING) && !self.has(&REMOTE) && self.profile.model.is_none()
     }

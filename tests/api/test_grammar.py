@@ -87,6 +87,13 @@ def test_a_listed_value_is_enforced_however_it_is_written(server, schema, values
     assert arguments_for(server, parameters)["my_value"] in values
 
 
+def test_each_tool_keeps_its_own_lists(server):
+    tools = {name: fields(note=TEXT, side={"enum": [f"{name} side"]}) for name in ("1", "0", "other")}
+    calls = [Chat(server.url).ask(tools=tools, seed=seed, temperature=2, limit=400).calls[0] for seed in range(12)]
+    assert len({call.name for call in calls}) > 1
+    assert [call.arguments["side"] for call in calls] == [f"{call.name} side" for call in calls]
+
+
 def test_a_list_beside_free_text_is_not_enforced(server):
     assert len(arguments_for(server, fields(a={"anyOf": [{"const": "up"}, TEXT]}))["a"].split()) > 1
 
@@ -181,7 +188,10 @@ def test_no_random_schema_is_refused(server):
 def test_parallel_calls_are_separate_items_of_a_response(server):
     tools = [{"type": "function", "name": "turn", "parameters": fields(side={"enum": ["left"]})}]
     request = {"model": "demo", "input": "hello", "tools": tools, "max_output_tokens": 130, "temperature": 0}
-    with Responses(server.url).client.responses.stream(**request, extra_body={"ignore_eos": True}) as events:
+    # Newer trees refuse `ignore_eos` beside a grammar.
+    endings = server.post("/tokenize", {"content": "<|im_end|><|endoftext|>", "parse_special": True})["tokens"]
+    endless = {"logit_bias": [[token, -1000] for token in endings]}
+    with Responses(server.url).client.responses.stream(**request, extra_body=endless) as events:
         *calls, last = list(events)[-1].response.output
     assert len(calls) >= 2 and len({call.call_id for call in calls}) == len(calls) and last.status == "incomplete"
     assert all(json.loads(call.arguments) == {"side": "left"} for call in calls)

@@ -65,8 +65,8 @@ def test_a_chain_drafts_like_single_steps_and_changes_no_text(engine_server, pla
     rounds = []
     for disable in ("draft-head,draft-length,verify", "draft-graph,verify"):  # upstream's loop logs each round
         with engine_server(disable, draft_max=length, verbosity=5) as server:
-            text, drafted, accepted = talk(server, speakers()[0])
-        assert text == plain_texts[0] and 0 < accepted < drafted
+            text, drafted, accepted = talk(server, speakers()[1])
+        assert text == plain_texts[1] and 0 < accepted < drafted
         rounds.append(rounds_of(server))
     assert_same_rounds(*rounds)
 

@@ -3,6 +3,7 @@
 import pytest
 
 GREEDY = {"prompt": [300, 301, 302], "n_predict": 12, "temperature": 0, "return_tokens": True, "ignore_eos": True}
+AFTER_SAMPLING = {"n_probs": 3, "post_sampling_probs": True, "temperature": 1, "seed": 1}
 SEEN = ["content", "tokens", "completion_probabilities", "tokens_predicted", "tokens_cached", "stop_type", "truncated"]
 
 
@@ -13,7 +14,7 @@ def observe(server):
 
     seen = {
         "probabilities": ask(n_probs=3),
-        "after sampling": ask(n_probs=3, post_sampling_probs=True, temperature=1, seed=1),
+        "after sampling": ask(**AFTER_SAMPLING),
     }
     with server.stream("/completion", GREEDY | {"n_probs": 3}) as events:
         seen["streamed"] = [event.get("completion_probabilities") for event in events]
@@ -41,6 +42,6 @@ def test_replies_and_the_cache_are_as_without_drafts(engine_server, without_draf
 
 def test_upstreams_verification_would_show(engine_server, without_drafts):
     with engine_server("verify", context=256) as server:
-        reply = server.post("/completion", GREEDY | {"n_probs": 3})
-    assert reply["tokens"] == without_drafts["probabilities"]["tokens"]
-    assert reply["completion_probabilities"] != without_drafts["probabilities"]["completion_probabilities"]
+        reply = server.post("/completion", GREEDY | AFTER_SAMPLING)
+    assert reply["tokens"] == without_drafts["after sampling"]["tokens"]
+    assert reply["completion_probabilities"] != without_drafts["after sampling"]["completion_probabilities"]

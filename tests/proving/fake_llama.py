@@ -16,7 +16,7 @@ FEATURES = "matvec gemm share fuse-norm fuse-swiglu fuse-gate state attention ch
 FLAGS = """--model --alias --host --port --parallel --ctx-size --batch-size --ubatch-size --n-gpu-layers --flash-attn
 --cache-type-k --cache-type-v --ctx-checkpoints --ctx-checkpoints-device --cache-ram --spec-type --spec-draft-model
 --spec-draft-n-max --spec-draft-vocab --spec-draft-copy --reasoning --reasoning-budget --n-predict --metrics --jinja
---cache-prompt --no-context-shift --device --threads --lora-scaled --kv-unified"""
+--cache-prompt --no-context-shift --device --threads --lora-scaled --kv-unified --spec-draft-sampling"""
 ANSWERS = {"France": "Paris.", "12 times": "144", "Monday": "Tuesday", "首都": "北京"}
 DISABLED = set(os.environ.get("AMBIENT_DISABLE", "").split(","))
 FAULTS = {
@@ -68,6 +68,8 @@ def timings(prompt_tokens, tokens):
     """Drafting is best at a length of 4, and prefill at a micro-batch of 1024."""
     drafts = int(option("--spec-draft-n-max", 0))
     token_ms = (10 + 2 * abs(drafts - 4)) * (2 if "slow" in FAULTS else 1)
+    if "quick-dflash" in FAULTS and option("--spec-type") == "draft-dflash":
+        token_ms /= 4
     spent = {"prompt_ms": prompt_tokens / (3 if option("--ubatch-size") == "1024" else 2)}
     spent |= {"predicted_n": tokens, "predicted_ms": token_ms * (tokens - 1)}
     return spent | ({"draft_n": tokens, "draft_n_accepted": tokens // 2} if drafts else {})

@@ -1,7 +1,10 @@
 """`bench` and `tune`, on builds whose speeds are known."""
 
 import json
+import os
 import re
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -89,6 +92,29 @@ def test_tune_stores_the_best_and_the_users_flags_still_win(yard):
     assert [trial["change"] for trial in report["trials"]] == ["as it is", "context = 4096", "context = 16000000"]
     assert "does not fit" in report["trials"][2]["obstacle"] and value_of("--spec-draft-n-max") == "2"
     assert "draft_max = 4" in (yard.home / "profiles/tuned.toml.old").read_text()
+
+
+@pytest.mark.parametrize("is_quicker", [False, True])
+def test_tune_weighs_a_fetched_dflash_drafter_against_mtp(yard, output_of, is_quicker):
+    output_of("synth", "--size", "tiny", "--drafter", "dflash2", "--headers-only", "--out", yard.root / "dflash")
+    drafter = yard.root / "dflash/drafter.gguf"
+    # What `fetch-weights` would leave behind.
+    pinned = tomllib.loads((Path(__file__).parents[2] / "launch/dflash.toml").read_text())["weights"]["drafter"]
+    os.truncate(drafter, pinned["size"])
+    os.utime(drafter, (1, 1))
+    note = {"format": 1, "path": str(drafter), "size": pinned["size"]}
+    note["modified"] = {"secs_since_epoch": 1, "nanos_since_epoch": 0}
+    write(yard.home / f"weights/verified/{pinned['sha256']}.json", json.dumps(note))
+
+    yard.fake("build", *["quick-dflash"] * is_quicker)
+    write(yard.root / "mine.toml", f'model = "{yard.files[1]}"\ndrafter = "{yard.files[3]}"')
+    settled = ["cache_type_k=f16", "draft_vocabulary=0", "ubatch=512"]
+    report = yard.json("tune", "--profile", "mine.toml", "--runs", 1, *(f"--set={it}" for it in settled))
+    assert report["trials"][-1]["change"] == f"drafter = {drafter}"
+    assert [it["language"] for it in report["trials"][-1]["prose"]] == ["Chinese", "English"]
+    dflash = {"drafter": str(drafter), "speculation": "auto", "draft_max": "7"}
+    assert report["winner"] == (dflash if is_quicker else {"draft_max": "4"})
+    assert ("draft-dflash" in yard.json("launch", "--print", "--profile", "tuned")) == is_quicker
 
 
 @pytest.mark.parametrize(

@@ -152,6 +152,17 @@ int32_t prefix_keeper::choose_slot(const server_task &task) {
     return best;
 }
 
+void prefix_keeper::clear_if_adapters_differ(int32_t id, const server_task &task) {
+    std::vector<common_adapter_lora_info> adapters = params.lora_adapters;
+    for (size_t i = 0; i < adapters.size() && !task.params.lora.empty(); i++) {
+        const auto asked = task.params.lora.find(int(i));
+        adapters[i].scale = asked == task.params.lora.end() ? 0.0f : asked->second;
+    }
+    if (key_of(adapters) != store.held[id].adapters) {
+        clear(id);
+    }
+}
+
 int64_t prefix_keeper::reusable(int32_t id) {
     look_at_slots();
     return store.reusable(id, prefix_of((*slots[id].task)->tokens, key_of(*slots[id].adapters)));

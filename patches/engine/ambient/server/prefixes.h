@@ -34,6 +34,9 @@ class prefix_keeper {
     // An idle slot for a task that names none, or -1.
     int32_t choose_slot(const server_task &task);
 
+    // Upstream forgets a slot's tokens when a task has other adapters, so the store must have them before that.
+    void clear_if_adapters_differ(int32_t id, const server_task &task);
+
     // The tokens that a slot's new task would not have to read.
     int64_t reusable(int32_t slot);
 

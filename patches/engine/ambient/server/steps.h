@@ -45,7 +45,11 @@ template <typename Slot> class server_steps {
             return similar;
         }
         const int32_t id = prefixes && enabled(feature::rooms) && task.id_slot == -1 ? prefixes->choose_slot(task) : -1;
-        return id < 0 ? nullptr : &slots[id];
+        Slot *room = id < 0 ? nullptr : &slots[id];
+        if (const Slot *chosen = room ? room : similar; chosen && prefixes) {
+            prefixes->clear_if_adapters_differ(chosen->id, task);
+        }
+        return room;
     }
 
     // The same, once upstream has made its choice.

@@ -2,12 +2,14 @@
 
 #include "ambient/ops/switches.h"
 #include "ambient/server/api/schema.h"
+#include "ambient/tree/chat.h"
 #include "chat.h"
 #include "llama.h"
 
 #include <algorithm>
 #include <cctype>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 namespace ambient::api {
@@ -126,13 +128,26 @@ std::string rule_name(const std::string &text) {
 }
 
 // Qwen writes a string argument bare, and upstream's rule for that takes any text. Other formats have no such rule.
-void enforce_listed_strings(std::string &grammar, const common_chat_tool &tool) {
-    static const std::string any_text = " xml-arg-string\n";
+constexpr std::string_view any_text = " xml-arg-string\n";
+
+// Where `any_text` ends the parameter's rule, whose name begins as given.
+size_t find_any_text(const std::string &grammar, const std::string &rule, const std::string &parameter) {
+    const std::string opening = "\n" + rule, name = " " + grammar_literal(parameter) + " ";
+    for (size_t start = grammar.find(opening); start != std::string::npos; start = grammar.find(opening, start + 1)) {
+        const auto line = std::string_view(grammar).substr(start + 1, grammar.find('\n', start + 1) - start);
+        if (const size_t tail = line.find(any_text); tail != std::string::npos && line.find(name) < tail) {
+            return start + 1 + tail;
+        }
+    }
+    return std::string::npos;
+}
+
+void enforce_listed_strings(std::string &grammar, const common_chat_tool &tool, size_t tool_number) {
     for (const auto &[parameter, values] : listed_strings(document::parse(tool.parameters))) {
-        const size_t start = grammar.find("\n" + rule_name("tool-" + tool.name + "-arg-" + parameter) + " ::= ");
-        const size_t tail = grammar.find(any_text, start);
-        if (tail == std::string::npos || grammar.find('\n', start + 1) < tail ||
-            grammar.find(grammar_literal(parameter), start) > tail) {
+        const std::string rule = numbers_tool_rules ? "tool-" + std::to_string(tool_number) + "-arg-"
+                                                    : rule_name("tool-" + tool.name + "-arg-" + parameter) + " ::= ";
+        const size_t tail = find_any_text(grammar, rule, parameter);
+        if (tail == std::string::npos) {
             continue;
         }
         std::string choices;
@@ -161,8 +176,8 @@ common_chat_params render_strictest(const common_chat_templates *templates, comm
         }
         inputs.json_schema = format.empty() ? format : to_text(loosened_format(document::parse(format), kept));
         common_chat_params result = render(templates, inputs);
-        for (const common_chat_tool &tool : callable) {
-            enforce_listed_strings(result.grammar, tool);
+        for (size_t number = 0; number < callable.size(); number++) {
+            enforce_listed_strings(result.grammar, callable[number], number);
         }
         return result;
     };
