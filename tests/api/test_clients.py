@@ -202,6 +202,8 @@ def test_an_effort_that_the_template_lacks_and_a_reply_that_starts_inside_a_char
         starts = [prompt_of(server, HELLO, reasoning_effort=effort).split("<")[0] for effort in ("medium", "high")]
         assert starts == ["medium", "xhigh"]
         assert [api(server.url).ask(limit=8, stream=True).text[0] for api in APIS.values()] == ["\U0001f333"] * 3
+        for api in APIS.values():
+            api(server.url).ask(limit=1, effort="high")
 
 
 MANUAL = (Path(__file__).parents[2] / "docs/clients.md").read_text()

@@ -13,6 +13,7 @@ ACTIONS = ["none", "ingress", "reply", "stop"]
 OPTIONAL = {"text": TEXT, "why": TEXT, "say": TEXT, "reply_kind": {"type": "string", "enum": ["ack", "reflex"]}}
 DECISION = fields(rows={"type": "array", "items": ROW}, action={"type": "string", "enum": ACTIONS})
 DECISION["properties"] |= OPTIONAL
+ENDINGS = "<|im_end|><|endoftext|><|fim_pad|><|repo_name|><|file_sep|>"
 SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "presence_penalty": 1.5}
 WIRES = {
     "plain": {"max_tokens": 4096, "chat_template_kwargs": {"enable_thinking": False}},
@@ -189,7 +190,7 @@ def test_parallel_calls_are_separate_items_of_a_response(server):
     tools = [{"type": "function", "name": "turn", "parameters": fields(side={"enum": ["left"]})}]
     request = {"model": "demo", "input": "hello", "tools": tools, "max_output_tokens": 130, "temperature": 0}
     # Newer trees refuse `ignore_eos` beside a grammar.
-    endings = server.post("/tokenize", {"content": "<|im_end|><|endoftext|>", "parse_special": True})["tokens"]
+    endings = server.post("/tokenize", {"content": ENDINGS, "parse_special": True})["tokens"]
     endless = {"logit_bias": [[token, -1000] for token in endings]}
     with Responses(server.url).client.responses.stream(**request, extra_body=endless) as events:
         *calls, last = list(events)[-1].response.output

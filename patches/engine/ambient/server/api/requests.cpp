@@ -73,9 +73,21 @@ int thinking_budget(const std::string &effort, int output, const limits &default
     return output < 0 ? INT_MAX : std::max(defaults.thinking, effort == "medium" ? output / 2 : output - output / 4);
 }
 
+// Newer trees refuse a request whose effort the template lacks. As a template argument, it is merely dropped.
+std::string take_effort(document &holder, const char *key) {
+    const std::string effort = text_at(holder, key);
+    if (!effort.empty() && effort != "none") {
+        holder.erase(key);
+    }
+    return effort;
+}
+
 void apply_effort(document &body, const std::string &effort, int output, const limits &defaults) {
     if (!effort.empty()) {
         switch_thinking(body, effort != "none");
+    }
+    if (!effort.empty() && effort != "none") {
+        body["chat_template_kwargs"]["reasoning_effort"] = effort;
     }
     // Upstream prefers reasoning_budget_tokens to this field, and emplace keeps what the request has.
     if (const auto budget = count_at(member(body, "custom_params"), "thinking_budget")) {
@@ -166,12 +178,12 @@ void choose_tools_for_messages(document &body) {
 }
 
 void think_for_messages(document &body, const limits &defaults) {
+    const std::string effort = body.contains("output_config") ? take_effort(body["output_config"], "effort") : "";
     const std::string type = text_at(member(body, "thinking"), "type");
     if (type.empty()) {
         return;
     }
     switch_thinking(body, type != "disabled");
-    const std::string effort = text_at(member(body, "output_config"), "effort");
     if (!effort.empty()) {
         body["chat_template_kwargs"].emplace("reasoning_effort", effort);
     }
@@ -215,7 +227,7 @@ std::string normalised_chat(const std::string &text, const limits &defaults) {
         parse_fields(messages.empty() ? text : text.substr(0, start) + "null" + text.substr(start + messages.size()));
     const int output =
         count_at(body, "max_completion_tokens").value_or(count_at(body, "max_tokens").value_or(defaults.output));
-    apply_effort(body, text_at(body, "reasoning_effort"), output, defaults);
+    apply_effort(body, take_effort(body, "reasoning_effort"), output, defaults);
     choose_tools(body);
     const std::string rest = to_text(body);
     return messages.empty() ? rest
@@ -224,7 +236,7 @@ std::string normalised_chat(const std::string &text, const limits &defaults) {
 
 void normalise_responses(document &body, const limits &defaults) {
     const int output = count_at(body, "max_output_tokens").value_or(defaults.output);
-    apply_effort(body, text_at(member(body, "reasoning"), "effort"), output, defaults);
+    apply_effort(body, body.contains("reasoning") ? take_effort(body["reasoning"], "effort") : "", output, defaults);
     choose_tools(body);
     if (const document format = member(member(body, "text"), "format"); format.is_object()) {
         body["response_format"] = {{"type", text_at(format, "type")}, {"json_schema", format}};
