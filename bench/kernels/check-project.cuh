@@ -114,9 +114,15 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
             narrower = got;
         }
         if (!is_ternary(format) && shape.total_rows() > 1) {
-            weights[0].host[shape.row_bytes() / 2 + 40] ^= 0x88;
+            // One byte in each of a few rows, since a byte whose random scale is near zero changes nothing.
+            const auto flip_bytes = [&] {
+                for (int row = 0; row < std::min(rows[0], 4); row++) {
+                    weights[0].host[row * shape.row_bytes() + shape.row_bytes() / 2 + 40] ^= 0x88;
+                }
+            };
+            flip_bytes();
             run_reference(bind(side::host));
-            weights[0].host[shape.row_bytes() / 2 + 40] ^= 0x88;
+            flip_bytes();
             expect(columns < 8 || worst_error(narrower, out.host) > 4e-3, what + ": a wrong byte would pass");
         }
     }

@@ -266,7 +266,10 @@ impl Sizing<'_> {
             false => (window + self.ubatch()).next_multiple_of(CONTEXT_STEP) * self.profile.slots,
         };
         let cells = windowed * windows.min(self.tokens) + (shape.layers - windowed) * self.tokens;
-        let logits = self.ubatch() * (shape.vocabulary + empirical::LIVE_DRAFTER_ROWS * shape.width) * F32_BYTES;
+        // Without a selector, the samplers run in the graph, on a copy of the logits.
+        let copies = if dflash.version == 1 { 2 } else { 1 };
+        let logits =
+            self.ubatch() * (copies * shape.vocabulary + empirical::LIVE_DRAFTER_ROWS * shape.width) * F32_BYTES;
         (cells.saturating_mul(token_bytes), logits + self.scratch(shape))
     }
 

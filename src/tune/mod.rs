@@ -107,7 +107,7 @@ fn axes(home: &Home, request: &Request, server: &Prepared, options: &Options) ->
     for axis in if options.axes.is_empty() { usual() } else { options.axes.clone() } {
         let is_set = axis.keys().into_iter().map(|key| request.overrides(key)).collect::<Result<Vec<_>>>()?;
         // A drafter that the user names is the one to weigh the swept ones against.
-        if is_set.contains(&true) && !(axis.is_about_drafter() && !options.axes.is_empty()) {
+        if is_set.contains(&true) && (options.axes.is_empty() || !axis.is_about_drafter()) {
             say!("Leaving {} as you set it", axis.name);
         } else {
             free.push(axis);
