@@ -1,7 +1,10 @@
 //! Short names for combinations of inputs.
 
+use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 
 /// Hashes a sequence of byte strings so that no two sequences run together.
 #[derive(Clone, Default)]
@@ -19,6 +22,13 @@ impl Key {
     pub fn short(&self) -> String {
         hex::encode(&self.0.clone().finalize()[..5])
     }
+}
+
+/// The SHA-256 of a file, in hexadecimal.
+pub(crate) fn of_file(path: &Path) -> Result<String> {
+    let mut digest = Hashing::new(io::sink());
+    let read = File::open(path).and_then(|mut file| io::copy(&mut file, &mut digest));
+    read.map(|_| digest.finish()).with_context(|| format!("reading {}", path.display()))
 }
 
 /// A writer that also takes the SHA-256 of what passes through it.

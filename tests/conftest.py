@@ -12,7 +12,8 @@ from typing import Any
 
 import pytest
 
-from support.sandbox import Sandbox
+from support.qwen_template import qwen3_8_template
+from support.sandbox import Sandbox, write
 from support.server import Server, serving
 from support.slim_model import slim
 
@@ -21,7 +22,7 @@ REPOSITORY = Path(__file__).parents[1]
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--optional", action="store_true", help="also run the tests that download a lot")
-    parser.addoption("--upstream", default="mainline", choices=["mainline", "current"], help="the tree to build on")
+    parser.addoption("--upstream", default="base", choices=["base", "mainline", "current"], help="the tree to build on")
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
@@ -56,18 +57,13 @@ def output_of(cli: Path, lasting_env: dict[str, str]) -> Callable[..., str]:
 
 
 @pytest.fixture(scope="session")
-def quick_compile() -> list[str]:
-    return ["--define", f"CMAKE_PROJECT_llama.cpp_INCLUDE={REPOSITORY}/tests/support/quick-compile.cmake"]
-
-
-@pytest.fixture(scope="session")
 def upstream(request: pytest.FixtureRequest) -> str:
     return request.config.getoption("--upstream")
 
 
 @pytest.fixture(scope="session")
-def cpu_recipe(upstream: str, quick_compile: list[str]) -> list[str]:
-    return ["build", "--upstream", upstream, "--backend", "cpu", "--yes", *quick_compile]
+def cpu_recipe(upstream: str) -> list[str]:
+    return ["build", "--upstream", upstream, "--backend", "cpu", "--yes"]
 
 
 @pytest.fixture(scope="session")
@@ -105,10 +101,15 @@ def built(cli: Path, cpu_build: dict[str, Any], tmp_path: Path) -> Sandbox:
 
 
 @pytest.fixture(scope="session")
-def templates(pristine_tree: Callable[[str], Path]) -> dict[str, list[object]]:
-    """The llama-server arguments that choose the synthetic model's own chat template, or the real Qwen3.5 one."""
-    real = pristine_tree("mainline") / "models/templates/Qwen3.5-4B.jinja"
-    return {"ours": [], "real": ["--chat-template-file", real]}
+def qwen_template(pristine_tree: Callable[[str], Path], tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Qwen's own template, with the rules that it has in Bonsai 2."""
+    return write(tmp_path_factory.mktemp("template") / "qwen3.8.jinja", qwen3_8_template(pristine_tree("base")))
+
+
+@pytest.fixture(scope="session")
+def templates(qwen_template: Path) -> dict[str, list[object]]:
+    """The llama-server arguments that choose the synthetic model's own chat template, or Qwen's."""
+    return {"ours": [], "real": ["--chat-template-file", qwen_template]}
 
 
 @pytest.fixture(scope="session", params=["ours", "real"])

@@ -19,7 +19,7 @@ jobs:
       AMBIENT_ENGINE_HOME: /tmp/ambient-engine
       GH_TOKEN: ${{ github.token }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: sudo apt-get update && sudo apt-get install --no-install-recommends --yes libssl-dev pkg-config
 
       - name: Check the hooks on the fork's newest commit

@@ -21,6 +21,16 @@ struct recurrent_rig {
 
     length_floor floor = {1e-6f, 0};
 
+    // A trained head may forget within a token. The last one's log decay is about -50, and now and then so low that it
+    // would swamp the later ones in a sum.
+    recurrent_rig(recurrent_layout layout, int tokens) : layout(layout), tokens(tokens) {
+        decay_rate.host.back() = -16, dt_bias.host.back() = 3;
+        for (int token = 3; token < tokens; token += 16) {
+            alpha.host[size_t(token + 1) * layout.value_heads - 1] = 1e7f;
+        }
+        decay_rate.upload(), dt_bias.upload(), alpha.upload();
+    }
+
     recur_op bind(side where, int first, int count, int sequences = 1) {
         return {layout,
                 0,

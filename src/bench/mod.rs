@@ -16,7 +16,7 @@ pub(crate) use contender::CPU_SIZE;
 pub use contender::{Contender, Identity, find_server};
 pub use lineup::{Lineup, take_machine};
 pub(crate) use reservation::{reserve, rival};
-pub use statistics::{Decoding, Spread};
+pub use statistics::{Decoding, NOISE, Spread};
 
 use crate::hint::Hint;
 use crate::judge::replay::{Event, Replay};

@@ -9,8 +9,6 @@ use serde_json::{Value, json};
 
 /// Replies differ in length, so every turn is reckoned at this many tokens.
 pub const REPLY_TOKENS: f64 = 100.0;
-/// Differences below this share are noise.
-pub const NOISE: f64 = 0.03;
 const TURNS_A_RUN: usize = 2;
 
 #[derive(Clone, Debug, Serialize)]
@@ -48,14 +46,25 @@ impl Pacer {
         Ok(())
     }
 
-    pub fn pace(&self) -> Result<Pace> {
+    /// Milliseconds a token, for the conversation so far read from its start.
+    pub fn time_prefill(&self, endpoint: &Endpoint) -> Result<f64> {
+        let room = self.room.as_ref().context("there has been no run")?;
+        let fields = merged(streamed(Wire::Plain.fields()), json!({"cache_prompt": false, "max_tokens": 1}));
+        Ok(1000.0 / prefill_rate(&endpoint.require(&room.request(&fields))?).context("it read no prompt")?)
+    }
+
+    /// The time of a turn in each run.
+    pub fn turn_times(&self) -> Vec<f64> {
         let turn_ms = |run: &[Reply]| {
             let first_token = Spread::of(run.iter().filter_map(|reply| reply.first_token_ms))?.median;
             Some(first_token + 1000.0 * REPLY_TOKENS / Decoding::of(run)?.tokens_per_second)
         };
+        self.replies.chunks(TURNS_A_RUN).filter_map(turn_ms).collect()
+    }
+
+    pub fn pace(&self) -> Result<Pace> {
         Ok(Pace {
-            turn_ms: Spread::of(self.replies.chunks(TURNS_A_RUN).filter_map(turn_ms))
-                .context("its replies are empty")?,
+            turn_ms: Spread::of(self.turn_times()).context("its replies are empty")?,
             first_token_ms: Spread::of(self.replies.iter().filter_map(|reply| reply.first_token_ms)),
             decoding: Decoding::of(&self.replies),
             prefill_tokens_per_second: self.prefill,

@@ -4,6 +4,9 @@ use crate::judge::Reply;
 use crate::report::{ABSENT, Bar, figure};
 use serde::Serialize;
 
+/// Differences below this share are noise, however steady the runs.
+pub const NOISE: f64 = 0.03;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Spread {
     pub min: f64,
@@ -19,6 +22,11 @@ impl Spread {
         let (count, min, max) = (sorted.len(), *sorted.first()?, *sorted.last()?);
         let median = sorted[(count - 1) / 2].midpoint(sorted[count / 2]);
         Some(Self { min, median, p95: sorted[(count * 95).div_ceil(100) - 1], max })
+    }
+
+    /// Whether these times are shorter beyond the noise: every run is, and the median by a margin.
+    pub fn beats(&self, other: &Self) -> bool {
+        self.max < other.min && self.median < other.median * (1.0 - NOISE)
     }
 
     /// The median, and half the range as a share of it.
@@ -88,6 +96,14 @@ mod tests {
             assert_eq!(count(&|value| (spread.min..=spread.max).contains(&value)), values.len());
         }
         assert_eq!(Spread::of([]), None);
+    }
+
+    #[test]
+    fn a_gain_counts_only_beyond_the_noise() {
+        let beats = |ours: [f64; 3], theirs: [f64; 3]| Spread::of(ours).unwrap().beats(&Spread::of(theirs).unwrap());
+        assert!(beats([5200.0, 5227.0, 5300.0], [5500.0, 5562.0, 5600.0]));
+        assert!(!beats([4000.0, 5227.0, 6500.0], [3700.0, 5562.0, 7400.0]));
+        assert!(!beats([5500.0; 3], [5562.0; 3]));
     }
 
     #[test]

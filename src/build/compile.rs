@@ -30,11 +30,17 @@ const UNKEYED_VARIABLES: [&str; 6] =
     ["CUDAFLAGS", "LDFLAGS", "CMAKE_TOOLCHAIN_FILE", "CMAKE_PREFIX_PATH", "NINJA_STATUS", "MAKEFLAGS"];
 
 #[derive(Serialize, Deserialize)]
+pub(super) enum Goal {
+    Targets(Vec<String>),
+    /// The objects of these files of the tree, and nothing else.
+    ObjectsOf(Vec<PathBuf>),
+}
+
+#[derive(Serialize, Deserialize)]
 struct Job {
     workspace: PathBuf,
     defines: BTreeMap<String, String>,
-    targets: Vec<String>,
-    #[serde(default)]
+    goal: Goal,
     gives_way: bool,
 }
 
@@ -53,6 +59,7 @@ pub(super) fn run(
     workspace: &Workspace,
     lock: &Lock,
     recipe: &Recipe,
+    goal: Goal,
     tools: &BuildTools,
     jobs: usize,
     gives_way: bool,
@@ -63,12 +70,7 @@ pub(super) fn run(
         files::remove_file(&workspace.objects().join("CMakeCache.txt"))?;
         files::remove_tree(&workspace.objects().join("CMakeFiles"))?;
     }
-    let mut job = Job {
-        workspace: workspace.root().to_owned(),
-        defines: recipe.defines.clone(),
-        targets: recipe.targets.clone(),
-        gives_way,
-    };
+    let mut job = Job { workspace: workspace.root().to_owned(), defines: recipe.defines.clone(), goal, gives_way };
     job.defines.insert("CMAKE_MAKE_PROGRAM".into(), tools.ninja.display().to_string());
     // ggml would find a ccache that is not on PATH, and then run it by its bare name.
     job.defines.entry("GGML_CCACHE".into()).or_insert(if tools.has_ccache { "ON" } else { "OFF" }.into());
@@ -145,7 +147,15 @@ pub fn run_as_child(job: &str) -> Result<()> {
     for (name, value) in &job.defines {
         cmake.define(name, value);
     }
-    let (first, others) = job.targets.split_first().context("there is nothing to build")?;
+    let targets = match job.goal {
+        Goal::Targets(targets) => targets,
+        Goal::ObjectsOf(files) => {
+            cmake.build_target("build.ninja").build();
+            cmake.always_configure(false);
+            Workspace::new(job.workspace).objects_of(&files)?
+        }
+    };
+    let (first, others) = targets.split_first().context("there is nothing to build")?;
     cmake.build_target(first);
     for target in others {
         cmake.build_arg(target);

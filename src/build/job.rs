@@ -1,13 +1,14 @@
 //! One build, from the choice of its tools to its place in the store.
 
 use super::blame::Scene;
+use super::compile::Goal;
 use super::failure::{Failure, Misfit};
 use super::page::variant::{self, Shows};
 use super::page::{self, Page, Retry};
 use super::recipe::{self, Origin, Recipe};
 use super::workspace::{self, Workspace};
 use super::{Outcome, Request, architecture, compile, diagnose, package};
-use crate::files;
+use crate::files::{self, Lock};
 use crate::hint::{Hint, hinted};
 use crate::home::Home;
 use crate::launch::claim::Claim;
@@ -60,7 +61,10 @@ impl<'a> Job<'a> {
     }
 
     pub(super) fn run(&self, retry: Retry) -> Result<Outcome, Failure> {
-        let built = |wanted: &[Shows]| variant::find(&Store::new(self.home), self.id(), wanted);
+        let is_whole = |build: &Build| {
+            build.require_whole().inspect_err(|error| say!("note: {error:#}, so it is made again")).is_ok()
+        };
+        let built = |wanted: &[Shows]| variant::find(&Store::new(self.home), self.id(), wanted).filter(is_whole);
         let wanted = if page::is_wanted()? { Shows::Page } else { Shows::Notice };
         if let Some(build) = built(&[wanted, Shows::Own]) {
             return self.reuse(build);
@@ -107,35 +111,53 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Compiles the files that the engine adds or hooks, as a build would, and publishes nothing.
+    pub fn check(&self) -> Result<usize> {
+        let (tree, workspace) = (self.pristine().map_err(|failure| failure.error)?, self.workspace());
+        let changes = changes(self.request, &tree).map_err(|failure| failure.error)?;
+        let files: Vec<_> = changes.files().map(|(path, _)| path.to_owned()).collect();
+        let lock = workspace.lock()?;
+        workspace.mirror(&tree, &changes, None, self.id())?;
+        if !self.run_compiler(&lock, &self.recipe, Goal::ObjectsOf(files.clone()))? {
+            return Err(diagnose::explain(&workspace.log(), self.jobs()?, None));
+        }
+        Ok(workspace.objects_of(&files)?.len())
+    }
+
+    fn jobs(&self) -> Result<usize> {
+        let (memory, cores) = (host::available_memory()?, std::thread::available_parallelism()?.get());
+        Ok(self.request.jobs.unwrap_or(compile::jobs(self.request.backend, memory, cores)))
+    }
+
+    /// `false` means that the log says why not.
+    fn run_compiler(&self, lock: &Lock, recipe: &Recipe, goal: Goal) -> Result<bool> {
+        let (workspace, jobs) = (self.workspace(), self.jobs()?);
+        let tools = toolchain::provide_build_tools(&self.request.search, self.request.consent)?;
+        say!("Compiling {} with {jobs} jobs; the log is {}", recipe.manifest.id, workspace.log().display());
+        let is_serving = !Claim::list(self.home).is_empty();
+        compile::run(&workspace, lock, recipe, goal, &tools, jobs, is_serving)
+    }
+
     /// `None` if the tree's build would not take the page.
     fn compile(&self, tree: &Path, changes: &Changes, page: Option<&Page>) -> Result<Option<Outcome>, Failure> {
         let Self { home, request, toolchain, .. } = self;
         let (store, workspace, recipe) = (Store::new(home), self.workspace(), &self.recipe.showing(page));
         let id = &recipe.manifest.id;
-        let tools = toolchain::provide_build_tools(&request.search, request.consent)?;
         let lock = workspace.lock()?;
-        if let Some(build) = store.get(id) {
+        if let Some(build) = store.get(id).filter(|build| build.require_whole().is_ok()) {
             return Ok(Some(outcome(build, &workspace, true)));
         }
         if !workspace.source().is_dir() {
             files::require_space(&home.work(), space_needed(tree, request.backend)?, "this build")?;
         }
         workspace.mirror(tree, changes, page, id)?;
-        let jobs = match request.jobs {
-            Some(jobs) => jobs,
-            None => {
-                compile::jobs(request.backend, host::available_memory()?, std::thread::available_parallelism()?.get())
-            }
-        };
-        say!("Compiling {id} with {jobs} jobs; the log is {}", workspace.log().display());
-        let is_serving = !Claim::list(home).is_empty();
-        if !compile::run(&workspace, &lock, recipe, &tools, jobs, is_serving)? {
+        if !self.run_compiler(&lock, recipe, Goal::Targets(recipe.targets.clone()))? {
             let log = fs::read_to_string(workspace.log()).unwrap_or_default();
             if page.is_some() && page::is_refused(&log) {
                 return Ok(None);
             }
             let is_ours = Scene { workspace: &workspace, pristine: tree, changes }.blames_engine(&log);
-            let error = diagnose::explain(&workspace.log(), jobs, ways_on(request));
+            let error = diagnose::explain(&workspace.log(), self.jobs()?, ways_on(request));
             return Err(Failure { error, misfit: is_ours.then_some(Misfit::Compile) });
         }
         let assemble = |dir: &Path| {

@@ -42,6 +42,25 @@ impl Workspace {
         self.root.join("build.log")
     }
 
+    /// Ninja's names for the objects that these files of the tree go into. It must have been configured.
+    pub(super) fn objects_of(&self, files: &[PathBuf]) -> Result<Vec<String>> {
+        #[derive(serde::Deserialize)]
+        struct Compilation {
+            file: PathBuf,
+            command: String,
+        }
+        let sources: Vec<_> = files.iter().map(|file| self.source().join(file)).collect();
+        // A unity build compiles a generated file that includes several sources.
+        let merges_one = |file: &Path| {
+            let text = file.starts_with(self.objects()).then(|| fs::read_to_string(file).ok()).flatten();
+            text.is_some_and(|text| sources.iter().any(|source| text.contains(&*source.to_string_lossy())))
+        };
+        let all: Vec<Compilation> = serde_json::from_slice(&fs::read(self.objects().join("compile_commands.json"))?)?;
+        let wanted = all.iter().filter(|it| sources.contains(&it.file) || merges_one(&it.file));
+        let object = |it: &Compilation| shlex::Shlex::new(&it.command).skip_while(|word| word != "-o").nth(1);
+        wanted.map(|it| object(it).with_context(|| format!("{} has no object", it.file.display()))).collect()
+    }
+
     fn stamp(&self) -> PathBuf {
         self.root.join("source.json")
     }

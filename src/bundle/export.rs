@@ -1,7 +1,7 @@
 //! Packing a build, with the libraries that it would otherwise leave behind.
 
-use super::{CONTENTS, Contents, FORMAT, Member};
-use crate::digest::Hashing;
+use super::{CONTENTS, Contents, FORMAT, Member, licences};
+use crate::digest::{self, Hashing};
 use crate::files;
 use crate::hint::Hint;
 use crate::home::Home;
@@ -23,9 +23,12 @@ const CUDA_LIBRARIES: [&str; 2] = ["libcudart", "libcublas"];
 const LEVEL: i32 = 9;
 
 /// Writes the archive by one rename, and returns its SHA-256.
-pub(crate) fn export(home: &Home, build: &Build, to: &Path) -> Result<String> {
+pub(crate) fn export(home: &Home, build: &Build, given_licences: &[PathBuf], to: &Path) -> Result<String> {
     let _use = build.keep();
+    build.require_whole()?;
     let (mut members, mut sources) = (BTreeMap::new(), borrowed_libraries(home, build)?);
+    let libraries = sources.iter().map(|(name, path)| (is_cudas(name.trim_start_matches("bin/")), path.as_path()));
+    sources.extend(licences::of(libraries, given_licences)?);
     let roots = TRAVELLING.iter().map(|name| build.dir.join(name)).filter(|path| path.exists());
     for entry in roots.flat_map(WalkDir::new) {
         let path = entry?.into_path();
@@ -37,9 +40,8 @@ pub(crate) fn export(home: &Home, build: &Build, to: &Path) -> Result<String> {
         }
     }
     for (name, path) in &sources {
-        let mut digest = Hashing::new(io::sink());
-        let size = io::copy(&mut open(path)?, &mut digest)?;
-        members.insert(name.clone(), Member::File { size, sha256: digest.finish() });
+        members
+            .insert(name.clone(), Member::File { size: open(path)?.metadata()?.len(), sha256: digest::of_file(path)? });
     }
     // The path of this machine's nvcc means nothing there.
     let provenance = build.provenance().map(|made| Provenance { nvcc: None, ..made });
@@ -96,6 +98,10 @@ fn open(path: &Path) -> Result<File> {
     File::open(path).with_context(|| format!("reading {}", path.display()))
 }
 
+fn is_cudas(library: &str) -> bool {
+    CUDA_LIBRARIES.iter().any(|start| library.starts_with(start))
+}
+
 /// CUDA's and the managed toolchain's, by their names in the archive. A build looks beside itself first.
 fn borrowed_libraries(home: &Home, build: &Build) -> Result<BTreeMap<String, PathBuf>> {
     let listing =
@@ -104,11 +110,10 @@ fn borrowed_libraries(home: &Home, build: &Build) -> Result<BTreeMap<String, Pat
     for line in String::from_utf8_lossy(&listing.stdout).lines() {
         let Some((name, place)) = line.trim().split_once(" => ") else { continue };
         let path = PathBuf::from(place.rsplit_once(" (").map_or(place, |(path, _)| path));
-        let is_cudas = CUDA_LIBRARIES.iter().any(|start| name.starts_with(start));
-        if is_cudas && !path.is_absolute() {
+        if is_cudas(name) && !path.is_absolute() {
             return Err(anyhow!("the build needs {name}, which is gone")).hint("run `ambient-engine build` again");
         }
-        if (is_cudas || path.starts_with(home.toolchains())) && !build.dir.join("bin").join(name).exists() {
+        if (is_cudas(name) || path.starts_with(home.toolchains())) && !build.dir.join("bin").join(name).exists() {
             libraries.insert(format!("bin/{name}"), path);
         }
     }

@@ -2,11 +2,12 @@
 
 use super::{CONTENTS, Contents, FORMAT, Member};
 use crate::build::start_once;
-use crate::digest::Hashing;
+use crate::digest::{self, Hashing};
 use crate::files::{self, Lock};
 use crate::gpu::{self, verdict::Wish};
 use crate::hint::{Hint, hinted};
 use crate::home::Home;
+use crate::progress::say;
 use crate::store::{Backend, Build, Store};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::BTreeMap;
@@ -38,9 +39,7 @@ pub(crate) fn import(home: &Home, path: &Path, checks: &Checks) -> Result<(Build
         ),
     };
     if let Some(wanted) = checks.sha256 {
-        let mut digest = Hashing::new(io::sink());
-        io::copy(&mut open()?, &mut digest)?;
-        let found = digest.finish();
+        let found = digest::of_file(path)?;
         if !found.eq_ignore_ascii_case(wanted.trim()) {
             return Err(damaged(anyhow!("its SHA-256 is {found}")));
         }
@@ -59,7 +58,10 @@ pub(crate) fn import(home: &Home, path: &Path, checks: &Checks) -> Result<(Build
     let _lock = Lock::acquire(&files::lock_path(&home.work().join(manifest.workspace())), &id)?;
     files::require_space(home.root(), size_of(&members), "the build")?;
     if let Some(build) = store.get(&id) {
-        return build.touch().map(|()| (build, true));
+        match build.require_whole() {
+            Ok(()) => return build.touch().map(|()| (build, true)),
+            Err(error) => say!("note: {error:#}, so the archive's files take its place"),
+        }
     }
     let build = store.publish_with(manifest, provenance, false, |dir| {
         let mut archive = unpacking()?;

@@ -2,6 +2,7 @@
 
 mod export;
 mod import;
+mod licences;
 
 pub(crate) use export::export;
 pub(crate) use import::{Checks, import};

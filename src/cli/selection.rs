@@ -61,7 +61,9 @@ impl Selection {
         let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         let overrides = self.set.into_iter().chain(named).collect();
         let profile = self.profile.unwrap_or_else(|| profile::DEFAULT.to_owned());
-        Request { profile, overrides, arguments: self.arguments, variables: Vec::new() }
+        let mut request = Request::new(&profile);
+        (request.overrides, request.arguments) = (overrides, self.arguments);
+        request
     }
 }
 
@@ -71,7 +73,7 @@ pub struct Conduct {
     /// Wait for the GPU, and restart the server with back-off when it dies or stops making progress
     #[arg(long)]
     supervise: bool,
-    /// Start even if the memory plan does not fit
+    /// Start even if the memory plan does not fit, or the build fails its self-test
     #[arg(long)]
     force: bool,
 }

@@ -5,9 +5,7 @@ mod forecast;
 mod geometry;
 mod report;
 
-#[cfg(test)]
-pub(crate) use feature::table;
-pub(crate) use feature::{Feature, State, losses};
+pub(crate) use feature::{Feature, State, losses, table};
 pub(crate) use forecast::{Conditions, Devices, Forecast, Mtp};
 pub(crate) use geometry::{PlainProducts, is_offloaded};
 pub(crate) use report::{Memory, ROUTE, RTX_OCCUPANCY_NOTE, Report};

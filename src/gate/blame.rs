@@ -1,5 +1,7 @@
 //! Which of the engine's features a failure belongs to.
 
+use crate::launch::{Request, Setup};
+use crate::store::{Backend, Build};
 use serde::Serialize;
 use std::fmt;
 
@@ -27,6 +29,26 @@ impl fmt::Display for Blame {
             }
         }
     }
+}
+
+pub fn has_features(build: &Build) -> bool {
+    build.manifest.engine.is_some() && build.manifest.backend != Backend::Vulkan
+}
+
+/// The request of `setup` with these features off too. Only our draft graph can use an MTP block inside a folded file.
+pub fn without(request: &Request, setup: &Setup, features: &str) -> Request {
+    let (list, models) = (also_disabling(setup, features), &setup.models);
+    let is_folded = models.target.inspection().is_some_and(|model| model.rotation.is_some());
+    let needs_our_graph = is_folded && models.drafts_with_mtp() && models.drafter.is_none();
+    let lacks_it = list.split([',', ' ']).any(|name| matches!(name, "all" | "draft-graph"));
+    let request = request.clone().disabling(&list);
+    if needs_our_graph && lacks_it { request.forcing("speculation", "none") } else { request }
+}
+
+/// The value of `AMBIENT_DISABLE` that has these features and the user's own.
+pub fn also_disabling(setup: &Setup, features: &str) -> String {
+    let already_off = setup.profile.variable("AMBIENT_DISABLE").unwrap_or_default();
+    format!("{features},{already_off}").trim_end_matches(',').to_owned()
 }
 
 /// Halves the suspects, since each try loads the model. `passes_without` takes a value for `AMBIENT_DISABLE`.

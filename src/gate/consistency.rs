@@ -163,11 +163,20 @@ fn converse(endpoint: &Endpoint, size: u64, restores: bool) -> Result<Turns> {
 }
 
 fn compare(name: &str, expected: &[Reply], found: &[Reply], margin: f64) -> Check {
-    let agreements =
-        expected.iter().zip(found).map(|(expected, found)| agreement(&expected.tokens, &found.tokens, margin));
+    let mut agreements: Vec<_> = expected
+        .iter()
+        .zip(found)
+        .map(|(expected, found)| agreement(&expected.tokens, &found.tokens, margin))
+        .collect();
+    // Real weights have the odd token that rounding moves far. A wrong state would show from a reply's start.
+    let is_tipped =
+        |it: &&mut Result<_, Parting>| it.as_ref().is_err_and(|it| it.tipped_at >= Some(AGREEING_TOKENS_A_REPLY));
+    if let Some(tipped) = agreements.iter_mut().find(is_tipped) {
+        *tipped = Ok(tipped.as_ref().err().and_then(|parting| parting.tipped_at).unwrap_or(0));
+    }
     let total: usize = expected.iter().map(|reply| reply.tokens.len()).sum();
     let needed = AGREEING_TOKENS_A_REPLY * expected.len();
-    match agreements.sum::<Result<usize, String>>() {
+    match agreements.into_iter().sum::<Result<usize, Parting>>() {
         _ if total == 0 => Check::that(name, false, "the server gave no tokens with their probabilities"),
         Ok(agreed) if agreed < needed => {
             Check::that(name, false, format!("only {agreed} of {total} greedy tokens agree, and {needed} must"))
@@ -176,30 +185,41 @@ fn compare(name: &str, expected: &[Reply], found: &[Reply], margin: f64) -> Chec
         Ok(agreed) => {
             Check::that(name, true, format!("{agreed} of {total} greedy tokens agree; the rest follow a near tie"))
         }
-        Err(difference) => Check::that(name, false, difference),
+        Err(parting) => Check::that(name, false, parting.how),
     }
 }
 
+#[derive(Debug, PartialEq)]
+struct Parting {
+    how: String,
+    /// The place, where one token that moved far would explain it.
+    tipped_at: Option<usize>,
+}
+
 /// How many tokens agree before the texts end, or part at a near tie.
-fn agreement(expected: &[Token], found: &[Token], margin: f64) -> Result<usize, String> {
+fn agreement(expected: &[Token], found: &[Token], margin: f64) -> Result<usize, Parting> {
     let score = |token: &Token, id: u64| token.rivals.iter().find(|rival| rival.0 == id).map(|rival| rival.1);
     for (place, (expected, found)) in expected.iter().zip(found).enumerate() {
+        let tipped = |how| Err(Parting { how, tipped_at: Some(place) });
         let best = score(expected, expected.id).unwrap_or(0.0);
         if expected.id != found.id {
             let is_near_tie = score(expected, found.id).is_some_and(|rival| best - rival <= margin);
             return if is_near_tie {
                 Ok(place)
             } else {
-                Err(format!("the greedy texts part at token {}, and not at a near tie", place + 1))
+                tipped(format!("the greedy texts part at token {}, and not at a near tie", place + 1))
             };
         }
         if let Some(shift) = score(found, found.id).map(|it| (it - best).abs()).filter(|&shift| shift > margin) {
-            return Err(format!("the log-probability of token {} moved by {shift:.2}", place + 1));
+            return tipped(format!("the log-probability of token {} moved by {shift:.2}", place + 1));
         }
     }
     let agreed = expected.len().min(found.len());
     if expected.len().abs_diff(found.len()) > WITHHELD {
-        return Err(format!("one reply ends after {agreed} tokens, and the other goes on"));
+        return Err(Parting {
+            how: format!("one reply ends after {agreed} tokens, and the other goes on"),
+            tipped_at: None,
+        });
     }
     Ok(agreed)
 }
@@ -225,6 +245,16 @@ mod tests {
             found[2].tokens.truncate(length);
             assert_eq!(outcome(&found), expected, "{length} tokens");
         }
+    }
+
+    #[test]
+    fn one_far_token_is_borne_but_not_at_a_replys_start_nor_two() {
+        let outcome = |places: &[usize]| {
+            let mut found = replies(20, 100);
+            found.iter_mut().zip(places).for_each(|(reply, &place)| reply.tokens[place].rivals[0].1 = -3.0);
+            compare("", &replies(20, 100), &found, 0.5).outcome
+        };
+        assert_eq!([&[9][..], &[3], &[9, 9]].map(outcome), [Outcome::Pass, Outcome::Fail, Outcome::Fail]);
     }
 
     #[test]
@@ -255,7 +285,7 @@ mod tests {
             found[place].id = 3;
             assert!(agreement(&expected, &found, 0.5).is_err());
             found[place] = Token { id: 1, rivals: vec![(1, -1.1)] };
-            assert!(agreement(&expected, &found, 0.5).unwrap_err().contains("moved by 0.60"));
+            assert!(agreement(&expected, &found, 0.5).unwrap_err().how.contains("moved by 0.60"));
         }
     }
 }

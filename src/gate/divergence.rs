@@ -1,4 +1,7 @@
 //! Figures for the divergences of a run's tokens: their mean, and that of the part where they are worst.
+//!
+//! On the real weights, rounding alone moves the odd token a thousand times as far as the others. A fault moves many, or
+//! all those of one shape. So each figure leaves out the few worst tokens.
 
 use super::shapes::Probe;
 use std::collections::BTreeMap;
@@ -6,7 +9,11 @@ use std::fmt;
 
 /// A part with fewer tokens counts as this many.
 const PART_TOKENS: u64 = 32;
-/// What one token can add to a part, in nats. A sound model has the odd token that rounding alone tips over.
+/// A figure leaves out this many tokens and one more in so many, but no more than a quarter of its tokens.
+const TAIL: (usize, usize) = (3, 200);
+/// In nats. Two correct runs have been seen to differ by 2.9 on one token, and the mean forgives none beyond this.
+const FURTHEST_ROUNDING: f64 = 4.0;
+/// What one token can add to a part, in nats.
 const MOST_OF_ONE_TOKEN: f64 = 0.5;
 /// On an H100, the shapes of a sound build are within 1.3 times of each other.
 const TIMES_OTHER_SHAPES: f64 = 10.0;
@@ -22,8 +29,6 @@ pub struct Divergence {
     pub mean: f64,
     pub worst: f64,
     pub worst_part: Part,
-    /// The worst part's, if each part is spared its worst token.
-    pub worst_but_one: f64,
 }
 
 /// Tokens that a fault in a kernel may touch while it spares the others.
@@ -47,21 +52,27 @@ impl Divergence {
                 parts.entry(part).or_default().push(token.min(MOST_OF_ONE_TOKEN));
             }
         }
-        let mean_less = |part: &[f64], spared: f64| {
-            (part.iter().sum::<f64>() - spared) / part.len().max(PART_TOKENS as usize) as f64
-        };
-        let means = parts.iter().map(|(&name, part)| (name, mean_less(part, 0.0)));
+        let mean_of = |part: &Vec<f64>| sum_without_tail(part) / part.len().max(PART_TOKENS as usize) as f64;
+        let means = parts.iter().map(|(&name, part)| (name, mean_of(part)));
         let (worst_part, worst) = means.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((Part::Column(0), 0.0));
-        let spared = parts.values().map(|part| mean_less(part, part.iter().copied().fold(0.0, f64::max)));
-        let (mean, worst_but_one) = (tokens.iter().sum::<f64>() / tokens.len() as f64, spared.fold(0.0, f64::max));
-        Self { mean, worst, worst_part, worst_but_one }
+        Self { mean: sum_without_tail(tokens) / tokens.len() as f64, worst, worst_part }
     }
 
     /// Whether this is far above `usual`, the worst part of the same build in other shapes. They all round alike, so
     /// that is a fault even where it is within the limits.
     pub fn stands_out_from(&self, usual: f64) -> bool {
-        self.worst_but_one > (TIMES_OTHER_SHAPES * usual).max(NEGLIGIBLE)
+        self.worst > (TIMES_OTHER_SHAPES * usual).max(NEGLIGIBLE)
     }
+}
+
+/// NaN if any token is.
+fn sum_without_tail(tokens: &[f64]) -> f64 {
+    let (mut rounded, beyond): (Vec<f64>, Vec<f64>) = tokens.iter().partition(|&&token| token <= FURTHEST_ROUNDING);
+    rounded.sort_by(f64::total_cmp);
+    let tail = (TAIL.0 + tokens.len() / TAIL.1).min(tokens.len().div_ceil(4));
+    // A lone token has no others to stand apart from.
+    let tail = if tokens.len() > 1 { tail } else { 0 };
+    rounded[..rounded.len().saturating_sub(tail)].iter().chain(&beyond).sum()
 }
 
 impl fmt::Display for Part {
@@ -78,7 +89,7 @@ impl fmt::Display for Part {
 mod tests {
     use super::*;
     use crate::gate::numbers::DIVERGENCE;
-    use crate::gate::shapes::{Passage, Steps};
+    use crate::gate::shapes::{Passage, Reach, Shapes, Steps};
 
     fn with_fault(size: f64, touches: impl Fn(u64) -> bool) -> Divergence {
         let (passage, steps) = (Passage { chunk: 3328, chunks: 1 }, Steps { batch: 49, width: 16 });
@@ -106,9 +117,42 @@ mod tests {
     }
 
     #[test]
-    fn one_odd_token_is_borne_but_not_two_together_nor_one_that_is_no_number() {
-        assert!(with_fault(3.0, |position| position == 2000).worst < DIVERGENCE);
-        assert!(with_fault(3.0, |position| position / 2 == 1000).worst > DIVERGENCE);
+    fn three_tipped_tokens_are_borne_but_not_five_together_nor_garbage_nor_one_that_is_no_number() {
+        let usual = with_fault(0.0, |_| false).worst;
+        let tipped = with_fault(2.9, |position| [2000, 2001, 2013].contains(&position));
+        assert!(tipped.mean < 0.001 && !tipped.stands_out_from(usual));
+        assert!(with_fault(0.4, |position| (2000..2005).contains(&position)).worst > DIVERGENCE);
+        assert!(with_fault(15.0, |position| position % 512 == 0).mean > DIVERGENCE);
         assert!(with_fault(f64::NAN, |position| position == 2000).mean.is_nan());
+    }
+
+    /// As published for two correct runs: a median of 0.00009, a 99th percentile of 0.002, and single tokens up to 2.9.
+    fn real_divergence(random: &mut fastrand::Rng) -> f64 {
+        let rarity = random.f64();
+        let token =
+            if rarity > 0.01 { 0.00009 * (0.5 / rarity).powf(0.79) } else { 0.002 * (0.01 / rarity).powf(1.47) };
+        token.min(2.9)
+    }
+
+    /// Whether the default profile's shapes all pass, with `fault` added in the last column of steps of 16.
+    fn passes(seed: u64, fault: f64) -> bool {
+        let shapes = Shapes::new(Reach::of(&crate::profile::load("default").unwrap()), 32_768, None);
+        let (mut random, mut usual) = (fastrand::Rng::with_seed(seed), 0.0);
+        shapes.probes.iter().enumerate().all(|(index, probe)| {
+            let Passage { chunk, chunks } = probe.passage;
+            let places =
+                (0..chunks).flat_map(|number| (chunk / 2..chunk - 1).map(move |at| probe.place_of(number, at)));
+            let token = |place| real_divergence(&mut random) + if place == (16, 15) { fault } else { 0.0 };
+            let found = Divergence::of(&places.map(token).collect::<Vec<_>>(), probe);
+            let holds = found.mean.max(found.worst) <= DIVERGENCE && (index < 2 || !found.stands_out_from(usual));
+            usual = found.worst.max(usual);
+            holds
+        })
+    }
+
+    #[test]
+    fn a_correct_build_passes_with_the_published_tail_and_a_small_fault_under_that_tail_does_not() {
+        assert_eq!((0..100).filter(|&seed| !passes(seed, 0.0)).count(), 0);
+        assert_eq!((0..20).filter(|&seed| passes(seed, 0.05)).count(), 0);
     }
 }

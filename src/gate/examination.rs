@@ -1,5 +1,6 @@
 //! One candidate's way through the checks: the cheapest first, and no further than the first part that fails.
 
+use super::answers::{self, Answers};
 use super::blame::{self, Blame};
 use super::check::{Check, Outcome, first_failure};
 use super::consistency;
@@ -8,7 +9,7 @@ use super::fitness::{self, Workload};
 use super::numbers::Reference;
 use super::perplexity::Perplexity;
 use super::shapes::{Reach, Shapes};
-use super::{Examined, answers, fast_paths};
+use super::{Examined, fast_paths};
 use crate::bench::{CPU_SIZE, Contender};
 use crate::engine::State;
 use crate::home::Home;
@@ -16,7 +17,6 @@ use crate::inspect;
 use crate::judge::{Endpoint, Scale};
 use crate::launch::{Prepared, Request};
 use crate::progress::say;
-use crate::store::Backend;
 use anyhow::Result;
 
 pub struct Examination<'a> {
@@ -65,12 +65,16 @@ impl Examination<'_> {
                 numbers.checks
             });
             if let Some(failed) = examined.add(numbers) {
-                let retry = |list: &str| Ok(reference.compare(probe, self.candidate, Some(list), usual)?.checks);
+                let retry = |list: &str| {
+                    Ok(reference.compare(probe, self.candidate, Some(&self.also_disabling(list)), usual)?.checks)
+                };
                 examined.blame = self.blame(reference, &failed, retry);
                 return Ok(());
             }
         }
-        if examined.add(reference.compare_cache_types(&shapes.probes[0], self.candidate)).is_some() {
+        let cache_types = |list: Option<&str>| reference.compare_cache_types(&shapes.probes[0], self.candidate, list);
+        if let Some(failed) = examined.add(cache_types(None)) {
+            examined.blame = self.blame(reference, &failed, |list| cache_types(Some(&self.also_disabling(list))));
             return Ok(());
         }
         if examined.add(reference.compare_switched_off(self.candidate, self.twin.as_ref()).map(|it| vec![it])).is_some()
@@ -78,11 +82,14 @@ impl Examination<'_> {
             return Ok(());
         }
 
+        if let Some(failed) = examined.add(self.known_answers(self.request)) {
+            examined.blame = self.blame(reference, &failed, |list| self.known_answers(&self.without(list)));
+            return Ok(());
+        }
+
         say!("  Comparing drafted and restored replies with plain ones");
         let serving = |request: &Request, server: &mut Contender| {
-            let mut checks = consistency::check(self.home, request, server, self.workload.size, divergence)?;
-            checks.push(answers::check(server)?);
-            Ok(checks)
+            consistency::check(self.home, request, server, self.workload.size, divergence)
         };
         let mut server = Contender::local(self.home, self.request)?;
         if let Some(failed) = examined.add(serving(self.request, &mut server)) {
@@ -122,13 +129,21 @@ impl Examination<'_> {
         Ok(())
     }
 
-    /// The request with these features off. Only our draft graph can use an MTP block inside a folded file.
+    fn known_answers(&self, request: &Request) -> Result<Vec<Check>> {
+        Ok(vec![match Answers::published(&self.candidate.setup.models.target) {
+            Some(answers) => answers.check(self.home, request)?,
+            None => {
+                Check::skipped(answers::NAME, format!("they are asked only of files named {}...", answers::PUBLISHED))
+            }
+        }])
+    }
+
     fn without(&self, features: &str) -> Request {
-        let (request, models) = (self.request.clone().disabling(features), &self.candidate.setup.models);
-        let is_folded = models.target.inspection().is_some_and(|model| model.rotation.is_some());
-        let needs_our_graph = is_folded && models.drafts_with_mtp() && models.drafter.is_none();
-        let lacks_it = features.split([',', ' ']).any(|name| matches!(name, "all" | "draft-graph"));
-        if needs_our_graph && lacks_it { request.forcing("speculation", "none") } else { request }
+        blame::without(self.request, &self.candidate.setup, features)
+    }
+
+    fn also_disabling(&self, features: &str) -> String {
+        blame::also_disabling(&self.candidate.setup, features)
     }
 
     /// Those that have something to do. One that is off for some weights may still run for others.
@@ -139,14 +154,12 @@ impl Examination<'_> {
     }
 
     fn blame(&self, reference: &Reference, failed: &str, retry: impl Fn(&str) -> Result<Vec<Check>>) -> Option<Blame> {
-        let manifest = &self.candidate.build()?.manifest;
-        let already_off = self.candidate.setup.profile.variable("AMBIENT_DISABLE").unwrap_or_default();
-        (manifest.engine.is_some() && manifest.backend != Backend::Vulkan).then(|| {
+        blame::has_features(self.candidate.build()?).then(|| {
             blame::find(
                 || self.reported_features().unwrap_or_else(|| reference.features(self.candidate)),
                 |list| {
                     say!("  Trying \"{failed}\" again with AMBIENT_DISABLE={list}");
-                    is_cured(failed, retry(format!("{list},{already_off}").trim_end_matches(',')))
+                    is_cured(failed, retry(list))
                 },
             )
         })

@@ -17,6 +17,7 @@ mod logits;
 mod numbers;
 mod perplexity;
 mod race;
+pub(crate) mod self_test;
 mod shapes;
 
 pub(crate) use coverage::ungated;

@@ -109,12 +109,17 @@ impl<'a> Reference<'a> {
     }
 
     /// What a quantised cache costs on these weights, which must not be more than it costs the reference.
-    pub fn compare_cache_types(&self, probe: &Probe, candidate: &Prepared) -> Result<Vec<Check>> {
+    pub fn compare_cache_types(
+        &self,
+        probe: &Probe,
+        candidate: &Prepared,
+        disable: Option<&str>,
+    ) -> Result<Vec<Check>> {
         let (keys, values) = (&candidate.setup.profile.cache_type_k, &candidate.setup.profile.cache_type_v);
         if keys == "f16" && values == "f16" {
             return Ok(Vec::new());
         }
-        let ours = self.perplexity.loss_by_cache(Runner { build: candidate, disable: None, on_cpu: false }, probe)?;
+        let ours = self.perplexity.loss_by_cache(Runner { build: candidate, disable, on_cpu: false }, probe)?;
         let theirs = self.perplexity.loss_by_cache(self.runner, probe)?;
         let detail = format!(
             "{keys} keys with {values} values diverge from f16 by a mean KL of {ours:.5}; in the reference, by {theirs:.5}"

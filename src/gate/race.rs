@@ -2,7 +2,7 @@
 
 use super::Examined;
 use super::check::{Check, Outcome};
-use crate::bench::pace::{NOISE, Pacer};
+use crate::bench::pace::Pacer;
 use crate::bench::{Contender, Lineup};
 use crate::home::Home;
 use crate::launch::Request;
@@ -41,9 +41,9 @@ pub fn compare_with_last_gate(examined: &mut Examined, last: Option<Verdict>) {
     });
 }
 
-/// The first that passed and is within noise of the fastest.
+/// The first that passed and that no other beats beyond the noise.
 pub fn winner(candidates: &[Examined]) -> Option<usize> {
-    let turn_ms = |examined: &Examined| Some(examined.pace.as_ref().filter(|_| examined.passed)?.turn_ms.median);
-    let fastest = candidates.iter().filter_map(turn_ms).reduce(f64::min)?;
-    candidates.iter().position(|examined| turn_ms(examined).is_some_and(|ms| ms <= fastest * (1.0 + NOISE)))
+    let turn_ms = |examined: &Examined| Some(examined.pace.as_ref().filter(|_| examined.passed)?.turn_ms);
+    let is_unbeaten = |own| !candidates.iter().filter_map(turn_ms).any(|other| other.beats(&own));
+    candidates.iter().position(|examined| turn_ms(examined).is_some_and(is_unbeaten))
 }

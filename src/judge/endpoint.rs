@@ -137,9 +137,21 @@ impl Endpoint {
         self.client.report(LOOK_UP_WITHIN)
     }
 
+    pub fn tokenise(&self, text: &str) -> Result<Vec<u64>> {
+        let mut answer = self.client.post("/tokenize", &json!({"content": text}), LOOK_UP_WITHIN)?.json()?;
+        serde_json::from_value(answer["tokens"].take()).context("the server gave no tokens")
+    }
+
     pub fn count_tokens(&self, text: &str) -> Option<usize> {
-        let answer = self.client.post("/tokenize", &json!({"content": text}), LOOK_UP_WITHIN).ok()?;
-        Some(answer.json().ok()?["tokens"].as_array()?.len()).filter(|&count| count > 0)
+        Some(self.tokenise(text).ok()?.len()).filter(|&count| count > 0)
+    }
+
+    /// The `count` likeliest tokens after these, with their log-probabilities, the likeliest first.
+    pub(crate) fn likeliest_after(&self, tokens: &[u64], count: usize) -> Result<Vec<(u64, f64)>> {
+        let request = json!({"prompt": tokens, "n_predict": 1, "n_probs": count, "temperature": 0});
+        let reply = self.client.post("/completion", &request, REPLY_WITHIN)?.json()?;
+        let listed = reply["completion_probabilities"][0]["top_logprobs"].as_array().into_iter().flatten();
+        Ok(listed.filter_map(|rival| rival["id"].as_u64().zip(rival["logprob"].as_f64())).collect())
     }
 
     /// Tokens a slot holds, if the server says.

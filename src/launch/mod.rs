@@ -50,7 +50,7 @@ use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Start even if the memory plan does not fit.
+    /// Start even if the memory plan does not fit, or the build fails its self-test.
     pub force: bool,
     /// Wait for the GPU, and restart the server when it dies or stops making progress.
     pub supervise: bool,
@@ -88,9 +88,7 @@ pub(crate) fn run_noting(
     let profile = &setup.profile;
     let (invocation, keys) = (Invocation::new(&setup)?, setup.api_keys()?);
     command::require_watchable(&setup)?;
-    port::require_free(&profile.host, profile.port)?;
-    let patience = Duration::from_secs(if options.supervise { profile.gpu_wait_seconds } else { 0 });
-    let placement = Placement::await_gpu(&setup, patience)?;
+    let placement = await_place(&setup, options)?;
     let _claim = Claim::stake(home, profile.port, placement.pinned_card().map(str::to_owned));
     let placement = placement.refreshed();
     if let (Placement::Card(_), Ok(Some(verdict))) = (&placement, setup.verdict()) {
@@ -111,6 +109,13 @@ pub(crate) fn run_noting(
         log.close_with(&hint::render(error));
     }
     ending
+}
+
+/// Fails unless the port is free and the server can reach its card.
+pub(crate) fn await_place(setup: &Setup, options: Options) -> Result<Placement> {
+    port::require_free(&setup.profile.host, setup.profile.port)?;
+    let patience = Duration::from_secs(if options.supervise { setup.profile.gpu_wait_seconds } else { 0 });
+    Placement::await_gpu(setup, patience)
 }
 
 fn say_if_unproven(home: &Home, setup: &Setup) {

@@ -20,6 +20,8 @@ const ORDINARY_DRAFT: &str = "draft-simple";
 
 pub struct Model {
     pub path: PathBuf,
+    /// The file's name, or the published one of a pinned file, which the hub's cache keeps under its digest.
+    pub name: String,
     /// The file's header. For a published file that is not here, the header it is known to have.
     known: Option<(Gguf, Inspection)>,
     pub is_present: bool,
@@ -39,6 +41,7 @@ pub struct Models {
 impl Model {
     /// A local path wins over a pinned source.
     fn find(home: &Home, path: Option<&Path>, source: Option<&Source>, missing: &mut Findings) -> Result<Option<Self>> {
+        let published = source.filter(|_| path.is_none()).map(|source| source.name().to_owned());
         let (path, is_present, pinned_bytes) = match (path, source) {
             (Some(path), _) if path.exists() => (path.to_owned(), true, None),
             (Some(path), _) => {
@@ -59,7 +62,8 @@ impl Model {
             let inspection = Inspection::of(&file);
             (file, inspection)
         });
-        Ok(Some(Self { path, known, is_present, pinned_bytes }))
+        let name = published.unwrap_or_else(|| path.file_name().unwrap_or_default().to_string_lossy().into_owned());
+        Ok(Some(Self { path, name, known, is_present, pinned_bytes }))
     }
 
     pub fn inspection(&self) -> Option<&Inspection> {
@@ -138,7 +142,8 @@ impl Models {
 
     /// For a server that finds its models itself.
     pub(super) fn unknown() -> Self {
-        let target = Model { path: PathBuf::new(), known: None, is_present: false, pinned_bytes: None };
+        let target =
+            Model { path: PathBuf::new(), name: String::new(), known: None, is_present: false, pinned_bytes: None };
         Self { target, drafter: None, projector: None, adapter: None, speculation: None }
     }
 

@@ -14,11 +14,19 @@ pub struct Request {
     pub arguments: Vec<String>,
     /// Variables for the server, which win over the profile's `env`.
     pub variables: Vec<(String, String)>,
+    /// Whether whatever would change the model's answers is left out: adapters, templates, grammars and the like.
+    pub(super) is_unadorned: bool,
 }
 
 impl Request {
     pub fn new(profile: &str) -> Self {
-        Self { profile: profile.to_owned(), overrides: Vec::new(), arguments: Vec::new(), variables: Vec::new() }
+        let (overrides, arguments, variables) = Default::default();
+        Self { profile: profile.to_owned(), overrides, arguments, variables, is_unadorned: false }
+    }
+
+    /// The same files on the same kernels, in one short slot, and with nothing that would change the model's answers.
+    pub(crate) fn unadorned(self) -> Self {
+        Self { is_unadorned: true, ..self }.forcing("slots", 1).forcing("total_context", 2048)
     }
 
     pub fn with(mut self, key: &str, value: impl ToString) -> Self {

@@ -5,13 +5,13 @@ use super::models::Models;
 use super::placement::Placement;
 use super::request::Request;
 use super::server::Server;
-use super::setup::{Latitude, Setup};
+use super::setup::{Latitude, PLACING_FLAGS, Setup};
 use super::{forecast, rules};
 use crate::finding::Findings;
 use crate::home::Home;
 use crate::host;
 use crate::plan::empirical::MIB;
-use crate::profile::{Passed, Purpose};
+use crate::profile::{Passed, Purpose, syntax};
 use anyhow::Result;
 
 /// llama-server's own default, which suits a host with 32 GiB free.
@@ -34,7 +34,12 @@ impl Setup {
         profile.cache_dir.get_or_insert_with(|| home.prefix_cache());
         let (mut missing, mut faults) = (Findings::default(), Findings::default());
         let server = Server::find(home, &profile, &mut missing);
-        let arguments = request.server_arguments(|flag| !server.is_known_to_lack(flag));
+        let mut arguments = request.server_arguments(|flag| !server.is_known_to_lack(flag));
+        if request.is_unadorned {
+            // The profile has taken in every argument that is also one of its keys.
+            (profile.args, arguments) = (about_placement(&profile.args), about_placement(&arguments));
+            (profile.lora, profile.mmproj, profile.weights.mmproj) = (None, None, None);
+        }
         let passed = Passed::new(&profile, &arguments);
         let (purpose, offloads_projector) = (passed.purpose(), passed.switch("--mmproj-offload"));
         if purpose != Purpose::Chat || passed.has(&["--spec-draft-hf"]) {
@@ -69,6 +74,14 @@ impl Setup {
         setup.violations = rules::check(&setup, request);
         Ok(setup)
     }
+}
+
+/// The arguments that say where the model runs.
+fn about_placement(arguments: &[String]) -> Vec<String> {
+    const FURTHER: [&str; 6] =
+        ["--n-gpu-layers", "--override-tensor", "--kv-offload", "--threads", "--fit", "--fit-target"];
+    let kept = syntax::split(arguments).into_iter().filter(|it| it.is_any(&PLACING_FLAGS) || it.is_any(&FURTHER));
+    kept.flat_map(|argument| argument.words.to_vec()).collect()
 }
 
 /// An MTP block inside a folded file reads a rotated embedding, and only the engine's draft graph turns that back.

@@ -8,7 +8,7 @@ use crate::profile::{Layer, Passed, Profile};
 use crate::store::{Backend, Build};
 use anyhow::Result;
 
-const PLACING_FLAGS: [&str; 5] = ["--device", "--split-mode", "--tensor-split", "--main-gpu", "--rpc"];
+pub(super) const PLACING_FLAGS: [&str; 5] = ["--device", "--split-mode", "--tensor-split", "--main-gpu", "--rpc"];
 
 /// What is left to llama-server although no argument asks for that.
 #[derive(Clone, Copy, Default)]

@@ -39,6 +39,14 @@ impl Changes {
         Ok(())
     }
 
+    /// A file as the changes so far leave it.
+    pub(super) fn read(&self, path: &Path) -> Result<String> {
+        match self.files.get(path) {
+            Some(change) => Ok(String::from_utf8(change.after.clone())?),
+            None => Ok(fs::read_to_string(self.tree.join(path))?),
+        }
+    }
+
     pub(super) fn edit(&mut self, path: &Path, edit: impl FnOnce(&str) -> Result<String>) -> Result<()> {
         if let Some(change) = self.files.get_mut(path) {
             change.after = edit(str::from_utf8(&change.after)?)?.into_bytes();

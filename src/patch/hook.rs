@@ -7,8 +7,15 @@ use std::path::{Component, Path, PathBuf};
 pub struct Hook {
     /// Anchors alone. A tree in which any of them matches does not need the hook.
     pub signs: Vec<Hunk>,
-    /// Each is a hunk and its alternatives, of which the first that fits is applied.
-    pub edits: Vec<Vec<Hunk>>,
+    /// Each is a hunk and its alternatives, of which the first that fits is taken.
+    pub choices: Vec<Choice>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Choice {
+    /// Whether the hunks only demand text of the tree, which may then stand in it any number of times.
+    pub is_demand: bool,
+    pub hunks: Vec<Hunk>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -17,6 +24,7 @@ pub struct Hunk {
     pub path: PathBuf,
     /// The line of the hook file where the hunk opens.
     pub line: usize,
+    label: String,
     lines: Vec<Line>,
 }
 
@@ -48,9 +56,10 @@ impl Line {
 const EDIT: &str = "@@";
 const ALTERNATIVE: &str = "||";
 const SIGN: &str = "!!";
+const DEMAND: &str = "??";
 
 fn opens_hunk(line: &str) -> bool {
-    [EDIT, ALTERNATIVE, SIGN].iter().any(|mark| line.starts_with(mark))
+    [EDIT, ALTERNATIVE, SIGN, DEMAND].iter().any(|mark| line.starts_with(mark))
 }
 
 pub fn parse(text: &str) -> Result<Hook> {
@@ -68,24 +77,34 @@ pub fn parse(text: &str) -> Result<Hook> {
             hook.add(lines[0].1, Hunk::parse(&path, lines)?)?;
         }
     }
-    ensure!(!hook.edits.is_empty(), "there is no `@@` line");
+    ensure!(!hook.choices.is_empty(), "there is no `@@` line and no `??` line");
     Ok(hook)
 }
 
 impl Hook {
     fn add(&mut self, opening: &str, hunk: Hunk) -> Result<()> {
-        let (line, changes) = (hunk.line, hunk.lines.iter().any(|line| !matches!(line, Line::Keep(_))));
+        let line = hunk.line;
+        let changes = hunk.lines.iter().any(|line| !matches!(line, Line::Keep(_)));
         if opening.starts_with(SIGN) {
             ensure!(!changes, "line {line}: a `!!` hunk may hold only anchors");
-            ensure!(self.edits.is_empty(), "line {line}: a `!!` hunk must come before the first `@@` hunk");
+            ensure!(self.choices.is_empty(), "line {line}: a `!!` hunk must come before the first `@@` hunk");
             self.signs.push(hunk);
             return Ok(());
         }
-        ensure!(changes, "line {line}: the hunk changes nothing");
-        if opening.starts_with(EDIT) {
-            self.edits.push(Vec::new());
+        if !opening.starts_with(ALTERNATIVE) {
+            self.choices.push(Choice { is_demand: opening.starts_with(DEMAND), hunks: Vec::new() });
         }
-        self.edits.last_mut().with_context(|| format!("line {line}: a `||` hunk must follow a `@@` hunk"))?.push(hunk);
+        let choice = self.choices.last_mut();
+        let choice = choice.with_context(|| format!("line {line}: a `||` hunk must follow a `@@` or `??` hunk"))?;
+        ensure!(
+            changes != choice.is_demand,
+            "line {line}: {}",
+            match changes {
+                true => "a `??` hunk may hold only anchors",
+                false => "the hunk changes nothing",
+            }
+        );
+        choice.hunks.push(hunk);
         Ok(())
     }
 }
@@ -115,7 +134,19 @@ impl Hunk {
             lines.iter().filter_map(Line::anchor).any(|text| !text.is_empty()),
             "line {line}: the hunk has no anchor"
         );
-        Ok(Self { path: path.to_owned(), line, lines })
+        Ok(Self { path: path.to_owned(), line, label: numbered[0].1[EDIT.len()..].trim().to_owned(), lines })
+    }
+
+    /// Fails unless the anchors match somewhere in `text`.
+    pub fn demand(&self, text: &str) -> Result<()> {
+        self.places(&text.split_inclusive('\n').collect::<Vec<_>>()).map(drop)
+    }
+
+    /// The name and the C value that a label in capitals defines: `NAME=1` that number, and `NAME` the anchor's text.
+    pub fn definition(&self) -> Option<(&str, String)> {
+        let anchor = || format!("{:?}", self.lines[0].anchor().unwrap_or_default());
+        let (name, value) = self.label.split_once('=').map_or((&*self.label, anchor()), |(a, b)| (a, b.to_owned()));
+        (!name.is_empty() && name.bytes().all(|it| it.is_ascii_uppercase() || it == b'_')).then_some((name, value))
     }
 
     /// `text` with the hunk applied at the one place where its anchors match.
@@ -142,27 +173,30 @@ impl Hunk {
     }
 
     fn locate(&self, tree: &[&str]) -> Result<usize> {
+        let starts = self.places(tree)?;
+        if let [first, second, ..] = starts[..] {
+            let (anchor, count) = (self.lines.iter().find_map(Line::anchor).unwrap_or_default(), starts.len());
+            bail!("`{anchor}` matches {count} times, first at lines {} and {}", first + 1, second + 1);
+        }
+        Ok(starts[0])
+    }
+
+    /// Every line at which the anchors match; there is at least one.
+    fn places(&self, tree: &[&str]) -> Result<Vec<usize>> {
         let anchors: Vec<&Line> = self.lines.iter().filter(|line| line.anchor().is_some()).collect();
         let fits = |window: &[&str]| anchors.iter().zip(window).all(|(anchor, line)| anchor.matches(line));
         let windows = tree.windows(anchors.len()).enumerate();
         let starts: Vec<usize> = windows.filter(|(_, window)| fits(window)).map(|(start, _)| start).collect();
+        if !starts.is_empty() {
+            return Ok(starts);
+        }
         let quote = |line: &Line| format!("`{}`", line.anchor().unwrap_or_default());
-        match starts[..] {
-            [start] => Ok(start),
-            [] => match anchors.iter().find(|anchor| !tree.iter().any(|line| anchor.matches(line))) {
-                Some(absent @ Line::Remove(text)) if !text.is_empty() => {
-                    bail!(
-                        "no line is just {}; a `-` line must give the whole of the line that it removes",
-                        quote(absent)
-                    )
-                }
-                Some(absent) => bail!("no line contains {}", quote(absent)),
-                None => bail!("the anchors from {} on are not on consecutive lines", quote(anchors[0])),
-            },
-            [first, second, ..] => {
-                let (anchor, count) = (quote(anchors[0]), starts.len());
-                bail!("{anchor} matches {count} times, first at lines {} and {}", first + 1, second + 1)
+        match anchors.iter().find(|anchor| !tree.iter().any(|line| anchor.matches(line))) {
+            Some(absent @ Line::Remove(text)) if !text.is_empty() => {
+                bail!("no line is just {}; a `-` line must give the whole of the line that it removes", quote(absent))
             }
+            Some(absent) => bail!("no line contains {}", quote(absent)),
+            None => bail!("the anchors from {} on are not on consecutive lines", quote(anchors[0])),
         }
     }
 }
@@ -172,7 +206,7 @@ mod tests {
     use super::*;
 
     fn apply(hook: &str, text: &str) -> Result<String> {
-        parse(hook)?.edits.iter().try_fold(text.to_owned(), |text, hunks| hunks[0].apply(&text))
+        parse(hook)?.choices.iter().try_fold(text.to_owned(), |text, choice| choice.hunks[0].apply(&text))
     }
 
     #[test]
@@ -185,6 +219,15 @@ mod tests {
     fn line_endings_follow_the_tree_and_not_the_hook() {
         assert_eq!(apply("\u{feff}--- a.c \r\n@@\r\n b\r\n+c\r\n  \r\n", "a\nb").unwrap(), "a\nb\nc\n");
         assert_eq!(apply("--- a.c\n@@\n a\n+c\n", "a\r\nb\r\n").unwrap(), "a\r\nc\r\nb\r\n");
+    }
+
+    #[test]
+    fn a_demand_may_match_many_times_and_defines_what_its_label_says() {
+        let hook = parse("--- a.c\n?? HAS_T=1\n t\n|| WORDS\n say \"t\"\n|| in prose\n four\n").unwrap();
+        let hunks = &hook.choices[0].hunks;
+        assert_eq!(hunks.iter().map(|it| it.demand("two\nthree\n").is_ok()).collect::<Vec<_>>(), [true, false, false]);
+        let expected = [Some(("HAS_T", "1".to_owned())), Some(("WORDS", r#""say \"t\"""#.to_owned())), None];
+        assert_eq!(hunks.iter().map(Hunk::definition).collect::<Vec<_>>(), expected);
     }
 
     #[test]
@@ -202,6 +245,7 @@ mod tests {
             ("--- a.c\n!!\n one\n+b\n", "line 2: a `!!` hunk may hold only anchors"),
             ("--- a.c\n@@\n one\n+b\n!!\n two\n", "line 5: a `!!` hunk must come before"),
             ("--- a.c\n!!\n one\n", "no `@@` line"),
+            ("--- a.c\n??\n one\n||\n two\n+b\n", "line 4: a `??` hunk may hold only anchors"),
             ("--- a.c\n@@\n one\n four\n+b\n", "no line contains `four`"),
             ("--- a.c\n@@\n one\n three\n+b\n", "not on consecutive lines"),
             ("--- a.c\n@@\n one\n-\n", "no line contains ``"),
@@ -233,8 +277,23 @@ mod tests {
     #[test]
     fn arbitrary_text_is_applied_or_refused_without_a_panic() {
         let mut random = fastrand::Rng::with_seed(2);
-        let pieces =
-            ["--- a\n@@\n", "--- ", "@@", "||\n", "!!\n", "\n", "\n", "\r\n", " a\n", "+é\n", "-b\n", "é", " ", "-"];
+        let pieces = [
+            "--- a\n@@\n",
+            "--- ",
+            "@@",
+            "||\n",
+            "!!\n",
+            "??",
+            "\n",
+            "\n",
+            "\r\n",
+            " a\n",
+            "+é\n",
+            "-b\n",
+            "é",
+            " ",
+            "-",
+        ];
         let mut applied = 0;
         for _ in 0..20_000 {
             let hook: String = (0..random.usize(..8)).map(|_| random.choice(pieces).unwrap()).collect();

@@ -16,6 +16,8 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 static BUILT_IN: Dir = include_dir!("$CARGO_MANIFEST_DIR/patches");
+/// The header that gets what the demands define, and the start of each macro's name.
+const TRAITS: (&str, &str) = ("ambient/tree/traits.h", "AMBIENT_TREE_");
 
 /// The files of a `patches/` directory, by their path in it.
 type Listing = BTreeMap<PathBuf, Cow<'static, [u8]>>;
@@ -38,8 +40,8 @@ impl Step {
         self.hook.iter().all(|(_, hook)| !hook.signs.iter().any(shows))
     }
 
-    /// Returns a line for everything that does not fit.
-    fn take(&self, changes: &mut Changes) -> String {
+    /// Returns a line for everything that does not fit, and adds what its demands define to `traits`.
+    fn take(&self, changes: &mut Changes, traits: &mut String) -> String {
         let mut problems = String::new();
         for (path, bytes) in &self.files {
             if let Err(error) = changes.add(path, bytes) {
@@ -47,12 +49,20 @@ impl Step {
             }
         }
         let Some((name, hook)) = &self.hook else { return problems };
-        for alternatives in &hook.edits {
+        for choice in &hook.choices {
+            let mut take = |hunk: &hook::Hunk| {
+                if !choice.is_demand {
+                    return changes.edit(&hunk.path, |text| hunk.apply(text));
+                }
+                hunk.demand(&changes.read(&hunk.path)?)?;
+                traits.extend(hunk.definition().map(|(name, value)| format!("#define {}{name} {value}\n", TRAITS.1)));
+                Ok(())
+            };
             let misfit = |hunk: &hook::Hunk| {
-                let error = changes.edit(&hunk.path, |text| hunk.apply(text)).err()?;
+                let error = take(hunk).err()?;
                 Some(format!("\n  {}:{}: {}: {error:#}", name.display(), hunk.line, hunk.path.display()))
             };
-            problems.extend(alternatives.iter().map(misfit).collect::<Option<String>>());
+            problems.extend(choice.hunks.iter().map(misfit).collect::<Option<String>>());
         }
         problems
     }
@@ -113,15 +123,19 @@ impl Series {
             let error = anyhow!("{} already has the engine's files", tree.display());
             return Err(hinted(error, "start from a clean checkout"));
         }
-        let (mut changes, mut problems) = (Changes::new(tree), String::new());
+        let (mut changes, mut problems, mut traits) = (Changes::new(tree), String::new(), String::new());
         for step in &self.steps {
             if step.is_needed_by(tree) {
-                problems += &step.take(&mut changes);
+                problems += &step.take(&mut changes, &mut traits);
             } else {
                 changes.set_aside.extend(step.hook.iter().map(|(name, _)| name.clone()));
             }
         }
         ensure!(problems.is_empty(), "the engine does not apply to {}:{problems}", tree.display());
+        if !traits.is_empty() {
+            let header = format!("// What the engine's hooks found in this tree.\n#pragma once\n\n{traits}");
+            changes.add(Path::new(TRAITS.0), header.as_bytes()).context(TRAITS.0)?;
+        }
         Ok(changes)
     }
 

@@ -1,6 +1,7 @@
 //! Finished builds, side by side, and the choice of the one to run.
 
 mod age;
+mod integrity;
 mod manifest;
 mod promotion;
 mod provenance;
@@ -193,6 +194,7 @@ impl Store {
         let stored = provenance::Stored { manifest, provenance };
         files::publish_dir(&dir, |scratch| {
             fill(scratch)?;
+            integrity::record(scratch)?;
             if on_trial {
                 files::write_atomically(&scratch.join(ON_TRIAL), b"")?;
             }

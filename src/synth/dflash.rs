@@ -74,7 +74,7 @@ impl Copier {
 impl Layout {
     /// With `has_selector` it is a DFlash2.
     pub fn dflash(recipe: &Recipe, has_selector: bool, vocabulary: Option<&Vocabulary>) -> Self {
-        let geometry = recipe.size.geometry();
+        let geometry = recipe.size.geometry().holding(vocabulary);
         let (width, feed_forward) = (geometry.width, geometry.feed_forward);
         let (layers, heads, window, sources) = match recipe.size {
             Size::Tiny => (2, 16, 256, vec![0, 1]),

@@ -23,7 +23,7 @@ pub type Entry = (&'static str, Vec<u32>, TensorType, Content);
 
 impl Layout {
     pub fn target(recipe: &Recipe, variant: &Variant, vocabulary: Option<&Vocabulary>) -> Self {
-        let mut layout = Self::new(recipe, recipe.mtp_inside);
+        let mut layout = Self::new(recipe, recipe.mtp_inside, vocabulary);
         let mut mtp_type = TensorType::Q8_0;
         if variant.release == Release::TwoAndAHalf {
             (layout.geometry.gate_type, mtp_type) = (TensorType::F32, TensorType::Q4_0);
@@ -51,7 +51,7 @@ impl Layout {
     }
 
     pub fn drafter(recipe: &Recipe, vocabulary: Option<&Vocabulary>) -> Self {
-        let mut layout = Self::new(recipe, true);
+        let mut layout = Self::new(recipe, true, vocabulary);
         layout.push_tensors("", layout.globals(TensorType::Q3_K));
         layout.push_mtp_block(TensorType::Q6_K, TensorType::Q4_K);
         layout.finish(vocabulary, "<|vision_pad|>", DRAFTER_FILE_TYPE)
@@ -76,8 +76,9 @@ impl Layout {
         layout
     }
 
-    fn new(recipe: &Recipe, has_mtp: bool) -> Self {
+    fn new(recipe: &Recipe, has_mtp: bool, vocabulary: Option<&Vocabulary>) -> Self {
         let mut layout = Self::named(recipe, "qwen35");
+        layout.geometry = recipe.size.geometry().holding(vocabulary);
         let geometry = layout.geometry;
         let dimensions = [
             ("block_count", Value::U32(geometry.layers + u32::from(has_mtp))),

@@ -8,6 +8,7 @@ mod layout;
 mod random;
 mod rotation;
 mod ternary;
+mod tiktoken;
 mod values;
 mod vocabulary;
 
@@ -15,6 +16,7 @@ pub use geometry::Size;
 pub use ternary::Format;
 
 use crate::gguf::{Gguf, Header};
+use crate::hint::Hint;
 use anyhow::{Context, Result};
 use layout::Layout;
 use std::fs::{self, File};
@@ -126,12 +128,23 @@ fn outline(mut header: Header) -> Result<Gguf> {
 
 /// Writes the target and the drafter into `dir`, each whole or not at all, and returns their paths.
 pub fn write(recipe: &Recipe, dir: &Path) -> Result<[PathBuf; 2]> {
-    write_variant(recipe, &Variant::USUAL, dir)
+    write_variant(recipe, &Variant::USUAL, None, dir)
 }
 
-pub(crate) fn write_variant(recipe: &Recipe, variant: &Variant, dir: &Path) -> Result<[PathBuf; 2]> {
+/// `ranks` is a vocabulary in tiktoken's format, to take the place of our own.
+pub(crate) fn write_variant(
+    recipe: &Recipe,
+    variant: &Variant,
+    ranks: Option<&Path>,
+    dir: &Path,
+) -> Result<[PathBuf; 2]> {
+    let vocabulary = match ranks {
+        Some(path) => (tiktoken::read(path).and_then(Vocabulary::of_ranks))
+            .with_context(|| format!("reading the vocabulary {}", path.display()))
+            .hint("give a byte-level vocabulary in tiktoken's format, such as qwen3_6.tiktoken")?,
+        None => Vocabulary::new(recipe.size),
+    };
     fs::create_dir_all(dir).with_context(|| format!("creating {}", dir.display()))?;
-    let vocabulary = Vocabulary::new(recipe.size);
     let values = (!recipe.headers_only).then(|| Values::new(recipe, variant, &vocabulary));
     let publish = |name: &str, layout: Layout| {
         let path = dir.join(name);

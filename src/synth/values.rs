@@ -15,6 +15,8 @@ const SCALE_SPREAD: f32 = 0.2;
 /// Wider spreads in the embedding and head would settle the ties that the layers are there to break.
 const PLANTED_SCALE_SPREAD: f32 = 0.02;
 const NORM_SPREAD: f32 = 0.1;
+/// The rate and the bias of a layer's last head. Its log decay is about -50 a token, as a trained head's may be.
+const FORGETFUL_HEAD: (f32, f32) = (-16.0, 3.0);
 
 #[derive(Clone, Copy)]
 pub enum Content {
@@ -121,9 +123,14 @@ impl Values {
             Content::Matrix { gain } => fill_noise(values, gain, random),
             Content::Norm { mean } => values.fill_with(|| mean * (1.0 + NORM_SPREAD * random.bell())),
             Content::FinalNorm => values.fill_with(|| 1.0 + NORM_SPREAD * random.bell()),
-            // Together these give heads a memory of between a few tokens and about a thousand.
-            Content::DecayRate => values.fill_with(|| -random.between(0.1, 1.0).powi(2) * 4.0),
-            Content::StepBias => values.fill_with(|| random.between(-6.0, -2.0)),
+            // Together these give heads a memory of between a few tokens and about a thousand, and the last one none.
+            Content::DecayRate | Content::StepBias => {
+                let is_rate = matches!(content, Content::DecayRate);
+                values.fill_with(|| {
+                    if is_rate { -random.between(0.1, 1.0).powi(2) * 4.0 } else { random.between(-6.0, -2.0) }
+                });
+                values[length - 1] = if is_rate { FORGETFUL_HEAD.0 } else { FORGETFUL_HEAD.1 };
+            }
             Content::Constant(value) => values.fill(value),
             Content::FirstOf(rows) => values.fill(f32::from(row.is_multiple_of(rows))),
             Content::Copier(part) => part.fill(row, &self.mask_embedding, random, values),

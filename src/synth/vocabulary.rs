@@ -1,11 +1,14 @@
-//! A byte-level BPE vocabulary of our own making, with Qwen3.5's added tokens at their real ids.
+//! A byte-level BPE vocabulary, of our own making or from a file, with the model's added tokens after it.
 
+use super::FEWEST_WORDS;
 use super::geometry::Size;
 use super::random::Random;
+use anyhow::{Result, ensure};
 use std::collections::HashMap;
 
 const COMMON_WORDS: &str = include_str!("words.txt");
 const COMMON_HANZI: &str = include_str!("hanzi.txt");
+const HANZI: std::ops::RangeInclusive<char> = '\u{4e00}'..='\u{9fa5}';
 const LETTERS_BY_FREQUENCY: &str = "etaoinsrhldcumpgfywbvkxjqz";
 
 /// Pieces of markup that the language needs as single tokens.
@@ -43,7 +46,8 @@ pub struct Vocabulary {
     merges: Vec<(Token, Token)>,
     ranks: HashMap<(Token, Token), usize>,
     normal_count: usize,
-    /// The tokens that are a space and a whole word: English ones, then invented ones.
+    first_filler: usize,
+    /// The tokens that are a whole word. The language takes the last of them.
     pub words: Vec<Token>,
 }
 
@@ -60,13 +64,49 @@ impl Vocabulary {
             vocabulary.learn_rare_text();
         }
         vocabulary.invent_words();
-        for added in ADDED.split(' ') {
-            vocabulary.add(added.into());
+        vocabulary.finish()
+    }
+
+    /// From distinct pieces in the order of their ranks, each of which is also its id.
+    pub fn of_ranks(pieces: Vec<Vec<u8>>) -> Result<Self> {
+        let mut vocabulary = Self { normal_count: pieces.len(), ..Self::default() };
+        for (rank, piece) in pieces.into_iter().enumerate() {
+            ensure!(!ADDED.split(' ').any(|added| added.as_bytes() == piece), "rank {rank} is an added token");
+            ensure!(vocabulary.add(piece) as usize == rank, "rank {rank} repeats an earlier token");
         }
-        for id in vocabulary.pieces.len()..total {
-            vocabulary.add(format!("[PAD{id}]").into());
+        let lacking = (0..=255).find(|byte| !vocabulary.ids.contains_key(&[*byte][..]));
+        ensure!(lacking.is_none(), "it has no token for the byte {}", lacking.unwrap_or_default());
+        vocabulary.merges = (0..vocabulary.normal_count).filter_map(|rank| vocabulary.halves(rank)).collect();
+        let words = (0..).zip(&vocabulary.pieces).filter(|(_, piece)| str::from_utf8(piece).is_ok_and(is_word));
+        vocabulary.words = words.map(|(token, _)| token).collect();
+        ensure!(vocabulary.words.len() >= FEWEST_WORDS as usize, "it has fewer than {FEWEST_WORDS} whole words");
+        // Each language lies in a range of ids, and any end of the list should have them all.
+        Random::new(0, "words").shuffle(&mut vocabulary.words);
+        Ok(vocabulary.finish())
+    }
+
+    /// The pair whose merge makes the token of this rank, when only lower ranks have been merged.
+    fn halves(&self, rank: usize) -> Option<(Token, Token)> {
+        let piece = &self.pieces[rank];
+        let id = |start: usize, end: usize| self.ids.get(&piece[start..end]).copied();
+        let mut cuts: Vec<usize> = (0..=piece.len()).collect();
+        while cuts.len() > 3 {
+            let merges = (1..cuts.len() - 1).filter_map(|at| Some((id(cuts[at - 1], cuts[at + 1])?, at)));
+            cuts.remove(merges.filter(|merge| (merge.0 as usize) < rank).min()?.1);
         }
-        vocabulary
+        id(0, cuts[1]).zip(id(cuts[1], *cuts.get(2)?))
+    }
+
+    /// Markup that the vocabulary lacks takes the place of fillers. No merge makes it, so only the model writes it.
+    fn finish(mut self) -> Self {
+        for piece in ADDED.split(' ').chain(MARKUP) {
+            self.add(piece.into());
+        }
+        self.first_filler = self.pieces.len();
+        for id in self.first_filler..self.normal_count + ADDED_AND_FILLERS {
+            self.add(format!("[PAD{id}]").into());
+        }
+        self
     }
 
     /// The id of a piece that the vocabulary is known to have.
@@ -91,6 +131,7 @@ impl Vocabulary {
         let mut types = vec![NORMAL; self.normal_count];
         let is_visible = |added: &str| added.contains("tool_") || added.contains("think");
         types.extend(ADDED.split(' ').map(|added| if is_visible(added) { USER_DEFINED } else { CONTROL }));
+        types.resize(self.first_filler, NORMAL);
         types.resize(self.pieces.len(), UNUSED);
         types
     }
@@ -126,7 +167,7 @@ impl Vocabulary {
         starts.extend(&frequent_pairs);
         self.merge_all(&starts, &frequent_pairs);
         self.merge_all(&pairs, &letters);
-        for character in '\u{4e00}'..='\u{9fa5}' {
+        for character in HANZI {
             self.learn(&character.to_string());
         }
         let hanzi: Vec<Token> = common_hanzi().map(|character| self.id(&character.to_string())).collect();
@@ -189,6 +230,14 @@ impl Vocabulary {
             self.pieces.push(piece.clone());
             self.pieces.len() as Token - 1
         })
+    }
+}
+
+/// A space and Latin letters, or Chinese characters.
+fn is_word(text: &str) -> bool {
+    match text.strip_prefix(' ') {
+        Some(letters) => letters.len() > 1 && letters.bytes().all(|letter| letter.is_ascii_lowercase()),
+        None => text.chars().all(|character| HANZI.contains(&character)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The `.conda` package format: a zip of two zstd tarballs, one of files and one of facts about them.
 
 use crate::files;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use std::fs::{self, File};
 use std::io::Read;
@@ -27,7 +27,8 @@ pub fn unpack(package: &Path, dir: &Path, prefix: &Path) -> Result<()> {
     let mut zip = ZipArchive::new(File::open(package)?)?;
     tarball(&mut zip, "pkg-")?.unpack(dir)?;
     let prefix = prefix.as_os_str().as_encoded_bytes();
-    for entry in read_paths(&mut zip)?.paths {
+    let name = package.file_stem().unwrap_or_default();
+    for entry in read_facts(&mut zip, &dir.join("share/licenses").join(name))?.paths {
         let Some(placeholder) = entry.prefix_placeholder else { continue };
         let path = dir.join(entry.path);
         let is_binary = entry.file_mode.as_deref() == Some("binary");
@@ -43,14 +44,20 @@ fn tarball<'a>(zip: &'a mut ZipArchive<File>, kind: &str) -> Result<tar::Archive
     Ok(tar::Archive::new(zstd::Decoder::new(zip.by_index(index)?)?))
 }
 
-fn read_paths(zip: &mut ZipArchive<File>) -> Result<Paths> {
+/// Returns the package's list of files, and saves its licence texts in `licences`, for an export to take along.
+fn read_facts(zip: &mut ZipArchive<File>, licences: &Path) -> Result<Paths> {
+    let mut paths = None;
     for entry in tarball(zip, "info-")?.entries()? {
-        let entry = entry?;
-        if entry.path()? == Path::new("info/paths.json") {
-            return Ok(serde_json::from_reader(entry)?);
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        if path == Path::new("info/paths.json") {
+            paths = Some(serde_json::from_reader(entry)?);
+        } else if let Some(name) = path.file_name().filter(|_| path.parent() == Some(Path::new("info/licenses"))) {
+            files::create_parent(&licences.join(name))?;
+            entry.unpack(licences.join(name))?;
         }
     }
-    bail!("it has no info/paths.json")
+    paths.context("it has no info/paths.json")
 }
 
 /// In a binary, offsets must not move, so each C string is padded back to its old length.

@@ -1,8 +1,8 @@
 //! The table and charts of `tune`.
 
 use super::{Report, Trial};
-use crate::bench::Spread;
-use crate::bench::pace::{NOISE, REPLY_TOKENS};
+use crate::bench::pace::REPLY_TOKENS;
+use crate::bench::{NOISE, Spread};
 use crate::report::{Bar, Chart, Document, Section, figure, percent, whole};
 
 impl Report {
@@ -18,7 +18,7 @@ impl Report {
             "",
         ];
         let note = format!(
-            "Each change is made to the best settings so far, and must gain {}. A turn is the first token of a cached \
+            "Each change is made to the best settings so far, and must gain {}, with every run ahead of every earlier one. A turn is the first token of a cached \
             call and {REPLY_TOKENS} more; the micro-batch is judged by prefill.",
             percent(NOISE)
         );

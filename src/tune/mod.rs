@@ -6,8 +6,8 @@ mod prose;
 
 pub use axis::Axis;
 
-use crate::bench::pace::{NOISE, Pace, Pacer};
-use crate::bench::{Contender, Identity};
+use crate::bench::pace::{Pace, Pacer};
+use crate::bench::{Contender, Identity, Spread};
 use crate::files;
 use crate::home::Home;
 use crate::launch::{Prepared, Request};
@@ -54,6 +54,16 @@ pub struct Trial {
     pub planned_device_mib: Option<u64>,
     /// Why there is no pace.
     pub obstacle: Option<String>,
+    #[serde(skip)]
+    times: Times,
+}
+
+/// One figure for each run, in milliseconds. Only what an axis is judged by is measured.
+#[derive(Default)]
+struct Times {
+    turn: Vec<f64>,
+    prose: Vec<f64>,
+    prompt_token: Vec<f64>,
 }
 
 pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Report> {
@@ -62,23 +72,21 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Report> 
         Contender::local(home, request).or_else(|error| Contender::local(home, &smallest_cache).or(Err(error)))?;
     let (identity, size) = (first.identity(), first.size(options.size)?);
     let axes = axes(home, request, first.prepared().context("the server is not ours")?, options)?;
-    let with_prose = axes.iter().any(Axis::is_about_language);
-    let try_out = |change: String, request: &Request| Trial::run(home, change, request, size, options.runs, with_prose);
+    let try_out = |change: String, request: &Request| Trial::run(home, change, request, size, options.runs, &axes);
 
     let (mut best, mut winner) = (request.clone(), BTreeMap::new());
     let mut trials = vec![try_out("as it is".to_owned(), request)];
     let mut leader = 0;
-    for axis in axes {
+    for axis in &axes {
         let (start, profile) = (best.clone(), best.settle()?);
-        let (held, mut challenger) = (trials[leader].cost(&axis), None);
-        let mut bar = held * (1.0 - NOISE);
+        let (held, mut challenger, mut bar) = (trials[leader].cost(axis), None, f64::INFINITY);
         for value in axis.values.iter().filter(|value| !axis.is_at(value, &profile)) {
-            let settings = free_settings(request, &axis, value)?;
+            let settings = free_settings(request, axis, value)?;
             let changed = settings.iter().fold(start.clone(), |request, (key, value)| request.with(key, value));
             trials.push(try_out(format!("{} = {value}", axis.name), &changed));
-            let cost = trials[trials.len() - 1].cost(&axis);
-            if cost < bar {
-                (bar, best, challenger) = (cost, changed, Some((trials.len() - 1, settings)));
+            let gain = trials[trials.len() - 1].cost(axis).filter(|cost| held.is_none_or(|held| cost.beats(&held)));
+            if let Some(cost) = gain.filter(|cost| cost.median < bar) {
+                (bar, best, challenger) = (cost.median, changed, Some((trials.len() - 1, settings)));
             }
         }
         if let Some((index, settings)) = challenger {
@@ -128,33 +136,38 @@ fn free_settings(request: &Request, axis: &Axis, value: &str) -> Result<Vec<(Str
 }
 
 impl Trial {
-    fn run(home: &Home, change: String, request: &Request, size: u64, runs: usize, with_prose: bool) -> Self {
+    fn run(home: &Home, change: String, request: &Request, size: u64, runs: usize, axes: &[Axis]) -> Self {
         say!("Trying {change}");
-        let (mut planned_device_mib, mut prose) = (None, Vec::new());
+        let (mut planned_device_mib, mut prose, mut times) = (None, Vec::new(), Times::default());
         let measured = Contender::local(home, request).and_then(|mut server| {
             let fit = server.prepared().and_then(|prepared| prepared.fit.as_ref());
             planned_device_mib = fit.map(|fit| fit.device_total.peak_bytes / MIB).filter(|&mib| mib > 0);
             let mut pacer = Pacer::new(size);
-            server.serve(|endpoint| (0..runs).try_for_each(|_| pacer.run(endpoint)))?;
-            if with_prose {
-                prose = server.serve(|endpoint| Prose::measure(endpoint, size))?;
+            for _ in 0..runs {
+                server.serve(|endpoint| pacer.run(endpoint))?;
+                if axes.iter().any(Axis::is_about_prefill) {
+                    times.prompt_token.push(server.serve(|endpoint| pacer.time_prefill(endpoint))?);
+                }
+                if axes.iter().any(Axis::is_about_language) {
+                    prose = server.serve(|endpoint| Prose::measure(endpoint, size))?;
+                    times.prose.push(prose.iter().map(Prose::reply_ms).sum());
+                }
             }
+            times.turn = pacer.turn_times();
             pacer.pace()
         });
         let obstacle = measured.as_ref().err().map(|error| format!("{error:#}"));
-        Self { change, chosen: false, pace: measured.ok(), prose, planned_device_mib, obstacle }
+        Self { change, chosen: false, pace: measured.ok(), prose, planned_device_mib, obstacle, times }
     }
 
-    /// Less is better; infinite if it did not run.
-    fn cost(&self, axis: &Axis) -> f64 {
-        let cost = self.pace.as_ref().and_then(|pace| match axis.is_about_prefill() {
-            true => pace.prefill_tokens_per_second.map(f64::recip),
-            false if axis.is_about_language() => {
-                Some(pace.turn_ms.median + self.prose.iter().map(Prose::reply_ms).sum::<f64>())
-            }
-            false => Some(pace.turn_ms.median),
-        });
-        cost.unwrap_or(f64::INFINITY)
+    /// Less is better; `None` if it did not run.
+    fn cost(&self, axis: &Axis) -> Option<Spread> {
+        let Times { turn, prose, prompt_token } = self.pace.as_ref().map(|_| &self.times)?;
+        match axis.is_about_prefill() {
+            true => Spread::of(prompt_token.iter().copied()),
+            false if axis.is_about_language() => Spread::of(turn.iter().zip(prose).map(|(turn, prose)| turn + prose)),
+            false => Spread::of(turn.iter().copied()),
+        }
     }
 }
 

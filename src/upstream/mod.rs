@@ -128,8 +128,8 @@ mod tests {
 
     #[test]
     fn the_fork_takes_no_formats() {
-        let formats = ["prism", "mainline", "later", "current"].map(|name| Pin::named(name, None).unwrap().formats);
-        assert_eq!(formats, [false, true, false, true]);
+        let formats = ["prism", "mainline", "base", "current"].map(|name| Pin::named(name, None).unwrap().formats);
+        assert_eq!(formats, [false, true, true, true]);
     }
 
     #[test]

@@ -10,11 +10,6 @@ def serve_tiny(serve, slim_model):
     return lambda *args, env=None: serve(*settings, "--", "--threads", 1, *args, env=env)
 
 
-@pytest.fixture(scope="session")
-def qwen_template(pristine_tree):
-    return pristine_tree("mainline") / "models/templates/Qwen3.5-4B.jinja"
-
-
 @pytest.fixture(scope="module")
 def server(serve_tiny, qwen_template):
     """With the real template, and a budget that the model's thought of 24 words overruns."""

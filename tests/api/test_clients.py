@@ -1,4 +1,4 @@
-"""What the official clients expect of each API, with Qwen's real template."""
+"""What the official clients expect of each API, with Qwen's template."""
 
 import json
 import random
@@ -192,18 +192,52 @@ def test_a_bad_body_gets_400_and_the_cause(server, route, body, cause):
     assert refusal.value.code == 400 and cause in json.load(refusal.value)["error"]["message"]
 
 
-def test_an_effort_that_the_template_lacks_and_a_reply_that_starts_inside_a_character(
-    serve_tiny, qwen_template, tmp_path
-):
-    template = tmp_path / "efforts.jinja"
-    refusal = "{%- if reasoning_effort == 'high' %}{{- raise_exception('Unknown effort.') }}{%- endif %}"
-    template.write_text(refusal + "{{- reasoning_effort | default('xhigh') }}" + qwen_template.read_text())
-    with serve_tiny("--chat-template-file", template, "--grammar", r'root ::= "\U0001F333" [a-z ]*') as server:
-        starts = [prompt_of(server, HELLO, reasoning_effort=effort).split("<")[0] for effort in ("medium", "high")]
-        assert starts == ["medium", "xhigh"]
+def effort_in(prompt):
+    return {"Think only": "low", "Think long": "xhigh"}.get(prompt.removeprefix("<|im_start|>system\n")[:10], "medium")
+
+
+def thinking(**arguments):
+    return {"chat_template_kwargs": {"enable_thinking": True} | arguments}
+
+
+@pytest.mark.parametrize(
+    ("request_fields", "effort"),
+    [
+        *(({"reasoning_effort": asked}, "low") for asked in ("minimal", "low")),
+        ({"reasoning_effort": "medium"}, "medium"),
+        *(({"reasoning_effort": asked}, "xhigh") for asked in ("high", "xhigh", "max")),
+        (thinking(reasoning_effort="minimal"), "low"),
+        (thinking(), "low"),
+        (thinking() | {"thinking_budget_tokens": 2000}, "medium"),
+        (thinking() | {"custom_params": {"thinking_budget": 20000}}, "xhigh"),
+    ],
+    ids=str,
+)
+def test_the_template_gets_the_nearest_effort_that_it_knows_or_that_the_budget_implies(server, request_fields, effort):
+    assert effort_in(prompt_of(server, HELLO, **request_fields)) == effort
+
+
+def test_every_api_tells_the_template_the_same_effort(server):
+    for effort in ("minimal", "medium", "high"):
+        assert len({api(server.url).ask(limit=1, effort=effort).prompt_tokens for api in APIS.values()}) == 1
+    budgeted = Messages(server.url).ask(limit=1, thinking={"type": "enabled", "budget_tokens": 1024})
+    assert budgeted.prompt_tokens == Chat(server.url).ask(limit=1, effort="low").prompt_tokens
+
+
+def test_an_effort_that_is_on_no_scale_is_refused(server):
+    with pytest.raises(openai.BadRequestError, match="No such effort"):
+        Chat(server.url).ask(limit=1, effort="heroic")
+
+
+def test_without_a_budget_the_template_has_its_default_and_the_servers_own_effort_wins(serve_tiny, qwen_template):
+    for arguments, effort in [(["--reasoning-budget", -1], "xhigh"), (["--reasoning-effort", "medium"], "medium")]:
+        with serve_tiny("--chat-template-file", qwen_template, *arguments) as server:
+            assert effort_in(prompt_of(server, HELLO, **thinking())) == effort
+
+
+def test_a_reply_may_start_inside_a_character(serve_tiny, qwen_template):
+    with serve_tiny("--chat-template-file", qwen_template, "--grammar", r'root ::= "\U0001F333" [a-z ]*') as server:
         assert [api(server.url).ask(limit=8, stream=True).text[0] for api in APIS.values()] == ["\U0001f333"] * 3
-        for api in APIS.values():
-            api(server.url).ask(limit=1, effort="high")
 
 
 MANUAL = (Path(__file__).parents[2] / "docs/clients.md").read_text()

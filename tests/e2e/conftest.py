@@ -1,9 +1,12 @@
+import json
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
+from machine import TESTS, Machine
 
 from support.hub import Hub, running_hub
 from support.sandbox import Sandbox
@@ -36,3 +39,19 @@ def smollm2(pristine_tree: Callable[[str], Path], tmp_path_factory: pytest.TempP
     model = tmp_path_factory.mktemp("smollm2") / "smollm2.gguf"
     subprocess.run([sys.executable, "-B", converter, checkpoint, "--outtype", "f16", "--outfile", model], check=True)
     return model
+
+
+@pytest.fixture(scope="session")
+def hooked_files(output_of, pristine_tree):
+    tree = pristine_tree("mainline")
+    changed = json.loads(output_of("patch", "check", tree, "--upstream", "mainline", "--json"))["files"]
+    hooks = "".join(path.read_text() for path in TESTS.parent.glob("patches/hooks/*.hook"))
+    read = {*changed, *re.findall(r"^--- (.*)", hooks, re.M)}
+    files = {name: (tree / name).read_text() for name in read if (tree / name).exists()}
+    # The toy stands in for the fork too, which has these of its own.
+    return files | {"src/llama-model.h": files["src/llama-model.h"] + "hadamard_rotations\n"}
+
+
+@pytest.fixture
+def machine(cli, tmp_path, toy, hooked_files, tiny_model):
+    return Machine(cli, tmp_path, toy, hooked_files, tiny_model("ptq1_0"))

@@ -1,11 +1,16 @@
 """`patch`, with a toy engine and with the real one."""
 
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from support.sandbox import snapshot, write
+
+PATCHES = Path(__file__).parents[2] / "patches"
+TRAIT = r"AMBIENT_TREE_\w+"
 
 
 def test_only_mainline_gets_the_formats(sandbox, toy):
@@ -81,10 +86,44 @@ def test_the_exported_diff_gives_the_same_tree_as_apply(sandbox, pristine_tree):
     assert snapshot(diffed) == snapshot(applied)
 
 
-@pytest.mark.parametrize(("tree", "series"), [("mainline", "mainline"), ("mainline", "prism"), ("later", "prism")])
-def test_the_real_hooks_fit_on_both_sides_of_the_forks_base(sandbox, pristine_tree, tree, series):
-    report = sandbox.json("patch", "check", pristine_tree(tree), "--upstream", series)
-    assert any(hook.startswith("hooks/") for hook in report["hooks"]) and report["set_aside"] == []
+@pytest.fixture
+def like_the_fork(sandbox, pristine_tree):
+    """The fork's base, which has the formats and nothing else of ours."""
+    tree, patches = sandbox.root / "fork", sandbox.root / "formats alone"
+    shutil.copytree(pristine_tree("base"), tree, ignore=shutil.ignore_patterns("*.gguf", "docs", "media", "ui"))
+    shutil.copytree(PATCHES / "formats", patches / "formats")
+    sandbox.ok("patch", "apply", tree, "--upstream", "base", "--patches", patches)
+    return tree
+
+
+def test_the_real_hooks_fit_the_forks_base_and_the_fallback(sandbox, pristine_tree, like_the_fork):
+    for tree, series in [(pristine_tree("mainline"), "mainline"), (like_the_fork, "prism")]:
+        report = sandbox.json("patch", "check", tree, "--upstream", series)
+        assert any(hook.startswith("hooks/") for hook in report["hooks"]) and report["set_aside"] == []
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "rewording"),
+    [
+        ("tools/server/server-context.cpp", "task id = %d, error: %s", "task %d failed: %s"),
+        ("tools/server/server-http.cpp", "got exception: %s", "caught: %s"),
+        ("common/chat.cpp", "xml-arg-string", "xml-text"),
+        ("src/models/qwen35.cpp", "ggml_l2_norm(", "build_unit_norm("),
+        ("src/llama-cparams.h", "bool no_perf;", "bool auto_rows;\nbool no_perf;"),
+    ],
+)
+def test_a_tree_that_is_reworded_or_changed_in_a_third_way_is_refused(sandbox, like_the_fork, file, text, rewording):
+    write(like_the_fork / file, (like_the_fork / file).read_text().replace(text, rewording))
+    said = sandbox.fails("patch", "check", like_the_fork)
+    assert re.search(rf"hooks/0[12]-\w+\.hook:\d+: {file}: ", said), said
+
+
+@pytest.mark.parametrize("tree", ["mainline", "base", "current"])
+def test_every_trait_that_the_engine_asks_about_has_an_answer(sandbox, pristine_tree, tree):
+    diff = sandbox.ok("patch", "export", "--upstream", tree, "--src", pristine_tree(tree)).stdout
+    answered = re.findall(r"^\+#define (AMBIENT_TREE_\w+) ", diff, re.M)
+    asked = {name for path in PATCHES.glob("engine/ambient/tree/*") for name in re.findall(TRAIT, path.read_text())}
+    assert sorted(answered) == sorted(asked)
 
 
 @pytest.mark.parametrize("series", ["current", "mainline"])

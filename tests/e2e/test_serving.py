@@ -29,8 +29,10 @@ def chat(server, question, **options):
 
 
 @pytest.fixture(scope="module")
-def demo(cli, cpu_build, quick_compile, lasting_env, tmp_path_factory):
-    with serving(cli, "up", ["--demo", *quick_compile], lasting_env, tmp_path_factory.mktemp("demo") / "log") as server:
+def demo(cli, cpu_build, upstream, lasting_env, tmp_path_factory):
+    with serving(
+        cli, "up", ["--demo", "--upstream", upstream], lasting_env, tmp_path_factory.mktemp("demo") / "log"
+    ) as server:
         wait_until(lambda: "until Ctrl-C" in server.log)
         yield server
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import nvidia
+from support.archive import Archive
 from support.hub import serve
 from support.sandbox import write
 from support.toy import greeting
@@ -180,7 +181,7 @@ def test_a_machine_without_cmake_and_ninja_gets_them(sandbox, toy, conda_forge):
 @pytest.mark.optional
 def test_a_machine_with_no_tools_at_all_compiles_cuda(sandbox, toy, conda_forge):
     sandbox.move_home("home")
-    directory = sandbox.limit_path()
+    directory = sandbox.limit_path("ldd")
     write(toy.tree / "kernel.cu", KERNEL)
     toy.extend_cmake(KERNEL_TARGET)
     build = sandbox.json(*toy.build_cuda, "--arch", 89, "--managed", "--yes")
@@ -188,6 +189,9 @@ def test_a_machine_with_no_tools_at_all_compiles_cuda(sandbox, toy, conda_forge)
     assert build["cuda"] == "12.4.131"
     assert f"libcublas.so.12 => {sandbox.home}/toolchains/cuda-" in libraries
     assert f"libstdc++.so.6 => {sandbox.home}/toolchains/" in libraries
+    texts = {Path(info.name).name: data for info, data in Archive(sandbox.json("export")["archive"]).members}
+    assert b"NVIDIA" in texts["NVIDIA-CUDA-EULA.txt"] and b"GENERAL PUBLIC" in texts["GPL-3.0.txt"]
+    assert b"RUNTIME LIBRARY EXCEPTION" in texts["GCC-runtime-exception.txt"]
 
     for name in ("gcc", "g++", *BINUTILS):
         (directory / name).symlink_to(shutil.which(name))

@@ -3,6 +3,7 @@
 import hashlib
 import random
 import shutil
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -52,6 +53,22 @@ def test_an_export_is_repeatable_and_an_import_harmless_to_repeat(sandbox, expor
     assert sandbox.ok("export", "--out", "again").stdout.split()[0] == hashlib.sha256(exported.read_bytes()).hexdigest()
 
 
+@pytest.mark.parametrize("damage", ["cut", "flipped", "cut, and stored without digests"])
+def test_a_damaged_build_is_not_exported_and_is_mended_by_import_and_by_build(sandbox, toy, exported, damage):
+    sandbox.move_home("engine home")
+    for mend in (["import", exported], toy.build):
+        [folder] = sandbox.home.glob("builds/*/")
+        library = folder / "bin/libllama.so.0.1"
+        whole = library.read_bytes()
+        library.write_bytes(whole[:-1] + (bytes([whole[-1] ^ 1]) if damage == "flipped" else b""))
+        if "without" in damage:
+            (folder / "digests.json").unlink()
+        assert "libllama.so.0.1 of build" in sandbox.fails("export", "--out", "again")
+        assert not sandbox.json(*mend)["reused"] and library.read_bytes() == whole
+    (folder / "digests.json").unlink()
+    assert sandbox.json("import", exported)["reused"]
+
+
 def test_any_damage_is_refused(sandbox, exported):
     whole, rng = exported.read_bytes(), random.Random(1)
     assert "its SHA-256 is" in refusal(sandbox, exported, "--sha256", "0" * 64)
@@ -88,6 +105,27 @@ def test_nothing_leaves_the_builds_folder(sandbox, exported, is_listed):
     archive.contents["manifest"]["id"] = "../../escaped"
     assert "is not a build's id" in refusal(sandbox, archive.save())
     assert not outside.exists()
+
+
+def test_a_library_of_the_toolkit_travels_only_with_its_licence(sandbox, toy):
+    library = sandbox.root / "cuda [12]/lib64/libcublas.so.12"
+    library.parent.mkdir(parents=True)
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", library], check=True)
+    toy.extend_cmake(f'target_link_libraries(llama-server -Wl,--no-as-needed "{library}")')
+    sandbox.ok(*toy.build)
+    assert "save that licence as NVIDIA-CUDA-EULA.txt" in sandbox.fails("export")
+
+    def licence(*options):
+        members = {
+            info.name.split("/", 1)[1]: data
+            for info, data in Archive(sandbox.json("export", *options)["archive"]).members
+        }
+        assert "bin/libcublas.so.12" in members
+        return members["licenses/NVIDIA-CUDA-EULA.txt"]
+
+    assert licence("--licence", write(sandbox.root / "NVIDIA-CUDA-EULA.txt", "given")) == b"given"
+    write(library.parents[1] / "EULA.txt", "the toolkit's")
+    assert licence() == b"the toolkit's"
 
 
 def test_a_verdict_does_not_travel(sandbox, toy):

@@ -1,96 +1,21 @@
 """`up` ends serving: on the second tree when the first lets it down, and on the old build when a new one does."""
 
 import hashlib
-import json
 import os
-import re
-import shutil
-import sys
 from pathlib import Path
 
 import pytest
+from machine import COMMITS, FALLS_BACK, KEEPS_OLD
 
 from support import nvidia
 from support.git_host import commit, git, hosting
 from support.hub import serve, status
-from support.sandbox import Sandbox, free_port, wait_until, write
-from support.server import serving
-from support.toy import TREE
+from support.sandbox import free_port, wait_until, write
 
-TESTS = Path(__file__).parents[1]
-COMMITS = dict(re.findall(r'\[(\w+)\]\n.*\ncommit = "(\w+)"', (TESTS.parent / "UPSTREAM").read_text()))
-FALLS_BACK = "so `up` goes on with mainline"
-KEEPS_OLD = "so `up` goes on with the older"
 OLDER = "has the engine of an older release"
 CLASH_WITH_OUR_FILE = """\
 file(WRITE ${CMAKE_BINARY_DIR}/clash.h "int ambient;")
 set_source_files_properties(src/ambient.c PROPERTIES COMPILE_OPTIONS "-include;clash.h")"""
-
-
-class Machine(Sandbox):
-    """A fake card and toolkit, no way to the git host, and toy trees that take the built-in engine."""
-
-    def __init__(self, cli, root, toy, hooked_files, models):
-        super().__init__(cli, root)
-        self.toy = toy
-        nvidia.install_driver(self)
-        self.env["CUDA_HOME"] = str(nvidia.toolkit(root / "cuda", "12.4").parents[1])
-        self.env["https_proxy"] = f"http://127.0.0.1:{free_port()}"
-        program = f'#!/bin/sh\nexec "{sys.executable}" -S "{TESTS}/serving/fake_server.py" "$@"\n'
-        self.env |= {"TOY_SERVER": str(write(root / "server", program, executable=True)), "FAKE_DIR": str(root)}
-        write(root / "faults", "")
-        self.files = ["--model", str(models / "target.gguf"), "--drafter", str(models / "drafter.gguf")]
-        for name, text in hooked_files.items():
-            # The hooks find their anchors in a comment, and the toy compiles none of the engine.
-            write(toy.tree / name, f"{TREE[name]}#[=====[\n{text}\n]=====]\n" if name in TREE else text)
-        self.add_source("mainline")
-
-    def add_source(self, name):
-        return Path(shutil.copytree(self.toy.tree, self.home / "sources" / COMMITS[name]))
-
-    def up(self, *args):
-        """The id of the build that served, and all that was said."""
-        with serving(self.cli, "up", [*self.files, *map(str, args)], self.env, self.root / "log") as server:
-            if re.search("building this release's|builds for this", server.log) and KEEPS_OLD not in server.log:
-                wait_until(lambda: "has replaced" in server.log)
-        last_start = json.loads((self.root / "starts").read_text().splitlines()[-1])
-        return Path(last_start["env"]["TOY_PATH"]).parents[1].name, server.log
-
-    def up_fails(self, *args):
-        return self.fails("up", "--port", free_port(), *self.files, *args)
-
-    @property
-    def launched(self):
-        return Path(self.json("launch", "--print", *self.files)[0]).parents[1].name
-
-    def build_older(self, *args, **provenance):
-        """A build as a release with the toy's engine would have left it."""
-        build = self.json("build", "--upstream", "mainline", "--patches", self.toy.patches, *args)
-        manifest = self.manifest(build["id"])
-        manifest["provenance"] |= {"own_engine": False} | provenance
-        self.rewrite(manifest)
-        return build["id"]
-
-    def manifest(self, build):
-        return json.loads((self.home / "builds" / build / "manifest.json").read_text())
-
-    def rewrite(self, manifest):
-        write(self.home / "builds" / manifest["id"] / "manifest.json", json.dumps(manifest))
-
-    def doctor(self):
-        return self.run("doctor", "--port", free_port(), *self.files).stdout
-
-
-@pytest.fixture(scope="module")
-def hooked_files(output_of, pristine_tree):
-    tree = pristine_tree("mainline")
-    changed = json.loads(output_of("patch", "check", tree, "--upstream", "mainline", "--json"))["files"]
-    return {name: (tree / name).read_text() for name in changed if (tree / name).exists()}
-
-
-@pytest.fixture
-def machine(cli, tmp_path, toy, hooked_files, tiny_model):
-    return Machine(cli, tmp_path, toy, hooked_files, tiny_model("ptq1_0"))
 
 
 def append(path, text):

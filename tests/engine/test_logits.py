@@ -70,6 +70,21 @@ def test_the_delta_nets_epsilon_is_where_the_tree_has_it(decode, target, upstrea
     assert (ours.distance_to(decode(less_faint, NARROW, disable)) > 2 * TOLERANCE) == (upstream == "current")
 
 
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+def test_heads_that_forget_within_a_token_agree_with_upstream(decode, target, tmp_path, width):
+    model = Gguf.read(target)
+    for name, tensor in model.tensors.items():
+        if name.endswith(("ssm_a", "ssm_dt.bias")):
+            heads = np.frombuffer(tensor.data, "<f4").copy()
+            assert abs(heads[-1]) >= 3, "a synthetic layer has one such head"
+            # From a log decay of about -5 to one whose exponential is no longer a float.
+            heads[::2] = -np.geomspace(2, 1e6, len(heads[::2])) if name.endswith("ssm_a") else 3
+            tensor.data = heads.tobytes()
+    forgetful = model.write(tmp_path / "forgetful.gguf")
+    ours = decode(forgetful, width)
+    assert ours.distance_to(decode(forgetful, WIDE, "all")) < TOLERANCE < ours.distance_to(decode(target, width)) / 2
+
+
 @pytest.mark.parametrize("width", [1, 3, 16])
 def test_narrow_batches_give_the_same_bits(decode, target, width):
     assert np.array_equal(decode(target, width).logits, decode(target, NARROW).logits)

@@ -8,8 +8,6 @@ import pytest
 
 from support.gguf_file import BOOL, Gguf
 
-pytestmark = pytest.mark.optional
-
 KL_TOLERANCE = 0.001
 TOKENS = 72
 # libllama alone, and its C++ unoptimised: compiling takes far longer than the tiny model runs.

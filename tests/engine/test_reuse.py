@@ -57,7 +57,19 @@ def test_a_replaced_tool_result_is_read_from_its_own_start(quick_server):
         processed(server, loop)
         assert max(wasted(server, loop, loop.speak) for _ in range(14)) <= 4
         assert wasted(server, loop, lambda: loop.edit(1 + 2 * 9)) <= 16
+        assert wasted(server, loop, loop.interrupt) <= 4
+        loop.keeps_thoughts = False
+        for change in (loop.speak, loop.speak):
+            wasted(server, loop, change)
         assert wasted(server, loop, loop.interrupt) <= 4, "the template drops the thinking since the user's message"
+
+
+def test_a_chat_that_sends_its_reply_back_reads_only_the_new_message(quick_server):
+    with quick_server() as server:
+        chat = Chat(1, 150)
+        processed(server, chat)
+        before = prompt_tokens(server, chat)
+        assert wasted(server, chat, chat.speak) == 0 and prompt_tokens(server, chat)[: len(before)] == before
 
 
 @pytest.mark.parametrize("turn_by_turn", [True, False])

@@ -1,8 +1,7 @@
-"""The synthetic model's chat template against the real Qwen3.5 one, and ambient's requests under each."""
+"""The synthetic model's chat template against Qwen's, and ambient's requests under each."""
 
 import json
 import re
-import subprocess
 from collections import Counter
 from contextlib import ExitStack
 from urllib.error import HTTPError
@@ -15,10 +14,13 @@ from support.turns import CHAT, ask, assert_alike, common_start, ordinary_turn, 
 
 # Each template explains the tools in its own sentences, around the same list and with an example of a call.
 TOOL_PROSE = re.compile(
-    r"\A(<\|im_start\|>system\n).*?(<tools>.*?</tools>).*?</tool_call>(?:\n\n<IMPORTANT>.*?</IMPORTANT>)?", re.S
+    r"\A(<\|im_start\|>system\n(?:Think .*?\n\n)?)"
+    r".*?(<tools>.*?</tools>).*?</tool_call>(?:\n\n<IMPORTANT>.*?</IMPORTANT>)?",
+    re.S,
 )
 # Ours tells the synthetic model that tools are on offer by one more blank at the end.
 CUES = {"<think> \n": "<think>\n", "</think>\n\n\n": "</think>\n\n"}
+EFFORTS = [{"reasoning_effort": "low"}, {"reasoning_effort": "medium"}, {}]
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +79,25 @@ def test_both_refuse_the_same_requests_for_the_same_reasons(rendered):
     assert [ours.get("status") for ours, _ in refused] == [real["status"] for _, real in refused]
     pairs = Counter((ours["reason"], real["reason"]) for ours, real in refused)
     assert len(pairs) == len({ours for ours, _ in pairs}) == len({real for _, real in pairs}), pairs
-    assert sum("Jinja" in real for _, real in pairs) == 4, "empty, no question, a late system message, an unknown role"
+    assert sum("Jinja" in real for _, real in pairs) == 5, "empty, no question, a late system, a role, an effort"
+
+
+def test_the_rules_that_qwen3_8_brought(plain_servers, template):
+    def prompt(*messages, **arguments):
+        request = {"messages": [{"role": "user", "content": "a"}, *messages], "chat_template_kwargs": arguments}
+        return plain_servers[template].post("/apply-template", request)["prompt"]
+
+    low, medium, default = (prompt(enable_thinking=True, **effort) for effort in EFFORTS)
+    assert low.startswith("<|im_start|>system\nThink only") and default.startswith("<|im_start|>system\nThink long")
+    assert medium.startswith("<|im_start|>user")
+
+    call = {"type": "function", "function": {"name": "lamp", "arguments": '{"on": true, "at": null}'}}
+    said = {"role": "assistant", "content": "<think>b</think>c", "reasoning_content": "d", "tool_calls": [call]}
+    later = {"role": "user", "content": "e"}
+    assert "assistant\n<think>\nd\n</think>\n\n<think>b</think>c" in prompt(said, later)
+    assert "assistant\n<think>\n\n</think>\n\nc<" in prompt({"role": "assistant", "content": "c"}, later)
+    assert "assistant\n<think>b</think>c" in prompt(said, later, preserve_thinking=False)
+    assert "=on>\ntrue\n" in prompt(said, later) and "=at>\nnull\n" in prompt(said, later)
 
 
 def test_the_server_finds_the_same_abilities_in_both(servers):
@@ -93,14 +113,12 @@ def test_each_marker_of_the_real_template_is_one_token(servers):
     assert [marker for marker in markers if len(server.post("/tokenize", {"content": marker})["tokens"]) != 1] == []
 
 
-def test_its_prompts_tokenise_by_message_as_they_do_whole(rendered, template, program, pristine_tree, target):
+def test_its_prompts_tokenise_by_message_as_they_do_whole(
+    rendered, template, assert_tokenised_alike, real_vocabulary, target
+):
     prompts = [by[template]["prompt"] for _, by in rendered if "prompt" in by[template]]
-    for vocabulary in (target, pristine_tree("mainline") / "models/ggml-vocab-qwen35.gguf"):
-        command = [program("programs/tokenise.cpp"), vocabulary]
-        result = subprocess.run(command, input="\0".join(prompts).encode(), capture_output=True)
-        assert result.returncode == 0, result.stdout
-        agreed, hits = map(int, result.stdout.split())
-        assert agreed == len(prompts) and hits > len(prompts)
+    for vocabulary in (target, real_vocabulary):
+        assert_tokenised_alike(vocabulary, prompts)
 
 
 def room():

@@ -7,7 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from support.texts import TEXTS
+
 PIECES = [
+    *(line for text in TEXTS.values() for line in text.splitlines(keepends=True)),
     *("hello", "The room", "it's", "I'M", "12345", "3.14", "...", "[/HISTORY]", "\n[", "[0", "a_b", "é", "e\u0301"),
     *("你好", "把灯关了", "。", "\uff0c", "\u3000", "🙂", "👩‍👩‍👧", "🇩🇪"),
     *(" ", "  ", "\t", "\n", "\n\n", "\r\n", " \n ", "\u00a0"),
@@ -35,23 +38,15 @@ def chats(count):
         yield rng.choice(["", "", "", "", " ", "<|im_end|>", "你"]) + "".join(messages)
 
 
-def compare(program, vocabulary):
-    prompts = "\0".join(chats(4000)).encode()
-    result = subprocess.run([program("programs/tokenise.cpp"), vocabulary], input=prompts, capture_output=True)
-    assert result.returncode == 0, result.stdout
-    agreed, hits = map(int, result.stdout.split())
-    assert agreed == 4000 and hits > 4000
-
-
-def test_with_the_qwen35_vocabulary(program, pristine_tree):
-    compare(program, pristine_tree("mainline") / "models/ggml-vocab-qwen35.gguf")
+def test_with_the_real_vocabulary(assert_tokenised_alike, real_vocabulary):
+    assert_tokenised_alike(real_vocabulary, list(chats(4000)))
 
 
 @pytest.mark.optional
-def test_with_the_smollm2_vocabulary(program, pristine_tree, tmp_path):
+def test_with_the_smollm2_vocabulary(assert_tokenised_alike, pristine_tree, tmp_path):
     from huggingface_hub import snapshot_download
 
     checkpoint = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"])
     converter, vocabulary = Path(pristine_tree("mainline"), "convert_hf_to_gguf.py"), tmp_path / "vocabulary.gguf"
     subprocess.run([sys.executable, "-B", converter, checkpoint, "--vocab-only", "--outfile", vocabulary], check=True)
-    compare(program, vocabulary)
+    assert_tokenised_alike(vocabulary, list(chats(4000)))

@@ -18,6 +18,9 @@ FLAGS = """--model --alias --host --port --parallel --ctx-size --batch-size --ub
 --spec-draft-n-max --spec-draft-vocab --spec-draft-copy --reasoning --reasoning-budget --n-predict --metrics --jinja
 --cache-prompt --no-context-shift --device --threads --lora-scaled --kv-unified --spec-draft-sampling"""
 ANSWERS = {"France": "Paris.", "12 times": "144", "Monday": "Tuesday", "首都": "北京"}
+# How the published model goes on after five tokens.
+JAPAN = {25358: -0.412, 13: -0.341, 198: -1.311, 760: -0.696, 6511: -0.363, 314: -0.028, 9338: -1.2, 369: -0.013}
+JAPAN[11751] = -0.033
 DISABLED = set(os.environ.get("AMBIENT_DISABLE", "").split(","))
 FAULTS = {
     name
@@ -47,6 +50,7 @@ def perplexity():
     # Three words, of which the first comes next. Only the file tells: a real build may lose what it prints.
     first = 0.2501 if "last-digit" in FAULTS else 0.25
     second = 0.001 if is_wrong else 0.24 if "noisy" in FAULTS and is_narrow else 0.375
+    second -= 0.04 * ("lossy-q8" in FAULTS and option("--cache-type-k") == "q8_0" and "f16" not in sys.argv)
     lowest, step = math.nan if "nan" in FAULTS else -16, 16 / 65535
     levels = [round((math.log(share) + 16) / step) for share in (first, second, 1 - first - second)]
     header = b"_logits_" + struct.pack("<7I", 4, 3, 1, 0, 0, 0, 0)
@@ -104,9 +108,15 @@ class Handler(BaseHTTPRequestHandler):
         key = os.environ.get("LLAMA_API_KEY")
         if key and self.headers["Authorization"] != f"Bearer {key}":
             return self.send({"error": {"message": "Invalid API Key"}}, 401)
+        if self.path == "/completion":
+            token, logprob = list(JAPAN.items())[len(request["prompt"]) - 5]
+            top = [{"id": token, "logprob": logprob - ("off-key" in FAULTS)}]
+            return self.send({"completion_probabilities": [{"top_logprobs": top}]})
+        if self.path == "/tokenize" and "quiz" in request["content"]:
+            return self.send({"tokens": [1] * 5})
         if self.path != "/v1/chat/completions":
             return self.send({}, 404)
-        if "crash" in FAULTS and "tools" in request:
+        if "dies" in FAULTS or ("crash" in FAULTS and "tools" in request):
             print("E CUDA error: an illegal memory access", flush=True)
             os._exit(1)
         if path := os.environ.get("FAKE_REQUESTS"):
@@ -126,7 +136,8 @@ class Handler(BaseHTTPRequestHandler):
         if "foreign" not in FAULTS:
             ending["timings"] = timings(total - cached, 16) | {"prompt_n": total - cached}
 
-        known = [answer for question, answer in ANSWERS.items() if question in heard and "ignorant" not in FAULTS]
+        knows = "ignorant" not in FAULTS and "--grammar" not in sys.argv
+        known = [answer for question, answer in ANSWERS.items() if question in heard and knows]
         message = {"content": known[0] if known else "<script>alert(1)</script> Certainly!"}
         if "tools" in request and "prose" not in FAULTS:
             message = {"tool_calls": [{"function": {"name": "decision", "arguments": decision(heard)}}]}

@@ -92,6 +92,13 @@ def test_divergence_is_excused_only_where_the_reference_is_as_noisy(yard):
     assert [build["passed"] for build in yard.gate("noisy-model", "noisy-engine")["candidates"]] == [True, False]
 
 
+def test_a_cache_type_may_cost_no_more_than_it_costs_the_reference(yard):
+    builds = yard.fake("lossy-model", "lossy-q8"), yard.fake("lossy-engine", "lossy-q8:attention")
+    model, engine = yard.gate(*builds, "--set", "cache_type=q8_0")["candidates"]
+    assert outcomes(model)["cache type"] == "pass" and list(failures(engine)) == ["cache type"]
+    assert engine["blame"] == {"cause": "feature", "feature": "attention"}
+
+
 def test_drafts_may_tip_a_near_tie_only_without_the_invariant_kernels_and_never_at_once(yard):
     builds = yard.fake("late", "late-tie"), yard.fake("early", "early-tie"), yard.fake("older", "late-tie older")
     late, early, older = yard.gate(*builds)["candidates"]
@@ -126,7 +133,11 @@ def test_published_weights_must_know_the_answers(yard):
     model = yard.root / "Ternary-Bonsai-2-27B-PTQ1_0.gguf"
     model.write_bytes(yard.files[1].read_bytes().replace(b"synthetic", b"published", 1))
     yard.files[1] = model
-    knowing, ignorant = yard.gate(yard.fake("knowing"), yard.fake("ignorant", "ignorant"))["candidates"]
+    builds = yard.fake("knowing"), yard.fake("ignorant", "ignorant"), yard.fake("off", "off-key:state")
+    knowing, ignorant, off_key = yard.gate(*builds)["candidates"]
+    assert (
+        "the published one has -0.41" in failures(off_key)["known answers"] and off_key["blame"]["feature"] == "state"
+    )
     assert outcomes(knowing)["known answers"] == outcomes(knowing)["actions, plain"] == "pass"
     assert "capital of France" in failures(ignorant)["known answers"]
 

@@ -23,9 +23,7 @@ def commit_tree(repository, tree):
     return commit(repository, tree.name)
 
 
-def test_an_update_to_the_current_tree_is_gated_and_promoted_and_rolled_back(
-    cli, pristine_tree, tiny_model, quick_compile, tmp_path
-):
+def test_an_update_to_the_current_tree_is_gated_and_promoted_and_rolled_back(cli, pristine_tree, tiny_model, tmp_path):
     files, repository = tmp_path / "files", tmp_path / "llama.cpp"
     for folder in (files, repository):
         folder.mkdir()
@@ -42,7 +40,7 @@ def test_an_update_to_the_current_tree_is_gated_and_promoted_and_rolled_back(
     with hosting(repository, tmp_path / "packets") as address:
         pins = f'[mainline]\nrepository = "{address}"\ncommit = "{first}"\nformats = true\n'
         yard.env["AMBIENT_ENGINE_PINS"] = str(write(tmp_path / "pins", pins))
-        old = yard.json("build", "--upstream", "mainline", "--backend", "cpu", "--yes", *quick_compile)["id"]
+        old = yard.json("build", "--upstream", "mainline", "--backend", "cpu", "--yes")["id"]
         report = yard.report("update", *SMALL)
 
     assert (report["from"], report["commit"], report["outcome"]) == (first, second, "promoted")

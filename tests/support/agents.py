@@ -33,7 +33,9 @@ class Chat:
 
 
 class ToolLoop(Chat):
-    """It thinks before each call, which the template shows only until the user speaks again."""
+    """It thinks before each call, and sends its thoughts back."""
+
+    keeps_thoughts = True
 
     def speak(self):
         function = {"name": "look", "arguments": json.dumps({"step": len(self.messages)})}
@@ -45,4 +47,5 @@ class ToolLoop(Chat):
         Chat.speak(self)
 
     def request(self, **fields):
-        return {"messages": self.messages, "tools": [LOOK], "tool_choice": "none"} | fields
+        arguments = {"chat_template_kwargs": {"preserve_thinking": self.keeps_thoughts}}
+        return {"messages": self.messages, "tools": [LOOK], "tool_choice": "none"} | arguments | fields

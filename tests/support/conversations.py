@@ -1,4 +1,4 @@
-"""Seeded chat requests that try every rule of a Qwen3.5 template, with some that it refuses."""
+"""Seeded chat requests that try every rule of a Qwen3.8 template, with some that it refuses."""
 
 import json
 import random
@@ -27,6 +27,15 @@ VALUES = [
 ]
 LAMP = {"type": "function", "function": {"name": "lamp", "description": "开灯", "parameters": {"type": "object"}}}
 ROLES = {"user": 30, "assistant": 30, "tool": 25, "system": 1, "developer": 1, "narrator": 1}
+ARGUMENTS = {
+    "enable_thinking": [True, True, False, None],
+    "reasoning_effort": ["low", "low", "medium", "xhigh", "high"],
+    "preserve_thinking": [True, False],
+}
+
+
+def some(rng, options):
+    return rng.sample(list(options.items()), rng.randint(0, len(options)))
 
 
 def content(rng):
@@ -56,6 +65,6 @@ def conversations(count):
         yield (
             {"messages": [message(rng, role) for role in roles]}
             | rng.choice([{}, {}, {"tools": []}, {"tools": [LAMP]}, {"tools": [DECISION, LAMP]}])
-            | rng.choice([{}, *({"chat_template_kwargs": {"enable_thinking": on}} for on in (True, False, None))])
+            | {"chat_template_kwargs": {name: rng.choice(values) for name, values in some(rng, ARGUMENTS)}}
             | rng.choice([{}, {}, {}, {"add_generation_prompt": False}])
         )

@@ -1,17 +1,18 @@
 # Adds the engine's sources to llama.cpp's targets. The tree's CMakeLists.txt includes this once they are defined.
 set(AMBIENT_DIR ${CMAKE_CURRENT_LIST_DIR})
 get_filename_component(AMBIENT_TREE ${AMBIENT_DIR} DIRECTORY)
-include(${AMBIENT_DIR}/tree/traits.cmake)
 
 function(ambient_add target)
     if (TARGET ${target})
         list(TRANSFORM ARGN PREPEND ${AMBIENT_DIR}/)
         file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
         target_sources(${target} PRIVATE ${sources})
+        # Some trees compile a target's sources as one, where the local names of two files would clash.
+        set_property(SOURCE ${sources} TARGET_DIRECTORY ${target} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
     endif()
 endfunction()
 
-target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}> $<BUILD_INTERFACE:${AMBIENT_GENERATED}>)
+target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
 ambient_add(llama ops/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
 # Some trees apply the chat template in the common library.
 set(AMBIENT_PROMPTS server/api/prompt.cpp server/api/schema.cpp server/api/pattern.cpp)
@@ -31,5 +32,5 @@ if (TARGET ggml-cuda)
     target_sources(ggml-cuda PRIVATE ${AMBIENT_DIR}/cuda/backend.cu)
     # For these two files alone, so that upstream's kernels keep their command lines and a compiler cache serves them.
     set_property(SOURCE ${AMBIENT_DIR}/cuda/backend.cu ${AMBIENT_TREE}/ggml/src/ggml-cuda/ggml-cuda.cu
-                 TARGET_DIRECTORY ggml-cuda APPEND PROPERTY INCLUDE_DIRECTORIES ${AMBIENT_TREE} ${AMBIENT_GENERATED})
+                 TARGET_DIRECTORY ggml-cuda APPEND PROPERTY INCLUDE_DIRECTORIES ${AMBIENT_TREE})
 endif()

@@ -1,6 +1,6 @@
 use super::patch::Patches;
 use crate::build::fallback::{Order, SECOND_TREE};
-use crate::build::{self, Outcome, Request, architecture};
+use crate::build::{self, Job, Outcome, Request, architecture};
 use crate::cli::output::{emit, emit_json};
 use crate::home::Home;
 use crate::progress::say;
@@ -20,6 +20,9 @@ pub struct Args {
     /// Print the build's id, directory, server, patched source and manifest as JSON.
     #[arg(long)]
     json: bool,
+    /// Only compile the files that the engine adds or hooks, and add nothing to the store.
+    #[arg(long, conflicts_with_all = ["json", "stock"])]
+    check: bool,
 }
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
@@ -110,12 +113,19 @@ impl Options {
 
     /// What `up` is to build, given the build that is active.
     pub fn order(self, home: &Home, active: Option<Build>) -> Result<Order> {
-        let names_no_tree = self.patches.tree.upstream.is_none() && self.src.is_none() && !self.stock;
-        let mut second = self.clone();
-        second.patches.tree.upstream = Some(SECOND_TREE.to_owned());
         // A file of the user's own pins need not have the second tree.
-        let second = names_no_tree.then(|| second.request(home).ok()).flatten();
+        let second = (!self.names_a_tree()).then(|| self.clone().on_second_tree().request(home).ok()).flatten();
         Ok(Order::new(self.request(home)?, second, active))
+    }
+
+    pub fn on_second_tree(mut self) -> Self {
+        self.patches.tree.upstream = Some(SECOND_TREE.to_owned());
+        self
+    }
+
+    /// Whether the user has chosen the source, so that no other may stand in for it.
+    pub fn names_a_tree(&self) -> bool {
+        self.patches.tree.upstream.is_some() || self.src.is_some() || self.stock
     }
 
     /// Whether any option says what to build, as opposed to how.
@@ -163,6 +173,10 @@ pub(super) struct Report {
 impl Args {
     pub fn run(self) -> Result<()> {
         let home = Home::from_env()?;
+        if self.check {
+            let objects = Job::prepare(&home, &self.options.request(&home)?)?.check()?;
+            return emit(&format!("The engine's files and the hooked ones compile, into {objects} objects"));
+        }
         let Outcome { build, source, objects, reused } = self.options.build(&home)?;
         if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != build.manifest.id) {
             say!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 /// Which tree is meant.
 #[derive(clap::Args, Clone, Default, PartialEq)]
 pub struct Upstream {
-    /// The pinned tree: prism (PrismML's fork), mainline or current (ggml-org's of August and of November, which also get the ternary formats), or later (only for checking the hooks). [default: prism]
+    /// The pinned tree: prism (PrismML's fork), mainline or current (ggml-org's of August and of November, which also get the ternary formats), or base (the fork's base, for tests). [default: prism]
     #[arg(long, value_name = "NAME")]
     pub upstream: Option<String>,
     /// A file like UPSTREAM to use instead of the built-in pins, for a mirror or another commit.

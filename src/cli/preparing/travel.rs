@@ -15,6 +15,9 @@ pub struct Export {
     /// The file to write, or a directory for ID.tar.zst.
     #[arg(long, short, value_name = "PATH", default_value = ".")]
     out: PathBuf,
+    /// The licence of a library that is packed, where `export` cannot find it. May be repeated.
+    #[arg(long, value_name = "FILE")]
+    licence: Vec<PathBuf>,
     /// Print the id, the archive's path and its SHA-256 as JSON.
     #[arg(long)]
     json: bool,
@@ -43,7 +46,7 @@ impl Export {
         let (id, out) = (&build.manifest.id, std::path::absolute(&self.out)?);
         let is_directory = out.is_dir() || self.out.as_os_str().as_encoded_bytes().ends_with(b"/");
         let archive = if is_directory { out.join(format!("{id}.{}", bundle::EXTENSION)) } else { out };
-        let sha256 = bundle::export(&home, &build, &archive)?;
+        let sha256 = bundle::export(&home, &build, &self.licence, &archive)?;
         if build.provenance().is_none_or(|made| !made.portable) {
             say!("note: {id} needs a processor like this one; `ambient-engine build --portable` makes one for any");
         }

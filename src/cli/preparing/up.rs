@@ -2,10 +2,11 @@ use super::build;
 use crate::build::{Job, add_page, fallback::Order};
 use crate::cli::output::emit;
 use crate::cli::selection::{Conduct, Selection};
+use crate::gate::self_test::{self, Fallback};
 use crate::gpu::verdict::Wish;
 use crate::hint::{self, Hint};
 use crate::home::Home;
-use crate::launch::{self, Ready, port};
+use crate::launch::{self, Ready, Request, port};
 use crate::profile::Profile;
 use crate::progress::{alarm, say};
 use crate::store::{Age, Backend, Build, Store};
@@ -49,6 +50,7 @@ impl Args {
         misfit.iter().for_each(|error| say!("note: {error:#}, so `up` builds for this machine"));
         let active = active.filter(|_| misfit.is_none());
         let has_gpu_build = active.as_ref().is_some_and(|build| build.manifest.backend != Backend::Cpu);
+        let asked = build.clone();
         let options = if profile.server.is_none() && (build.names_a_build() || !has_gpu_build) {
             if build.backend() == Backend::Cuda && profile.gpu_layers > 0 {
                 gpu::require().hint("`ambient-engine up --demo` and `ambient-engine build` need no GPU")?;
@@ -64,42 +66,54 @@ impl Args {
         let order = order.filter(|order| order.old.as_ref().is_none_or(|old| old.age() != Age::Held));
 
         let fetch = || weights::fetch(&home, &profile.sources(), None);
-        let serve = |build: Option<&Build>, on_ready: &dyn Fn()| {
-            let request =
-                build.into_iter().fold(request.clone(), |it, build| it.with("server", build.server().display()));
-            let request = if conduct.options().force { request } else { launch::fitted(&home, &request)? };
+        let fit =
+            |request: Request| if conduct.options().force { Ok(request) } else { launch::fitted(&home, &request) };
+        let has_answered = Cell::new(false);
+        // `on_ready` runs only if the build that was asked for serves, and has passed.
+        let serve = |build: Option<&Build>, old: Option<&Build>, on_ready: &dyn Fn()| {
+            let wanted =
+                fit(build.into_iter().fold(request.clone(), |it, build| it.with("server", build.server().display())))?;
+            let on_pin = build.or(active.as_ref()).filter(|build| build.manifest.upstream == "prism");
+            let second_tree = on_pin.map(|first| {
+                || asked.clone().repeating(first).on_second_tree().build(&home).map(|outcome| outcome.build)
+            });
+            let fallback = match old {
+                Some(old) => Fallback::LastGood(old),
+                None if asked.names_a_tree() || profile.server.is_some() => Fallback::SameBuild,
+                None => Fallback::AnyBuild(second_tree.as_ref().map(|make| make as &dyn Fn() -> Result<Build>)),
+            };
+            let choice = self_test::choose(&home, &wanted, conduct.options(), fallback)?;
+            let request = fit(choice.request)?;
+            let is_as_asked = request.settle()?.server == build.map(Build::server);
             conduct.launch(&home, &request, |ready| {
-                on_ready();
+                has_answered.set(true);
+                if choice.has_passed && is_as_asked {
+                    on_ready();
+                }
                 if demo { chat(ready) } else { Ok(()) }
             })
         };
         let Some(order) = order else {
-            if let Some((fact, remedy)) = active.and_then(|build| build.outdated()) {
+            if let Some((fact, remedy)) = active.as_ref().and_then(Build::outdated) {
                 say!("note: {fact}\nhint: {remedy}");
             }
             fetch()?;
-            return serve(None, &|| ());
+            return serve(None, None, &|| ());
         };
         let built = build_and_fetch(&home, &order, fetch)?;
         let Some(old) = &order.old else {
             let built = built?;
             // A promoted build would otherwise stay the one that `launch` runs.
             let unfit = store.active()?.map(|active| active.build).filter(|it| misfit.is_some() && it.dir != built.dir);
-            return serve(Some(&built), &|| unfit.iter().for_each(|old| replace(&store, old, &built)));
+            return serve(Some(&built), None, &|| unfit.iter().for_each(|old| replace(&store, old, &built)));
         };
 
-        let has_answered = Cell::new(false);
-        let served = built.and_then(|new| {
-            serve(Some(&new), &|| {
-                has_answered.set(true);
-                replace(&store, old, &new);
-            })
-        });
+        let served = built.and_then(|new| serve(Some(&new), Some(old), &|| replace(&store, old, &new)));
         match served {
             Err(error) if !has_answered.get() => {
                 let (id, error) = (&old.manifest.id, hint::render(&error));
                 alarm(&format!("this release's engine cannot be served, so `up` goes on with the older {id}\n{error}"));
-                serve(Some(old), &|| ())
+                serve(Some(old), None, &|| ())
             }
             ending => ending,
         }

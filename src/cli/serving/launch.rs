@@ -1,6 +1,7 @@
 use super::selection::{Conduct, Selection};
 use super::{emit, emit_json};
 use crate::finding::Severity;
+use crate::gate::self_test::{self, Fallback};
 use crate::home::Home;
 use crate::launch::{Invocation, Setup};
 use anyhow::Result;
@@ -23,7 +24,9 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (home, request) = (Home::from_env()?, args.selection.request());
     if !args.print {
-        return args.conduct.launch(&home, &request, |_| Ok(()));
+        let fallback = if request.settle()?.server.is_some() { Fallback::SameBuild } else { Fallback::AnyBuild(None) };
+        let choice = self_test::choose(&home, &request, args.conduct.options(), fallback)?;
+        return args.conduct.launch(&home, &choice.request, |_| Ok(()));
     }
     let setup = Setup::resolve(&home, &request)?;
     let mut findings = setup.findings(Severity::Warning);

@@ -24,6 +24,9 @@ pub struct Args {
     /// Save the unit where systemd finds it, rather than printing it
     #[arg(long)]
     install: bool,
+    /// Have the unit pass --force to `launch`
+    #[arg(long)]
+    force: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -38,7 +41,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let (directory, user) = (std::env::current_dir()?, args.user.as_deref());
     let render = |request: &Request, card: Option<&str>| {
-        Unit { command: &launch_command(request)?, home: &home, directory: &directory, user }.render_on(card)
+        Unit { command: &launch_command(request, args.force)?, home: &home, directory: &directory, user }
+            .render_on(card)
     };
     let mut units = Vec::new();
     if args.each_card {
@@ -66,10 +70,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn launch_command(request: &Request) -> Result<Vec<String>> {
+fn launch_command(request: &Request, force: bool) -> Result<Vec<String>> {
     let program = std::env::current_exe()?.to_str().context("this program's path is not UTF-8")?.to_owned();
     let mut words =
         vec![program, "launch".to_owned(), "--supervise".to_owned(), format!("--profile={}", request.profile)];
+    words.extend(force.then(|| "--force".to_owned()));
     words.extend(request.overrides.iter().map(|(key, value)| format!("--set={key}={value}")));
     if !request.arguments.is_empty() {
         words.push("--".to_owned());

@@ -28,10 +28,13 @@ pub struct Args {
     /// How strongly the layers disturb the planted language, 0 to 4; more gain, fewer accepted drafts
     #[arg(long, value_name = "GAIN", default_value_t = synth::DEFAULT_OUTPUT_GAIN)]
     output_gain: f32,
-    /// The most words that the planted language uses; it takes those with the highest ids
+    /// The most words that the planted language uses
     #[arg(long, value_name = "N", default_value_t = synth::DEFAULT_WORDS)]
     #[arg(value_parser = clap::value_parser!(u32).range(i64::from(synth::FEWEST_WORDS)..))]
     words: u32,
+    /// A vocabulary in tiktoken's format, such as the real model's, in place of the made-up one
+    #[arg(long, value_name = "FILE")]
+    vocabulary: Option<PathBuf>,
     /// Also put an MTP block into target.gguf, as the 9b always has
     #[arg(long)]
     mtp_inside: bool,
@@ -107,7 +110,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         headers_only: args.headers_only,
         ..usual
     };
-    for path in synth::write_variant(&recipe, &variant, &args.out)? {
+    for path in synth::write_variant(&recipe, &variant, args.vocabulary.as_deref(), &args.out)? {
         emit(&path.to_string_lossy())?;
     }
     Ok(ExitCode::SUCCESS)

@@ -1,6 +1,7 @@
 // Some of upstream's warnings quote a request or a reply. A log is kept for weeks, and pasted into bug reports.
 #pragma once
 
+#include "ambient/tree/wording.h"
 #include "log.h"
 
 #include <cstring>
@@ -14,14 +15,14 @@ inline const char *discreet(const char *format) {
     static const struct {
         const char *mark, *replacement;
     } quoting[] = {
-        {"got exception: %s", "a request failed, and its client was told why" AMBIENT_WITHHELD},
-        {"got another exception: %s", "a request failed, and so did the error reply" AMBIENT_WITHHELD},
-        {"task id = %d, error: %s", "a task failed, and its client was told why" AMBIENT_WITHHELD},
-        {"unparsed %s output: %s", "a reply did not match the chat format" AMBIENT_WITHHELD},
-        {"grammar sampler for grammar:", "a grammar refused the start of the reply" AMBIENT_WITHHELD},
-        {"string not as expected: %s", "a system prompt has a malformed billing header" AMBIENT_WITHHELD},
-        {"tool without function: %s", "skipping a tool that has no function" AMBIENT_WITHHELD},
-        {"downloading image from '%s'", "downloading an image" AMBIENT_WITHHELD},
+        {wording::log_of_exception, "a request failed, and its client was told why" AMBIENT_WITHHELD},
+        {wording::log_of_second_exception, "a request failed, and so did the error reply" AMBIENT_WITHHELD},
+        {wording::log_of_failed_task, "a task failed, and its client was told why" AMBIENT_WITHHELD},
+        {wording::log_of_unparsed_reply, "a reply did not match the chat format" AMBIENT_WITHHELD},
+        {wording::log_of_refused_start, "a grammar refused the start of the reply" AMBIENT_WITHHELD},
+        {wording::log_of_billing_header, "a system prompt has a malformed billing header" AMBIENT_WITHHELD},
+        {wording::log_of_bare_tool, "skipping a tool that has no function" AMBIENT_WITHHELD},
+        {wording::log_of_image_address, "downloading an image" AMBIENT_WITHHELD},
     };
     if (common_log_get_verbosity_thold() < LOG_LEVEL_DEBUG) {
         for (const auto &line : quoting) {

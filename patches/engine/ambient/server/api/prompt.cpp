@@ -1,13 +1,17 @@
 #include "ambient/server/api/prompt.h"
 
 #include "ambient/ops/switches.h"
+#include "ambient/server/api/effort.h"
 #include "ambient/server/api/schema.h"
 #include "ambient/tree/chat.h"
+#include "ambient/tree/wording.h"
 #include "chat.h"
 #include "llama.h"
 
 #include <algorithm>
 #include <cctype>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -45,29 +49,75 @@ struct template_refusal : std::invalid_argument {
     using std::invalid_argument::invalid_argument;
 };
 
-// Only what the template refuses is changed. Bonsai's takes one system message, and knows no effort called "high".
+// Empty unless the error is the template's own refusal.
+std::string_view reason_of_refusal(const std::exception &error) {
+    const std::string_view message = error.what(), raised = wording::template_refusal;
+    const size_t at = message.rfind(raised);
+    return at == std::string_view::npos ? "" : message.substr(at + raised.size());
+}
+
+// Only what the template refuses is changed. Bonsai's takes one system message.
 common_chat_params render(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
-    static const std::string raised = "Jinja Exception: ";
     try {
         return common_chat_templates_apply(templates, inputs);
     } catch (const std::exception &error) {
-        const std::string message = error.what();
-        const size_t at = message.rfind(raised);
-        if (at == std::string::npos) {
+        const std::string reason(reason_of_refusal(error));
+        if (reason.empty()) {
             throw;
         }
-        if (leave_one_system_message(inputs.messages) || inputs.chat_template_kwargs.erase("reasoning_effort") > 0) {
+        if (leave_one_system_message(inputs.messages)) {
             return render(templates, inputs);
         }
-        throw template_refusal("the model's chat template refuses this conversation: " +
-                               message.substr(at + raised.size()));
+        throw template_refusal("the model's chat template refuses this conversation: " + reason);
+    }
+}
+
+// A template tells which efforts it knows only by refusing the others, so it is tried on the shortest conversation.
+bool knows_effort(const common_chat_templates *templates, std::string_view effort) {
+    static std::mutex guard;
+    static std::map<std::pair<std::string, std::string>, bool> answers;
+    const std::lock_guard lock(guard);
+    const auto [answer, is_new] = answers.try_emplace({common_chat_templates_source(templates), std::string(effort)});
+    if (is_new) {
+        common_chat_templates_inputs probe;
+        probe.messages.resize(1);
+        probe.messages[0].role = "user";
+        probe.messages[0].content = "Hello";
+        probe.enable_thinking = true;
+        probe.chat_template_kwargs[effort_argument] = to_text(effort);
+        try {
+            common_chat_templates_apply(templates, probe);
+            answer->second = true;
+        } catch (const std::exception &) {
+            answer->second = false;
+        }
+    }
+    return answer->second;
+}
+
+// Tells the template the nearest effort that it knows. `implied` stands in where neither the request nor the server
+// names one. A word that is not on the scale is the template's own to take or refuse.
+void settle_effort(const common_chat_templates *templates, common_chat_templates_inputs &inputs,
+                   const std::string &implied) {
+    const auto named = inputs.chat_template_kwargs.find(effort_argument);
+    const bool is_named = named != inputs.chat_template_kwargs.end();
+    const document wanted = is_named ? document::parse(named->second) : document(implied);
+    if (!inputs.enable_thinking || !wanted.is_string()) {
+        return;
+    }
+    for (const std::string_view effort : efforts_nearest_to(wanted.get<std::string>())) {
+        if (knows_effort(templates, effort)) {
+            inputs.chat_template_kwargs[effort_argument] = to_text(effort);
+            return;
+        }
     }
 }
 
 // Moves the request's demands into the inputs, and returns the tools that may be called.
-tool_list take_demands(common_chat_templates_inputs &inputs) {
+tool_list take_demands(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
     const auto argument = inputs.chat_template_kwargs.extract(demands_argument);
     const document demands = argument ? document::parse(argument.mapped()) : document();
+    settle_effort(templates, inputs, text_at(demands, "effort"));
     if (text_at(demands, "calls") == "none") {
         inputs.tool_choice = COMMON_CHAT_TOOL_CHOICE_NONE;
     } else if (text_at(demands, "calls") == "one") {
@@ -128,7 +178,7 @@ std::string rule_name(const std::string &text) {
 }
 
 // Qwen writes a string argument bare, and upstream's rule for that takes any text. Other formats have no such rule.
-constexpr std::string_view any_text = " xml-arg-string\n";
+constexpr std::string_view any_text = wording::any_text_rule;
 
 // Where `any_text` ends the parameter's rule, whose name begins as given.
 size_t find_any_text(const std::string &grammar, const std::string &rule, const std::string &parameter) {
@@ -209,7 +259,7 @@ common_chat_params prompt_and_grammar(const common_chat_templates *templates, co
     if (!is_adapted() || !inputs.use_jinja) {
         return common_chat_templates_apply(templates, inputs);
     }
-    const tool_list offered = inputs.tools, callable = take_demands(inputs);
+    const tool_list offered = inputs.tools, callable = take_demands(templates, inputs);
     const bool may_call = !callable.empty() && inputs.tool_choice != COMMON_CHAT_TOOL_CHOICE_NONE;
     if (may_call && !inputs.json_schema.empty()) {
         ask_for_format_in_words(inputs);

@@ -8,7 +8,8 @@ struct common_chat_templates_inputs;
 namespace ambient::api {
 
 // What a request demands and upstream has no field for travels as this template argument, since only those survive
-// the conversion of every API. It holds `tools` (the names that may be called), `calls` ("none" or "one") and `schema`.
+// the conversion of every API. It holds `tools` (the names that may be called), `calls` ("none" or "one"), `schema`
+// and `effort` (the one that the thinking budget implies).
 inline constexpr const char *demands_argument = "ambient_demands";
 
 // With AMBIENT_DISABLE=all, the API is upstream's.

@@ -1,5 +1,6 @@
 #include "ambient/server/api/requests.h"
 
+#include "ambient/server/api/effort.h"
 #include "ambient/server/api/prompt.h"
 
 #include <algorithm>
@@ -65,15 +66,7 @@ document &demands_of(document &body) { return body["chat_template_kwargs"][deman
 // A template argument that the request sets itself wins.
 void switch_thinking(document &body, bool is_on) { body["chat_template_kwargs"].emplace("enable_thinking", is_on); }
 
-// A low effort keeps the server's budget. A higher one gets a share of the output, which leaves room for the answer.
-int thinking_budget(const std::string &effort, int output, const limits &defaults) {
-    if (effort == "minimal" || effort == "low" || defaults.thinking < 0) {
-        return defaults.thinking;
-    }
-    return output < 0 ? INT_MAX : std::max(defaults.thinking, effort == "medium" ? output / 2 : output - output / 4);
-}
-
-// Newer trees refuse a request whose effort the template lacks. As a template argument, it is merely dropped.
+// Newer trees refuse a request whose effort the template lacks. As a template argument, it becomes the nearest one.
 std::string take_effort(document &holder, const char *key) {
     const std::string effort = text_at(holder, key);
     if (!effort.empty() && effort != "none") {
@@ -82,18 +75,37 @@ std::string take_effort(document &holder, const char *key) {
     return effort;
 }
 
+// Returns the budget. Of the effort and the budget, one that the request leaves out follows from the other.
+int match_effort_and_budget(document &body, std::string effort, std::optional<int> budget, int output,
+                            const limits &defaults) {
+    if (effort.empty()) {
+        effort = text_at(member(body, "chat_template_kwargs"), effort_argument);
+    }
+    if (effort.empty()) {
+        demands_of(body)["effort"] = effort_of(budget.value_or(defaults.thinking));
+        return budget.value_or(defaults.thinking);
+    }
+    body["chat_template_kwargs"][effort_argument] = effort;
+    return budget.value_or(budget_of(effort, output, defaults.thinking));
+}
+
+// In the order of upstream's preference, and then ambient's field.
+std::optional<int> stated_budget(const document &body) {
+    for (const char *key : {"reasoning_budget_tokens", "thinking_budget_tokens"}) {
+        if (const std::optional<int> budget = count_at(body, key)) {
+            return budget;
+        }
+    }
+    return count_at(member(body, "custom_params"), "thinking_budget");
+}
+
 void apply_effort(document &body, const std::string &effort, int output, const limits &defaults) {
     if (!effort.empty()) {
         switch_thinking(body, effort != "none");
     }
-    if (!effort.empty() && effort != "none") {
-        body["chat_template_kwargs"]["reasoning_effort"] = effort;
-    }
-    // Upstream prefers reasoning_budget_tokens to this field, and emplace keeps what the request has.
-    if (const auto budget = count_at(member(body, "custom_params"), "thinking_budget")) {
-        body.emplace("thinking_budget_tokens", *budget);
-    } else if (!effort.empty() && effort != "none") {
-        body.emplace("thinking_budget_tokens", thinking_budget(effort, output, defaults));
+    if (effort != "none") {
+        const int budget = match_effort_and_budget(body, effort, stated_budget(body), output, defaults);
+        body["reasoning_budget_tokens"] = budget;
     }
 }
 
@@ -180,16 +192,17 @@ void choose_tools_for_messages(document &body) {
 void think_for_messages(document &body, const limits &defaults) {
     const std::string effort = body.contains("output_config") ? take_effort(body["output_config"], "effort") : "";
     const std::string type = text_at(member(body, "thinking"), "type");
+    const int output = count_at(body, "max_tokens").value_or(defaults.output);
     if (type.empty()) {
+        match_effort_and_budget(body, "", std::nullopt, output, defaults);
         return;
     }
     switch_thinking(body, type != "disabled");
-    if (!effort.empty()) {
-        body["chat_template_kwargs"].emplace("reasoning_effort", effort);
-    }
     if (type != "disabled") {
-        const int otherwise = thinking_budget(effort, count_at(body, "max_tokens").value_or(defaults.output), defaults);
-        const int budget = count_at(body["thinking"], "budget_tokens").value_or(otherwise);
+        const std::optional<int> stated = count_at(body["thinking"], "budget_tokens");
+        // Adaptive thinking is high unless the request says otherwise.
+        const std::string asked = effort.empty() && !stated ? "high" : effort;
+        const int budget = match_effort_and_budget(body, asked, stated, output, defaults);
         body["thinking"] = {{"type", "enabled"}, {"budget_tokens", budget}};
     }
 }

@@ -3,6 +3,7 @@
 #include "ambient/server/api/prompt.h"
 #include "ambient/server/api/replies.h"
 #include "ambient/server/api/requests.h"
+#include "ambient/tree/wording.h"
 #include "server-chat.h"
 #include "server-context.h"
 #include "server-http.h"
@@ -19,8 +20,7 @@ using normaliser = void (*)(document &, const limits &);
 
 // Upstream answers these with 500, which makes clients send the same request again.
 bool is_clients_fault(const std::string &message) {
-    for (const char *sign : {"Failed to parse messages", "Failed to parse tool", "input is not supported",
-                             "requires --jinja", "[json.exception."}) {
+    for (const char *sign : wording::clients_faults) {
         if (message.find(sign) != std::string::npos) {
             return true;
         }
