@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-const TABLE: &str = include_str!("../../patches/engine/ambient/ops/features.inc");
+const TABLE: &str = include_str!("../../patches/engine/ambient/core/features.inc");
 /// One cause can turn off twenty features. The table lists the dearest first, and JSON output has them all.
 const COSTS_SAID: usize = 3;
 

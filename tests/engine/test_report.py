@@ -10,7 +10,7 @@ from support.other_models import as_mixture
 from support.room import Room
 from support.sandbox import wait_until
 
-TABLE = Path(__file__).parents[2] / "patches/engine/ambient/ops/features.inc"
+TABLE = Path(__file__).parents[2] / "patches/engine/ambient/core/features.inc"
 COSTS = dict(re.findall(r'^AMBIENT_FEATURE\(\w+, "(.+?)", "(.+)"\)$', TABLE.read_text(), re.M))
 MIB = 1 << 20
 

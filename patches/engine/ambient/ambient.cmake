@@ -13,17 +13,17 @@ function(ambient_add target)
 endfunction()
 
 target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
-ambient_add(llama ops/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
+ambient_add(llama core/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
 # Some trees apply the chat template in the common library.
-set(AMBIENT_PROMPTS server/api/prompt.cpp server/api/schema.cpp server/api/pattern.cpp)
-set(AMBIENT_ROUTES server/api/routes.cpp server/api/requests.cpp server/api/messages.cpp server/api/responses.cpp)
+set(AMBIENT_PROMPTS api/prompt.cpp api/schema.cpp api/pattern.cpp)
+set(AMBIENT_ROUTES api/routes.cpp api/requests.cpp api/messages.cpp api/responses.cpp)
 ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
 ambient_add(server-context server/prefixes.cpp server/report.cpp ${AMBIENT_ROUTES})
 
 if (TARGET server-context)
     target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)
     # The JSON library is slow to optimise, and a request spends little time in these files.
-    file(GLOB api_sources ${AMBIENT_DIR}/server/api/*.cpp)
+    file(GLOB api_sources ${AMBIENT_DIR}/api/*.cpp)
     set_property(SOURCE ${api_sources} TARGET_DIRECTORY llama-common server-context
                  APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
 endif()

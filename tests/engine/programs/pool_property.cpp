@@ -1,6 +1,6 @@
 // Takes snapshots while another program takes and frees the device's memory. The pool must leave its headroom, and
 // lose no snapshot.   Usage: pool_property SEED
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 #include "ambient/state/pool.h"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 // Drives random decodes, rollbacks, snapshots, restores, copies and evictions over several sequences, and demands the
 // logits and the recurrent state of a straight replay, bit for bit.   Usage: state_property MODEL SEED STEPS POOL
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 #include "ambient/state/snapshots.h"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "ambient/cache/disk.h"
 
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 #include "llama-impl.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 #include "ambient/cache/identity.h"
 
 #include "ambient/cache/records.h"
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 #include "ambient/tree/batch.h"
 
 #include <filesystem>

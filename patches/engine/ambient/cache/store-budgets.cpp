@@ -1,7 +1,7 @@
 // What the store's checkpoints are worth, and which go when a budget is spent.
 #include "ambient/cache/store.h"
 
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 
 namespace ambient {
 namespace {

@@ -1,6 +1,6 @@
 #include "ambient/cache/store.h"
 
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 
 namespace ambient {
 namespace {

@@ -1,7 +1,7 @@
 // What a launcher needs to know about the card.
 #pragma once
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 
 #include <atomic>
 #include <cuda_runtime.h>

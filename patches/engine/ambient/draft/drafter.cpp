@@ -1,7 +1,7 @@
 #include "ambient/draft/drafter.h"
 
+#include "ambient/core/options.h"
 #include "ambient/draft/copy.h"
-#include "ambient/ops/process.h"
 #include "ambient/state/bundle.h"
 #include "ambient/state/snapshots.h"
 #include "llama-context.h"

@@ -1,8 +1,8 @@
 #include "ambient/draft/hand-over.h"
 
+#include "ambient/core/options.h"
 #include "ambient/graph/context.h"
 #include "ambient/graph/placement.h"
-#include "ambient/ops/process.h"
 #include "llama-context.h"
 #include "llama-model.h"
 

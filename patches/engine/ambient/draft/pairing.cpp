@@ -1,8 +1,8 @@
 #include "ambient/draft/pairing.h"
 
+#include "ambient/core/options.h"
 #include "ambient/graph/context.h"
 #include "ambient/ops/layout.h"
-#include "ambient/ops/process.h"
 #include "ambient/state/snapshots.h"
 #include "llama-context.h"
 #include "llama-model.h"

@@ -1,8 +1,8 @@
 // What speculative.cpp calls. It is included there, after the base class of upstream's drafters.
 #pragma once
 
+#include "ambient/core/options.h"
 #include "ambient/draft/drafter.h"
-#include "ambient/ops/process.h"
 #include "ambient/tree/speculation.h"
 
 namespace ambient {

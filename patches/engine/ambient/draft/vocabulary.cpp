@@ -1,7 +1,7 @@
 #include "ambient/draft/vocabulary.h"
 
+#include "ambient/core/options.h"
 #include "ambient/graph/context.h"
-#include "ambient/ops/process.h"
 #include "llama-model.h"
 
 namespace ambient {

@@ -1,7 +1,7 @@
 #include "ambient/graph/builder.h"
 
+#include "ambient/core/switches.h"
 #include "ambient/graph/placement.h"
-#include "ambient/ops/switches.h"
 
 namespace ambient {
 namespace {

@@ -1,11 +1,11 @@
 // The engine's part of a llama_context. A hook gives the context's parameters a field for it, so graphs find it too.
 #pragma once
 
+#include "ambient/core/findings.h"
 #include "ambient/graph/handle.h"
 #include "ambient/graph/pinned.h"
 #include "ambient/graph/round.h"
 #include "ambient/graph/sieve.h"
-#include "ambient/ops/findings.h"
 
 #include <optional>
 

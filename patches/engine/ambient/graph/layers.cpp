@@ -1,6 +1,6 @@
 #include "ambient/graph/layers.h"
 
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 #include "llama-kv-cache.h"
 
 #include <cmath>

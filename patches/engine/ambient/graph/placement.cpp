@@ -1,6 +1,6 @@
 #include "ambient/graph/placement.h"
 
-#include "ambient/ops/findings.h"
+#include "ambient/core/findings.h"
 #include "ambient/ops/layout.h"
 
 #include <algorithm>

@@ -1,7 +1,7 @@
 // How the builder turns a projection into nodes: the quantiser, the products, and the terms of adapters.
+#include "ambient/core/options.h"
 #include "ambient/graph/adapters.h"
 #include "ambient/graph/builder.h"
-#include "ambient/ops/process.h"
 
 namespace ambient {
 

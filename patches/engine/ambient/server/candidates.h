@@ -1,8 +1,8 @@
 // What sampling.cpp calls in place of a sampler's set_logits. Templates, because the sampler's type is private to it.
 #pragma once
 
+#include "ambient/core/options.h"
 #include "ambient/graph/context.h"
-#include "ambient/ops/process.h"
 #include "ambient/text/grammar.h"
 #include "ambient/text/shortlist.h"
 #include "reasoning-budget.h"

@@ -1,7 +1,7 @@
 #include "ambient/server/flags.h"
 
+#include "ambient/core/options.h"
 #include "ambient/ops/layout.h"
-#include "ambient/ops/process.h"
 
 #include <algorithm>
 #include <stdexcept>

@@ -2,7 +2,7 @@
 // A round does that three times while the card waits, and is short enough for the queue to wait instead.
 #pragma once
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 
 #include <functional>
 

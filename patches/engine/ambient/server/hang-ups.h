@@ -1,7 +1,7 @@
 // Notices at once that a client has hung up, so that its next call does not wait for the slot.
 #pragma once
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 
 #include <chrono>
 #include <condition_variable>

@@ -2,11 +2,11 @@
 
 #include "ambient/cache/identity.h"
 #include "ambient/cache/slot-files.h"
+#include "ambient/core/options.h"
+#include "ambient/core/switches.h"
 #include "ambient/draft/hidden-row.h"
 #include "ambient/graph/context.h"
 #include "ambient/ops/layout.h"
-#include "ambient/ops/process.h"
-#include "ambient/ops/switches.h"
 #include "log.h"
 #include "src/llama-ext.h"
 

@@ -1,9 +1,9 @@
 #include "ambient/server/report.h"
 
+#include "ambient/core/options.h"
 #include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
 #include "ambient/graph/footprint.h"
-#include "ambient/ops/process.h"
 #include "ambient/server/prefixes.h"
 #include "ambient/text/tokenise.h"
 
@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char *feature_costs[] = {
 #define AMBIENT_FEATURE(identifier, name, cost) cost,
-#include "ambient/ops/features.inc"
+#include "ambient/core/features.inc"
 #undef AMBIENT_FEATURE
 };
 

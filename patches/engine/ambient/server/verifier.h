@@ -2,7 +2,7 @@
 // so it reports no probabilities, ends early at the context's end, and caches tokens past a stop.
 #pragma once
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 #include "ambient/tree/server.h"
 #include "sampling.h"
 #include "server-task.h"

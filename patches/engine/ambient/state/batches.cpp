@@ -1,5 +1,5 @@
 // How recurrent_memory cuts a batch, and books each of its micro-batches.
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 #include "ambient/state/memory.h"
 #include "llama-context.h"
 

@@ -1,7 +1,7 @@
 #include "ambient/state/memory.h"
 
-#include "ambient/ops/process.h"
-#include "ambient/ops/switches.h"
+#include "ambient/core/options.h"
+#include "ambient/core/switches.h"
 #include "llama-context.h"
 #include "llama-impl.h"
 #include "llama-io.h"

@@ -1,6 +1,6 @@
 #include "ambient/state/pool.h"
 
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 
 #include <algorithm>
 #include <utility>

@@ -2,7 +2,7 @@
 // round.
 #pragma once
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 #include "llama-kv-cells.h"
 
 namespace ambient {

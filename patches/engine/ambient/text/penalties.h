@@ -1,7 +1,7 @@
 // Repetition penalties by token id, instead of one hash look-up for each of 248,320 candidates.
 #pragma once
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 #include "llama.h"
 
 namespace ambient {

@@ -1,6 +1,6 @@
 #include "ambient/text/tokenise.h"
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 #include "src/llama-vocab.h"
 
 #include <atomic>

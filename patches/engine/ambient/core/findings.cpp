@@ -1,4 +1,4 @@
-#include "ambient/ops/findings.h"
+#include "ambient/core/findings.h"
 
 #include "llama-impl.h"
 

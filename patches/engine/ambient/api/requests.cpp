@@ -1,7 +1,7 @@
-#include "ambient/server/api/requests.h"
+#include "ambient/api/requests.h"
 
-#include "ambient/server/api/effort.h"
-#include "ambient/server/api/prompt.h"
+#include "ambient/api/effort.h"
+#include "ambient/api/prompt.h"
 
 #include <algorithm>
 #include <climits>

@@ -1,4 +1,4 @@
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 
 namespace ambient {
 

@@ -1,4 +1,4 @@
-#include "ambient/server/api/replies.h"
+#include "ambient/api/replies.h"
 
 #include <random>
 #include <utility>

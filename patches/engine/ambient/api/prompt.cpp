@@ -1,8 +1,8 @@
-#include "ambient/server/api/prompt.h"
+#include "ambient/api/prompt.h"
 
-#include "ambient/ops/switches.h"
-#include "ambient/server/api/effort.h"
-#include "ambient/server/api/schema.h"
+#include "ambient/api/effort.h"
+#include "ambient/api/schema.h"
+#include "ambient/core/switches.h"
 #include "ambient/tree/chat.h"
 #include "ambient/tree/wording.h"
 #include "chat.h"

@@ -1,7 +1,7 @@
 // The engine's part of /metrics.
 #pragma once
 
-#include "ambient/ops/process.h"
+#include "ambient/core/options.h"
 
 #include <string>
 #include <tuple>

@@ -1,4 +1,4 @@
-#include "ambient/server/api/pattern.h"
+#include "ambient/api/pattern.h"
 
 #include <cctype>
 #include <cstdio>

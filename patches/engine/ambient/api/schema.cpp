@@ -1,6 +1,6 @@
-#include "ambient/server/api/schema.h"
+#include "ambient/api/schema.h"
 
-#include "ambient/server/api/pattern.h"
+#include "ambient/api/pattern.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Which features a context runs. The code that decides notes it here, so that nothing repeats its rules.
 #pragma once
 
-#include "ambient/ops/switches.h"
+#include "ambient/core/switches.h"
 #include "llama.h"
 
 #include <array>

@@ -1,7 +1,7 @@
 // Rewrites a request into what upstream's handler of the same API understands.
 #pragma once
 
-#include "ambient/server/api/document.h"
+#include "ambient/api/document.h"
 
 namespace ambient::api {
 

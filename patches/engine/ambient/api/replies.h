@@ -1,7 +1,7 @@
 // Rewrites upstream's replies into what the clients of responses and messages expect.
 #pragma once
 
-#include "ambient/server/api/document.h"
+#include "ambient/api/document.h"
 
 #include <memory>
 

@@ -1,8 +1,8 @@
-#include "ambient/server/api/routes.h"
+#include "ambient/api/routes.h"
 
-#include "ambient/server/api/prompt.h"
-#include "ambient/server/api/replies.h"
-#include "ambient/server/api/requests.h"
+#include "ambient/api/prompt.h"
+#include "ambient/api/replies.h"
+#include "ambient/api/requests.h"
 #include "ambient/tree/wording.h"
 #include "server-chat.h"
 #include "server-context.h"

@@ -13,13 +13,13 @@ namespace ambient {
 
 enum class feature {
 #define AMBIENT_FEATURE(identifier, name, cost) identifier,
-#include "ambient/ops/features.inc"
+#include "ambient/core/features.inc"
 #undef AMBIENT_FEATURE
 };
 
 inline constexpr const char *feature_names[] = {
 #define AMBIENT_FEATURE(identifier, name, cost) name,
-#include "ambient/ops/features.inc"
+#include "ambient/core/features.inc"
 #undef AMBIENT_FEATURE
 };
 

@@ -1,7 +1,7 @@
 // Reduces a JSON schema to what upstream can turn into a grammar. A schema that needs no change comes back equal.
 #pragma once
 
-#include "ambient/server/api/document.h"
+#include "ambient/api/document.h"
 
 #include <map>
 #include <vector>
