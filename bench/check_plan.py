@@ -2,7 +2,7 @@
 """Launches a few profiles, and holds what `plan` predicts against what the engine reports.
 
 On a card, which must be otherwise idle, it also holds the planned total against the driver's. The estimates to adjust
-are in src/plan/empirical.rs, and the rules for features in src/engine/forecast.rs.
+are in src/setup/plan/empirical.rs, and the rules for features in src/setup/features/forecast.rs.
 """
 
 import argparse

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: list_options.py SERVER > src/profile/options.txt. Lists llama-server's options, from its --help."""
+"""Usage: list_options.py SERVER > src/setup/profile/options.txt. Lists llama-server's options, from its --help."""
 
 import re
 import subprocess

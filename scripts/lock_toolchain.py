@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-LOCK = Path(__file__).resolve().parent.parent / "src/toolchain/packages.toml"
+LOCK = Path(__file__).resolve().parent.parent / "src/build/toolchain/packages.toml"
 CUDA = ["cuda-nvcc-impl", "cuda-cccl", "cuda-cudart-dev", "cuda-driver-dev", "cuda-nvml-dev", "libcublas-dev"]
 COMPONENTS = {
     "tools": ["cmake>=3.28,<4", "ninja"],

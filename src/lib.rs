@@ -1,44 +1,22 @@
 //! Builds, verifies and launches llama-server with the ambient engine laid over it.
+//!
+//! A module uses only those above it here.
 
-mod child;
-pub mod cli;
-pub mod digest;
-pub mod files;
-pub mod hint;
-pub mod home;
-pub mod host;
-mod logbook;
-pub mod progress;
-mod size;
-mod table;
+mod base;
 
-pub mod build;
-mod bundle;
-pub mod doctor;
-pub mod download;
-pub mod gpu;
-pub mod patch;
-pub mod store;
-pub mod toolchain;
-pub mod upstream;
-pub mod weights;
+mod model;
 
-mod chat;
-mod engine;
-pub mod finding;
-pub mod gguf;
-pub mod inspect;
-pub mod launch;
-pub mod plan;
-pub mod profile;
-mod router;
-pub mod service;
-pub mod status;
-pub mod synth;
+mod build;
 
-pub mod bench;
-pub mod gate;
-pub mod judge;
-pub mod report;
-pub mod tune;
-pub mod update;
+mod setup;
+
+mod serve;
+
+mod prove;
+
+mod cli;
+
+pub use cli::{drop_in_main, main};
+
+#[cfg(test)]
+mod tests;

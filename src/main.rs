@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    ambient_engine::cli::main()
+    ambient_engine::main()
 }

@@ -1,67 +1,9 @@
-//! From a pinned tree to a build in the store: fetch, patch, compile, publish.
+//! From a pinned llama.cpp tree to a build in the store.
 
-pub mod architecture;
-mod blame;
+pub mod archive;
 pub mod compile;
-pub mod diagnose;
-mod failure;
-pub(crate) mod fallback;
-mod job;
-mod package;
-mod page;
-mod recipe;
-mod setback;
-mod workspace;
-
-pub(crate) use job::Job;
-pub(crate) use package::start_once;
-pub(crate) use page::catch_up::add_page;
-
-use crate::home::Home;
-use crate::patch::Series;
-use crate::store::{Backend, Build};
-use crate::toolchain::{Consent, Search};
-use crate::upstream::Pin;
-use anyhow::Result;
-use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
-
-pub struct Request {
-    pub pin: Pin,
-    /// A tree of the user's own, taken in place of the pin's commit. It is only read.
-    pub source: Option<PathBuf>,
-    /// `None` for a stock build.
-    pub engine: Option<Series>,
-    pub backend: Backend,
-    /// Empty for the cards of this machine.
-    pub architectures: Vec<u32>,
-    pub portable: bool,
-    pub defines: BTreeMap<String, String>,
-    pub extra_targets: Vec<String>,
-    pub jobs: Option<usize>,
-    pub search: Search,
-    pub consent: Consent,
-    /// Keeps the build from being run for being the newest.
-    pub on_trial: bool,
-}
-
-pub struct Outcome {
-    pub build: Build,
-    /// The patched tree and CMake's directory, unless they have been pruned.
-    pub source: Option<PathBuf>,
-    pub objects: Option<PathBuf>,
-    /// Whether the store already had the build.
-    pub reused: bool,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.reused { "Already built:" } else { "Built" }, self.build.manifest.id)
-    }
-}
-
-/// Does whatever is missing of the build that `request` describes.
-pub fn run(home: &Home, request: &Request) -> Result<Outcome> {
-    Job::prepare(home, request)?.run(page::Retry::Always).map_err(|failure| failure.error)
-}
+pub mod patch;
+pub mod store;
+pub mod suitability;
+pub mod toolchain;
+pub mod upstream;

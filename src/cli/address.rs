@@ -1,6 +1,6 @@
 //! A host, with or without a port, as people type one.
 
-use crate::launch::client::local_url;
+use crate::serve::client::local_url;
 use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 

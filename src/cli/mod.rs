@@ -7,9 +7,13 @@ mod proving;
 mod selection;
 mod serving;
 
-use crate::progress::say;
-use crate::{files, hint};
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::base::{files, hint};
+use crate::serve::drop_in;
+use anyhow::{Result, anyhow};
 use clap::{Parser, Subcommand};
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 /// Serve Ternary-Bonsai-2-27B on one RTX 3090 or 4090 as an OpenAI-compatible endpoint.
@@ -36,9 +40,19 @@ pub fn main() -> ExitCode {
         Command::Serving(command) => command.run(),
         Command::Proving(command) => command.run(),
     };
-    outcome.unwrap_or_else(|error| {
-        let error = if files::is_disk_full(&error) { hint::hinted(error, files::DISK_FULL_HINT) } else { error };
-        say!("{}", hint::render(&error));
-        ExitCode::FAILURE
-    })
+    outcome.unwrap_or_else(fail)
+}
+
+/// `ambient-llama-server`, which returns only if it cannot become the server.
+pub fn drop_in_main() -> ExitCode {
+    let text = |argument: OsString| argument.into_string().map_err(|raw| anyhow!("{raw:?} is not UTF-8"));
+    let arguments: Result<Vec<_>> = std::env::args_os().skip(1).map(text).collect();
+    let Err(error) = arguments.and_then(|arguments| drop_in::exec(&Home::from_env()?, arguments));
+    fail(error)
+}
+
+fn fail(error: anyhow::Error) -> ExitCode {
+    let error = if files::is_disk_full(&error) { hint::hinted(error, files::DISK_FULL_HINT) } else { error };
+    say!("{}", hint::render(&error));
+    ExitCode::FAILURE
 }

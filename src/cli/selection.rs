@@ -1,7 +1,9 @@
 use super::address::Address;
-use crate::home::Home;
-use crate::launch::{self, Options, Ready, Request, Setup};
-use crate::{gate, profile};
+use crate::base::home::Home;
+use crate::prove::gate;
+use crate::serve::launch::{self, Options};
+use crate::serve::ready::Ready;
+use crate::setup::{Request, Setup, profile};
 use anyhow::{Context, Result};
 use std::process::ExitCode;
 

@@ -140,5 +140,5 @@ def test_a_model_with_an_mtp_block_serves_the_same_embeddings(built, cpu_build):
 
 
 def test_the_table_of_options_is_the_servers_own(cpu_build):
-    listed = (Path(__file__).parents[2] / "src/profile/options.txt").read_text()
+    listed = (Path(__file__).parents[2] / "src/setup/profile/options.txt").read_text()
     assert listed == table(cpu_build["server"]), "run scripts/list_options.py"

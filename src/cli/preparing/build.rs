@@ -1,11 +1,11 @@
 use super::patch::Patches;
-use crate::build::fallback::{Order, SECOND_TREE};
-use crate::build::{self, Job, Outcome, Request, architecture};
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::build::compile::fallback::{Order, SECOND_TREE};
+use crate::build::compile::{self, Job, Outcome, Request, architecture};
+use crate::build::store::{Backend, Build, Manifest, Store};
+use crate::build::toolchain::{Consent, Search};
 use crate::cli::output::{emit, emit_json};
-use crate::home::Home;
-use crate::progress::say;
-use crate::store::{Backend, Build, Manifest, Store};
-use crate::toolchain::{Consent, Search};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
@@ -87,7 +87,7 @@ impl Options {
     pub fn stock_prism(yes: bool) -> Self {
         let mut options = Self { stock: true, yes, ..Self::default() };
         options.patches.tree.upstream = Some("prism".to_owned());
-        options.patches.tree.pins = crate::host::variable("AMBIENT_ENGINE_PINS").map(PathBuf::from);
+        options.patches.tree.pins = crate::base::host::variable("AMBIENT_ENGINE_PINS").map(PathBuf::from);
         options
     }
 
@@ -154,14 +154,14 @@ impl Options {
     }
 
     pub fn build(self, home: &Home) -> Result<Outcome> {
-        let outcome = build::run(home, &self.request(home)?)?;
+        let outcome = compile::run(home, &self.request(home)?)?;
         say!("{outcome}");
         Ok(outcome)
     }
 }
 
 #[derive(Serialize)]
-pub(super) struct Report {
+pub(super) struct Stored {
     pub server: PathBuf,
     pub source: Option<PathBuf>,
     pub objects: Option<PathBuf>,
@@ -181,11 +181,11 @@ impl Args {
         if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != build.manifest.id) {
             say!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");
         }
-        Report { server: build.server(), source, objects, reused, build }.print(self.json)
+        Stored { server: build.server(), source, objects, reused, build }.print(self.json)
     }
 }
 
-impl Report {
+impl Stored {
     pub(super) fn print(&self, as_json: bool) -> Result<()> {
         if as_json { emit_json(self) } else { emit(&self.server.to_string_lossy()) }
     }

@@ -1,9 +1,9 @@
+use crate::base::home::Home;
+use crate::build::store::Backend;
+use crate::build::toolchain::Search;
 use crate::cli::output::{emit, emit_json, exit_code};
 use crate::cli::selection::Selection;
-use crate::doctor;
-use crate::home::Home;
-use crate::store::Backend;
-use crate::toolchain::Search;
+use crate::serve::doctor;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,7 +1,7 @@
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::build::store::prune::{self, Policy};
 use crate::cli::output::{emit, emit_json};
-use crate::home::Home;
-use crate::progress::say;
-use crate::store::prune::{self, Policy};
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;

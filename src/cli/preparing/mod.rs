@@ -36,7 +36,7 @@ pub enum Command {
     Prune(housekeeping::Prune),
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },
-    #[command(name = crate::build::compile::SUBCOMMAND, hide = true)]
+    #[command(name = crate::build::compile::cmake::SUBCOMMAND, hide = true)]
     RunCmake { job: String },
 }
 
@@ -53,7 +53,7 @@ impl Command {
             Self::Import(args) => args.run()?,
             Self::Prune(args) => args.run()?,
             Self::Completions { shell } => housekeeping::completions(shell)?,
-            Self::RunCmake { job } => crate::build::compile::run_as_child(&job)?,
+            Self::RunCmake { job } => crate::build::compile::cmake::run_as_child(&job)?,
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,8 +1,8 @@
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::build::patch::{Changes, Series};
+use crate::build::upstream::Pin;
 use crate::cli::output::{emit, emit_json};
-use crate::home::Home;
-use crate::patch::{Changes, Series};
-use crate::progress::say;
-use crate::upstream::Pin;
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;

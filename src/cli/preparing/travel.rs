@@ -1,9 +1,9 @@
-use super::build::Report;
-use crate::bundle::{self, Checks};
+use super::build::Stored;
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::build::archive::{self, Checks};
+use crate::build::store::Store;
 use crate::cli::output::{emit, emit_json};
-use crate::home::Home;
-use crate::progress::say;
-use crate::store::Store;
 use anyhow::Result;
 use serde_json::json;
 use std::path::PathBuf;
@@ -45,8 +45,8 @@ impl Export {
         let build = self.build.map_or_else(|| Ok(store.require_active()?.build), |start| store.find(&start))?;
         let (id, out) = (&build.manifest.id, std::path::absolute(&self.out)?);
         let is_directory = out.is_dir() || self.out.as_os_str().as_encoded_bytes().ends_with(b"/");
-        let archive = if is_directory { out.join(format!("{id}.{}", bundle::EXTENSION)) } else { out };
-        let sha256 = bundle::export(&home, &build, &self.licence, &archive)?;
+        let archive = if is_directory { out.join(format!("{id}.{}", archive::EXTENSION)) } else { out };
+        let sha256 = archive::export(&home, &build, &self.licence, &archive)?;
         if build.provenance().is_none_or(|made| !made.portable) {
             say!("note: {id} needs a processor like this one; `ambient-engine build --portable` makes one for any");
         }
@@ -60,12 +60,12 @@ impl Export {
 impl Import {
     pub fn run(self) -> Result<()> {
         let (home, checks) = (Home::from_env()?, Checks { sha256: self.sha256.as_deref(), card: !self.any_card });
-        let (build, reused) = bundle::import(&home, &self.archive, &checks)?;
+        let (build, reused) = archive::import(&home, &self.archive, &checks)?;
         let id = &build.manifest.id;
         say!("{} {id}", if reused { "Already here:" } else { "Imported" });
         if let Some(active) = Store::new(&home).active()?.map(|active| active.build.manifest.id).filter(|it| it != id) {
             say!("note: `launch` runs {active} until `ambient-engine gate {id}` promotes this build");
         }
-        Report { server: build.server(), source: None, objects: None, reused, build }.print(self.json)
+        Stored { server: build.server(), source: None, objects: None, reused, build }.print(self.json)
     }
 }

@@ -1,16 +1,21 @@
 use super::build;
-use crate::build::{Job, add_page, fallback::Order};
+use crate::base::gpu;
+use crate::base::hint::{self, Hint};
+use crate::base::home::Home;
+use crate::base::progress::{alarm, say};
+use crate::build::compile::fallback::Order;
+use crate::build::compile::{Job, add_page};
+use crate::build::store::{Age, Backend, Build, Store};
+use crate::build::suitability::Wish;
 use crate::cli::output::emit;
 use crate::cli::selection::{Conduct, Selection};
-use crate::gate::self_test::{self, Fallback};
-use crate::gpu::verdict::Wish;
-use crate::hint::{self, Hint};
-use crate::home::Home;
-use crate::launch::{self, Ready, Request, port};
-use crate::profile::Profile;
-use crate::progress::{alarm, say};
-use crate::store::{Age, Backend, Build, Store};
-use crate::{gpu, weights};
+use crate::model::weights;
+use crate::prove::gate::self_test::{self, Fallback};
+use crate::serve::port;
+use crate::serve::ready::Ready;
+use crate::setup;
+use crate::setup::Request;
+use crate::setup::profile::Profile;
 use anyhow::{Context, Result};
 use serde_json::json;
 use std::cell::Cell;
@@ -66,8 +71,7 @@ impl Args {
         let order = order.filter(|order| order.old.as_ref().is_none_or(|old| old.age() != Age::Held));
 
         let fetch = || weights::fetch(&home, &profile.sources(), None);
-        let fit =
-            |request: Request| if conduct.options().force { Ok(request) } else { launch::fitted(&home, &request) };
+        let fit = |request: Request| if conduct.options().force { Ok(request) } else { setup::fitted(&home, &request) };
         let has_answered = Cell::new(false);
         // `on_ready` runs only if the build that was asked for serves, and has passed.
         let serve = |build: Option<&Build>, old: Option<&Build>, on_ready: &dyn Fn()| {

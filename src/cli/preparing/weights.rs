@@ -1,8 +1,8 @@
+use crate::base::home::Home;
+use crate::base::progress::say;
 use crate::cli::output::{emit, emit_json};
-use crate::home::Home;
-use crate::profile::{self, Pinned};
-use crate::progress::say;
-use crate::weights::{self, Named, Source};
+use crate::model::weights::{self, Named, Source};
+use crate::setup::profile::{self, Pinned};
 use anyhow::Result;
 use serde::Serialize;
 use std::path::PathBuf;

@@ -1,9 +1,9 @@
 use super::Measuring;
-use crate::bench::{self, Contender, Options, find_server};
+use crate::base::home::Home;
 use crate::cli::selection::{Selection, parse_assignment};
-use crate::home::Home;
-use crate::judge::{Address, Endpoint};
-use crate::launch::Request;
+use crate::prove::bench::{self, Contender, Options, find_server};
+use crate::prove::workload::{Address, Endpoint};
+use crate::setup::Request;
 use anyhow::{Context, Result};
 use clap::value_parser;
 use std::process::ExitCode;
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, value_name = "LIST")]
     disable: Option<String>,
     /// Prompt lengths to measure at [default: 512,10000,28000, scaled by --size]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = crate::size::tokens)]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = crate::base::size::tokens)]
     depths: Vec<u64>,
     /// Runs at each depth; 0 leaves the depths out
     #[arg(long, value_name = "N", default_value_t = 3)]

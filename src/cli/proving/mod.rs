@@ -6,11 +6,11 @@ mod tune;
 mod update;
 
 use super::output::{emit, emit_json};
-use crate::home::Home;
-use crate::judge::Scale;
-use crate::progress::say;
-use crate::report::{Destination, Document};
-use crate::store::Store;
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::build::store::Store;
+use crate::prove::report::{Destination, Document};
+use crate::prove::workload::Scale;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
 use serde::Serialize;
@@ -71,7 +71,7 @@ struct Measuring {
 }
 
 fn parse_size(text: &str) -> Result<u64> {
-    let (size, range) = (crate::size::tokens(text)?, Scale::SMALLEST..=Scale::FULL);
+    let (size, range) = (crate::base::size::tokens(text)?, Scale::SMALLEST..=Scale::FULL);
     ensure!(range.contains(&size), "{size} is not in {range:?}");
     Ok(size)
 }

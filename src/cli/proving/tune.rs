@@ -1,9 +1,9 @@
 use super::Measuring;
-use crate::bench::{self, find_server};
+use crate::base::home::Home;
 use crate::cli::selection::Selection;
-use crate::home::Home;
-use crate::profile::BUILT_IN;
-use crate::tune::{self, Axis, Options};
+use crate::prove::bench::{self, find_server};
+use crate::prove::tune::{self, Axis, Options};
+use crate::setup::profile::BUILT_IN;
 use anyhow::{Result, ensure};
 use std::process::ExitCode;
 

@@ -1,15 +1,15 @@
 use super::Measuring;
 use super::gate::{Rigour, refuse_own_server};
+use crate::base::finding::Severity;
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::build::store::Store;
 use crate::cli::output::{emit, exit_code};
 use crate::cli::preparing::build;
 use crate::cli::selection::Selection;
-use crate::finding::Severity;
-use crate::home::Home;
-use crate::launch::Setup;
-use crate::progress::say;
-use crate::service::{self, Unit, timer};
-use crate::store::Store;
-use crate::update::{self, Request};
+use crate::prove::update::{self, Request};
+use crate::serve::service::{self, Unit, timer};
+use crate::setup::Setup;
 use anyhow::{Result, anyhow};
 use std::process::ExitCode;
 

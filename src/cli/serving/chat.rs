@@ -1,7 +1,7 @@
 use super::selection::Selection;
-use crate::chat::{Chat, Server};
-use crate::home::Home;
-use crate::launch::client::local_url;
+use crate::base::home::Home;
+use crate::serve::chat::{Chat, Server};
+use crate::serve::client::local_url;
 use anyhow::{Context, Result};
 use reqwest::Url;
 use std::process::ExitCode;

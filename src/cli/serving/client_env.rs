@@ -1,11 +1,11 @@
 use super::selection::Selection;
 use super::{emit, emit_json};
+use crate::base::hint::hinted;
+use crate::base::home::Home;
+use crate::base::progress::say;
 use crate::cli::address::Address;
-use crate::hint::hinted;
-use crate::home::Home;
-use crate::launch::client::{Client, local_url};
-use crate::launch::running::Running;
-use crate::progress::say;
+use crate::serve::client::{Client, local_url};
+use crate::serve::running::Running;
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
 use std::process::ExitCode;

@@ -1,9 +1,9 @@
 use super::{emit, emit_json, exit_code};
-use crate::gguf::{Gguf, Header};
-use crate::home::Home;
-use crate::inspect::{self, Inspection};
-use crate::launch::Server;
-use crate::store::{Build, Store};
+use crate::base::home::Home;
+use crate::build::store::{Build, Store};
+use crate::model::gguf::{Gguf, Header};
+use crate::model::inspect::{self, Inspection};
+use crate::setup::Server;
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -23,14 +23,14 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Inspected {
     #[serde(flatten)]
     inspection: Inspection,
-    builds: Vec<Verdict>,
+    builds: Vec<Suitability>,
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct Suitability {
     id: String,
     can_run: bool,
 }
@@ -78,21 +78,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut inspection = Inspection::of(&file);
     let is_sound = !inspection.findings.has_errors();
     let needs = Needs::of(&inspection, &file.header);
-    let verdict = |build: Build| Verdict { can_run: is_sound && needs.are_met_by(&build), id: build.manifest.id };
+    let verdict = |build: Build| Suitability { can_run: is_sound && needs.are_met_by(&build), id: build.manifest.id };
     let builds = Store::new(&Home::from_env()?).list()?.into_iter().map(verdict).collect();
     if let Some(path) = &args.drafter {
         let drafter = Gguf::open(path)?;
         inspection.findings.0.extend(Inspection::of(&drafter).findings.about(path).0);
         inspection.findings.0.extend(inspect::check_drafter(&file.header, &drafter.header).0);
     }
-    let report = Report { inspection, builds };
+    let report = Inspected { inspection, builds };
     if args.json { emit_json(&report) } else { emit(&render(&report, is_sound.then_some(needs))) }?;
     report.inspection.findings.print();
     Ok(exit_code(!report.inspection.findings.has_errors()))
 }
 
 /// `needs` is `None` for a file that is not sound.
-fn render(Report { inspection, builds }: &Report, needs: Option<Needs>) -> String {
+fn render(Inspected { inspection, builds }: &Inspected, needs: Option<Needs>) -> String {
     let unknown = |text: &Option<String>| text.clone().unwrap_or("not given".to_owned());
     let types = inspection.types.iter().map(|used| format!("{} {}", used.tensors, used.name));
     let rotation = match &inspection.rotation {

@@ -1,9 +1,9 @@
 use super::selection::{Conduct, Selection};
 use super::{emit, emit_json};
-use crate::finding::Severity;
-use crate::gate::self_test::{self, Fallback};
-use crate::home::Home;
-use crate::launch::{Invocation, Setup};
+use crate::base::finding::Severity;
+use crate::base::home::Home;
+use crate::prove::gate::self_test::{self, Fallback};
+use crate::setup::{Invocation, Setup};
 use anyhow::Result;
 use std::process::ExitCode;
 

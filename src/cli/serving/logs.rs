@@ -1,10 +1,10 @@
 use super::stop::require_one;
+use crate::base::files;
+use crate::base::hint::Hint;
+use crate::base::home::Home;
+use crate::base::register::{self, Claim};
 use crate::cli::output::is_delivered;
-use crate::files;
-use crate::hint::Hint;
-use crate::home::Home;
-use crate::launch::claim::{self, Claim};
-use crate::logbook::{self, Follower};
+use crate::serve::logbook::{self, Follower};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -30,7 +30,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let lines: Vec<_> = so_far.split_inclusive(|&byte| byte == b'\n').collect();
     let mut news = lines[lines.len().saturating_sub(args.lines)..].concat();
     while is_delivered(&news)? && args.follow {
-        std::thread::sleep(claim::LOOK_EVERY);
+        std::thread::sleep(register::LOOK_EVERY);
         news = log.news()?;
     }
     Ok(ExitCode::SUCCESS)

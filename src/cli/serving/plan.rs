@@ -1,11 +1,12 @@
 use super::selection::Selection;
 use super::{emit, emit_json, exit_code};
-use crate::engine::{self, Feature};
-use crate::finding::{Findings, Severity};
-use crate::home::Home;
-use crate::launch::Setup;
-use crate::plan::{Fit, Item, empirical::MIB};
-use crate::progress::say;
+use crate::base::finding::{Findings, Severity};
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::setup::Setup;
+use crate::setup::features::{self, Feature};
+use crate::setup::plan::empirical::MIB;
+use crate::setup::plan::{Fit, Item};
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -16,7 +17,7 @@ pub struct Args {
     #[command(flatten)]
     selection: Selection,
     /// Plan for a card with this much free, in MiB or as in 24G, rather than for the one in this machine
-    #[arg(long, value_name = "SIZE", value_parser = crate::size::mib)]
+    #[arg(long, value_name = "SIZE", value_parser = crate::base::size::mib)]
     vram: Option<u64>,
     /// Print JSON, with sizes in bytes
     #[arg(long)]
@@ -24,7 +25,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct Planned<'a> {
     #[serde(flatten)]
     fit: &'a Fit,
     features: &'a [Feature],
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let features = &setup.forecast.features;
     if args.json {
-        emit_json(&Report { fit: &fit, features, findings: &findings })
+        emit_json(&Planned { fit: &fit, features, findings: &findings })
     } else {
         emit(&render(&fit, features))
     }?;
@@ -63,7 +64,7 @@ fn render(fit: &Fit, features: &[Feature]) -> String {
         text += &table("Device", &plan.device, fit.available.device_bytes);
     }
     text += &table("Host", &plan.host, Some(fit.available.host_bytes));
-    let losses = engine::losses(features);
+    let losses = features::losses(features);
     if !losses.is_empty() {
         text += "\nWith this profile:\n";
         text.extend(losses.iter().map(|loss| format!("  - {loss}\n")));

@@ -1,7 +1,8 @@
 use super::{emit, emit_json};
-use crate::home::Home;
-use crate::profile::{self, Layer, settings::SETTINGS};
-use crate::table;
+use crate::base::home::Home;
+use crate::base::table;
+use crate::setup::profile::settings::SETTINGS;
+use crate::setup::profile::{self, Layer};
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::BTreeMap;

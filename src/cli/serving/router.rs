@@ -1,9 +1,9 @@
 use super::emit;
+use crate::base::hint::Hint;
+use crate::base::home::Home;
 use crate::cli::address::Address;
-use crate::hint::Hint;
-use crate::home::Home;
-use crate::launch::running::Running;
-use crate::router;
+use crate::serve::router;
+use crate::serve::running::Running;
 use anyhow::{Context, Result, anyhow};
 use std::process::ExitCode;
 

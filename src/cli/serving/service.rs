@@ -1,10 +1,10 @@
 use super::emit;
 use super::selection::Selection;
-use crate::finding::Severity;
-use crate::home::Home;
-use crate::launch::{Request, Setup};
-use crate::progress::say;
-use crate::service::{self, Unit};
+use crate::base::finding::Severity;
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::serve::service::{self, Unit};
+use crate::setup::{Request, Setup};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use std::process::ExitCode;

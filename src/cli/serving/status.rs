@@ -1,10 +1,11 @@
 use super::selection::{self, Selection};
 use super::{emit, emit_json};
-use crate::engine::{self, Memory, Report};
-use crate::home::Home;
-use crate::launch::{Setup, client::local_url};
-use crate::plan::empirical::MIB;
-use crate::status::{State, Survey, Surveyed};
+use crate::base::home::Home;
+use crate::serve::client::local_url;
+use crate::serve::status::{State, Survey, Surveyed};
+use crate::setup::Setup;
+use crate::setup::features::{self, Memory, Report};
+use crate::setup::plan::empirical::MIB;
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
 use serde::Serialize;
@@ -103,14 +104,14 @@ fn server_rows(Surveyed { live, engine }: &Surveyed) -> Vec<(&'static str, Strin
 }
 
 fn engine_rows(report: &Report) -> Vec<(&'static str, String)> {
-    let losses = engine::losses(&report.features);
+    let losses = features::losses(&report.features);
     let graph = match &report.device {
         Some(device) => format!("its own graph on {}", device.escape_debug()),
         None => "llama.cpp's graph".to_owned(),
     };
     let mut rows = vec![("  engine", graph + if losses.is_empty() { "; no fast path is off" } else { "" })];
     rows.extend(losses.into_iter().map(|loss| ("  slower", loss)));
-    rows.extend(report.rtx_occupancy.then(|| ("  slower", engine::RTX_OCCUPANCY_NOTE.to_owned())));
+    rows.extend(report.rtx_occupancy.then(|| ("  slower", features::RTX_OCCUPANCY_NOTE.to_owned())));
     rows.extend(memory(&report.memory, |item| item.device_bytes).map(|sum| ("  on the card", sum)));
     rows.extend(memory(&report.memory, |item| item.host_bytes).map(|sum| ("  on the host", sum)));
     rows

@@ -1,8 +1,8 @@
-use crate::child;
-use crate::hint::{Hint, hinted};
-use crate::home::Home;
-use crate::launch::claim::{self, Claim};
-use crate::progress::say;
+use crate::base::child;
+use crate::base::hint::{Hint, hinted};
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::base::register::{self, Claim};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::process::Signal;
 use std::process::ExitCode;
@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let deadline = Instant::now() + STOP_WITHIN;
         while claim.stands() {
             ensure!(Instant::now() < deadline, "process {pid} has not ended within {} s", STOP_WITHIN.as_secs());
-            std::thread::sleep(claim::LOOK_EVERY);
+            std::thread::sleep(register::LOOK_EVERY);
         }
         say!("Stopped the server on port {port}");
     }

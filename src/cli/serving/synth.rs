@@ -1,5 +1,5 @@
 use super::emit;
-use crate::synth::{self, Drafter, Format, Recipe, Release, Size, Variant};
+use crate::model::synth::{self, Drafter, Format, Recipe, Release, Size, Variant};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use std::path::PathBuf;

@@ -1,0 +1,38 @@
+//! A build as one file, for another machine: a zstd tarball whose first member lists the others with their digests.
+
+mod export;
+mod import;
+mod licences;
+
+pub use export::export;
+pub use import::{Checks, import};
+
+use super::store::{Manifest, Provenance};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+pub const EXTENSION: &str = "tar.zst";
+const CONTENTS: &str = "contents.json";
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Contents {
+    format: u32,
+    /// The processor's kind, as in `x86_64`.
+    machine: String,
+    manifest: Manifest,
+    provenance: Option<Provenance>,
+    /// By their paths in the build.
+    members: BTreeMap<String, Member>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Member {
+    File {
+        size: u64,
+        sha256: String,
+    },
+    /// The name of another member in its directory.
+    Link(String),
+}

@@ -1,0 +1,78 @@
+//! What a build was made from.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// `manifest.json` in a build's directory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub id: String,
+    /// Seconds since the Unix epoch.
+    pub created: u64,
+    /// The name of a pin in `UPSTREAM`: `prism`, `mainline` or `current`.
+    pub upstream: String,
+    /// The pin's commit, or `local-` and a digest of the tree given with `--src`.
+    pub commit: String,
+    /// The digest of the patches; `None` for a stock build.
+    pub engine: Option<String>,
+    pub backend: Backend,
+    /// CUDA compute capabilities with native code, as in 86.
+    pub architectures: Vec<u32>,
+    /// The `/proc/cpuinfo` flags that the compiled code may use.
+    pub cpu_features: Vec<String>,
+    /// The host compiler's version line.
+    pub compiler: String,
+    /// nvcc's version, as in `12.4.131`.
+    pub cuda: Option<String>,
+    /// CMake options that the user added, such as `GGML_CUDA_FA_ALL_QUANTS`.
+    pub defines: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    Cuda,
+    Cpu,
+    Vulkan,
+}
+
+impl Backend {
+    pub const ALL: [Self; 3] = [Self::Cuda, Self::Cpu, Self::Vulkan];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cuda => "cuda",
+            Self::Cpu => "cpu",
+            Self::Vulkan => "vulkan",
+        }
+    }
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl Manifest {
+    /// The name of the directory under `work/` where the build was compiled.
+    pub fn workspace(&self) -> &str {
+        workspace_of(&self.id)
+    }
+
+    /// Whether the build reads PTQ1_0, PQ2_0 and the Hadamard keys. Stock mainline does not.
+    pub fn reads_ternary(&self) -> bool {
+        self.engine.is_some() || self.upstream == "prism"
+    }
+
+    /// Whether it applies the rotation, to the types that it knows.
+    pub fn rotates(&self) -> bool {
+        self.reads_ternary() || self.upstream == "current"
+    }
+}
+
+/// An id ends with a digest of the build's files; the rest names its settings.
+pub(super) fn workspace_of(id: &str) -> &str {
+    id.rsplit_once('-').map_or(id, |(settings, _)| settings)
+}

@@ -1,0 +1,110 @@
+//! The tables and charts of `gate`.
+
+use super::check::Outcome;
+use super::{Examined, Gating, coverage, fast_paths};
+use crate::prove::bench::Spread;
+use crate::prove::bench::pace::REPLY_TOKENS;
+use crate::prove::report::{ABSENT, Chart, Document, Section, figure, percent, whole};
+use crate::prove::workload::Scale;
+
+impl Gating {
+    pub fn document(&self) -> Document {
+        let mut sections: Vec<_> = self.candidates.iter().flat_map(|it| [it.checklist(), it.by_event()]).collect();
+        sections.push(self.speed());
+        Document { title: "ambient-engine gate".to_owned(), summary: self.summary(), sections }
+    }
+
+    fn summary(&self) -> Vec<String> {
+        let mut lines =
+            Vec::from_iter(self.candidates.first().map(|it| format!("Gated with {}.", it.identity.conditions())));
+        if self.size < Scale::FULL {
+            lines.push(format!(
+                "Prompts were scaled to a context of {} tokens; ambient's is {}.",
+                self.size,
+                Scale::FULL
+            ));
+        }
+        for examined in &self.candidates {
+            let count = |outcome| examined.checks.iter().filter(|check| check.outcome == outcome).count();
+            let (name, warned, skipped) = (&examined.identity.name, count(Outcome::Warn), count(Outcome::Skip));
+            lines.push(match examined.failure() {
+                Some(failure) => format!("Refused {name}: {failure}."),
+                None => format!("Passed {name}; warnings: {warned}, checks skipped: {skipped}."),
+            });
+            let limits =
+                examined.checks.iter().filter(|check| [coverage::NAME, fast_paths::NAME].contains(&&*check.name));
+            let limits = limits.filter(|check| check.outcome == Outcome::Warn);
+            lines.extend(limits.map(|check| format!("Note that {}.", check.detail)));
+            lines.extend(examined.blame.iter().map(|blame| format!("{blame}.")));
+        }
+        lines.extend(match (&self.winner, &self.promoted) {
+            (Some(winner), Some(promoted)) if winner == promoted => Some(format!("The promoted build is {winner}.")),
+            (Some(winner), _) => Some(format!("{winner} would be promoted.")),
+            (None, Some(promoted)) => Some(format!("The promoted build is still {promoted}.")),
+            (None, None) => None,
+        });
+        lines
+    }
+
+    fn speed(&self) -> Section {
+        let columns =
+            ["build", "turn, ms", "first token, ms", "decode, tokens/s", "round, ms", "accepted", "prefill, tokens/s"];
+        let note = format!(
+            "A turn is the first token of a cached call and {REPLY_TOKENS} more. ± is half the range of the runs."
+        );
+        let mut section = Section::new("Speed", &columns).noting(&note);
+        let mut chart = Chart { title: "turn, ms".to_owned(), bars: Vec::new() };
+        for (name, pace) in self.candidates.iter().filter_map(|it| Some((&it.identity.name, it.pace.as_ref()?))) {
+            section.rows.push(vec![
+                name.clone(),
+                Spread::cell(Some(pace.turn_ms)),
+                Spread::cell(pace.first_token_ms),
+                figure(pace.decoding.map(|it| it.tokens_per_second)),
+                figure(pace.decoding.and_then(|it| it.round_ms)),
+                percent(pace.decoding.and_then(|it| it.acceptance)),
+                figure(pace.prefill_tokens_per_second),
+            ]);
+            chart.bars.push(pace.turn_ms.bar("ordinary turn", name));
+        }
+        section.charts.push(chart);
+        section
+    }
+}
+
+impl Examined {
+    fn checklist(&self) -> Section {
+        let mut section = Section::new(&format!("Checks of {}", self.identity.name), &["result", "check", "detail"]);
+        let rows = self.checks.iter().map(|it| vec![it.outcome.name().to_owned(), it.name.clone(), it.detail.clone()]);
+        section.rows.extend(rows);
+        section
+    }
+
+    fn by_event(&self) -> Section {
+        let columns =
+            ["client", "event", "calls", "p50, ms", "p95", "max", "late", "valid", "actions", "processed", "prompt"];
+        let note =
+            "Times are to the last byte. Processed is the most prompt tokens of one call that the cache did not hold.";
+        let mut section = Section::new(&format!("Replay on {}", self.identity.name), &columns).noting(note);
+        let mut chart = Chart { title: "whole call, ms".to_owned(), bars: Vec::new() };
+        for (wire, event) in
+            self.replays.iter().flat_map(|replay| replay.events.iter().map(|it| (replay.wire.name(), it)))
+        {
+            section.rows.push(vec![
+                wire.to_owned(),
+                event.event.label().to_owned(),
+                event.calls.to_string(),
+                figure(event.total_ms.map(|spread| spread.median)),
+                figure(event.total_ms.map(|spread| spread.p95)),
+                figure(event.total_ms.map(|spread| spread.max)),
+                event.deadline_misses.to_string(),
+                event.valid_calls.to_string(),
+                if self.identity.synthetic { ABSENT.to_owned() } else { event.valid_actions.to_string() },
+                whole(event.processed_tokens.map(|spread| spread.max)),
+                whole(event.prompt_tokens.map(|spread| spread.max)),
+            ]);
+            chart.bars.extend(event.total_ms.map(|spread| spread.bar(event.event.label(), wire)));
+        }
+        section.charts.push(chart);
+        section
+    }
+}

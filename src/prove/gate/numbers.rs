@@ -1,0 +1,167 @@
+//! Whether a build computes the model: its logits against a reference's.
+
+use super::check::{Check, Outcome};
+use super::divergence::Divergence;
+use super::perplexity::{Perplexity, Runner};
+use super::shapes::{Passage, Probe, Shapes};
+use crate::base::progress::say;
+use crate::build::store::Backend;
+use crate::prove::bench::Identity;
+use crate::serve::private::Prepared;
+use anyhow::Result;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Rounding activations to 8 bits stays well below this; a wrong layout gives whole nats.
+pub const DIVERGENCE: f64 = 0.02;
+/// A model that amplifies rounding may diverge this many times as far as the reference does from itself.
+const TIMES_OWN_NOISE: f64 = 3.0;
+const NEVER_NOISE: f64 = 0.25;
+/// Two ways of computing round a cache's values to different levels, and so lose a little more or less by it.
+const TIMES_REFERENCES_LOSS: f64 = 1.25;
+const NEGLIGIBLE_LOSS: f64 = 0.002;
+const PERPLEXITY_SHARE: f64 = 0.05;
+
+/// Logits to hold a candidate against.
+pub struct Reference<'a> {
+    perplexity: &'a Perplexity,
+    runner: Runner<'a>,
+    short: Passage,
+    /// Its perplexities.
+    recorded: BTreeMap<Passage, f64>,
+    /// How far it is from itself in other steps. That is slow to find, and so found only when needed.
+    own_noise: RefCell<BTreeMap<Passage, Divergence>>,
+    pub provenance: Check,
+}
+
+pub struct Numbers {
+    pub checks: Vec<Check>,
+    /// The mean, which tells how far rounding moves this model.
+    pub divergence: f64,
+    pub worst: f64,
+}
+
+impl<'a> Reference<'a> {
+    /// The stock build if there is one and it runs, and otherwise the candidate's own plainest path.
+    pub fn record(
+        perplexity: &'a Perplexity,
+        shapes: &Shapes,
+        candidate: &'a Prepared,
+        stock: Option<&'a Prepared>,
+    ) -> Result<Self> {
+        let passages: BTreeSet<_> = shapes.probes.iter().map(|probe| probe.passage).collect();
+        let record = |runner, provenance| {
+            let recorded = passages.iter().map(|&passage| Ok((passage, perplexity.record(runner, passage)?)));
+            let recorded = recorded.collect::<Result<_>>()?;
+            Ok(Self { perplexity, runner, short: shapes.short, recorded, own_noise: RefCell::default(), provenance })
+        };
+        let mut why = "there is no stock prism build".to_owned();
+        if let Some(stock) = stock.filter(|stock| stock.server() != candidate.server()) {
+            let runner = Runner { build: stock, disable: Some("all"), on_cpu: false };
+            match record(runner, Check::new("reference", Outcome::Pass, Identity::of(stock).name)) {
+                Ok(reference) => return Ok(reference),
+                Err(error) => why = format!("{} failed ({error:#})", Identity::of(stock).name),
+            }
+        }
+        // With the engine off, these builds would be compared with themselves.
+        let manifest = candidate.build().map(|build| &build.manifest);
+        let on_cpu = manifest.is_some_and(|manifest| manifest.backend == Backend::Vulkan || manifest.engine.is_none());
+        let own = if on_cpu { "on the CPU" } else { "with AMBIENT_DISABLE=all" };
+        let detail = format!("the same build {own}, since {why}. This is the weaker check: a fault in both would pass");
+        record(
+            Runner { build: candidate, disable: Some("all"), on_cpu },
+            Check::new("reference", Outcome::Warn, detail),
+        )
+    }
+
+    /// `usual` is the worst part of the shapes that have passed, once those tell how far this build rounds.
+    pub fn compare(
+        &self,
+        probe: &Probe,
+        candidate: &Prepared,
+        disable: Option<&str>,
+        usual: Option<f64>,
+    ) -> Result<Numbers> {
+        let found = self.perplexity.divergence(Runner { build: candidate, disable, on_cpu: false }, probe)?;
+        let perplexity = probe.is_prompt().then(|| self.perplexity.latest()).transpose()?;
+        let Divergence { mean, worst, worst_part, .. } = found;
+        let [mut limit, mut part_limit] = [DIVERGENCE; 2];
+        if mean < NEVER_NOISE && worst < NEVER_NOISE && mean.max(worst) > DIVERGENCE {
+            let own = self.own_noise(probe)?;
+            [limit, part_limit] =
+                [own.mean, own.worst].map(|own| (TIMES_OWN_NOISE * own).clamp(DIVERGENCE, NEVER_NOISE));
+        }
+        let mut detail = format!(
+            "mean KL divergence {mean:.5}, and at worst {worst:.5} {worst_part}; \
+            the limits are {limit:.3} and {part_limit:.3}"
+        );
+        let outdone = usual.filter(|&usual| found.stands_out_from(usual));
+        detail.extend(outdone.map(|usual| format!(", but the other shapes stay under {usual:.5}")));
+        let holds = mean <= limit && worst <= part_limit && outdone.is_none();
+        let mut checks = vec![Check::that(&format!("divergence, {}", probe.name), holds, detail)];
+        checks.extend(perplexity.map(|perplexity| {
+            let recorded = self.recorded[&probe.passage];
+            let change = perplexity / recorded - 1.0;
+            let detail = format!("{perplexity:.4} against the reference's {recorded:.4}: {:+.2}%", 100.0 * change);
+            Check::that("perplexity", change.abs() <= PERPLEXITY_SHARE * limit / DIVERGENCE, detail)
+        }));
+        Ok(Numbers { checks, divergence: mean, worst })
+    }
+
+    /// What a quantised cache costs on these weights, which must not be more than it costs the reference.
+    pub fn compare_cache_types(
+        &self,
+        probe: &Probe,
+        candidate: &Prepared,
+        disable: Option<&str>,
+    ) -> Result<Vec<Check>> {
+        let (keys, values) = (&candidate.setup.profile.cache_type_k, &candidate.setup.profile.cache_type_v);
+        if keys == "f16" && values == "f16" {
+            return Ok(Vec::new());
+        }
+        let ours = self.perplexity.loss_by_cache(Runner { build: candidate, disable, on_cpu: false }, probe)?;
+        let theirs = self.perplexity.loss_by_cache(self.runner, probe)?;
+        let detail = format!(
+            "{keys} keys with {values} values diverge from f16 by a mean KL of {ours:.5}; in the reference, by {theirs:.5}"
+        );
+        Ok(vec![Check::that("cache type", ours <= TIMES_REFERENCES_LOSS * theirs + NEGLIGIBLE_LOSS, detail)])
+    }
+
+    fn own_noise(&self, probe: &Probe) -> Result<Divergence> {
+        let (mut known, passage) = (self.own_noise.borrow_mut(), probe.passage);
+        if let Some(&noise) = known.get(&passage) {
+            return Ok(noise);
+        }
+        say!("  Measuring how far the reference is from itself");
+        let noise = self.perplexity.divergence(self.runner, &Probe { steps: passage.narrow_steps(), ..*probe })?;
+        Ok(*known.entry(passage).or_insert(noise))
+    }
+
+    /// With the engine off, nothing of ours may change a number. `twin` is the stock build of the same tree.
+    pub fn compare_switched_off(&self, candidate: &Prepared, twin: Option<&Prepared>) -> Result<Check> {
+        const NAME: &str = "engine off";
+        let Some(twin) = twin else {
+            return Ok(Check::skipped(NAME, "the store has no stock build of the same tree that reads this model"));
+        };
+        let measure = |build: &Prepared| match build.server() == self.runner.build.server() && !self.runner.on_cpu {
+            true => Ok(self.recorded[&self.short]),
+            false => self.perplexity.of(Runner { build, disable: Some("all"), on_cpu: false }, self.short),
+        };
+        let [ours, theirs] = [measure(candidate)?, measure(twin)?].map(|perplexity| format!("{perplexity:.4}"));
+        Ok(Check::that(
+            NAME,
+            ours == theirs,
+            format!("perplexity {ours}, and {theirs} from {}", Identity::of(twin).name),
+        ))
+    }
+
+    /// The names that `AMBIENT_DISABLE` takes. A build lists its own when it is given an unknown one.
+    pub fn features(&self, candidate: &Prepared) -> Vec<String> {
+        let refusal =
+            self.perplexity.of(Runner { build: candidate, disable: Some("?"), on_cpu: false }, self.short).err();
+        let refusal = refusal.map(|error| error.to_string()).unwrap_or_default();
+        let list = refusal.split_once("or some of").map_or("", |(_, list)| list);
+        let is_name = |word: &&str| word.chars().all(|letter| letter.is_ascii_lowercase() || letter == '-');
+        list.split_whitespace().take_while(is_name).map(str::to_owned).collect()
+    }
+}

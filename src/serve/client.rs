@@ -1,0 +1,97 @@
+//! Requests to a llama-server.
+
+use crate::setup::features::{self, Report};
+use anyhow::{Context, Result, bail};
+use reqwest::Method;
+use reqwest::blocking::Response;
+use serde_json::Value;
+use std::io::Read;
+use std::time::Duration;
+
+const MAX_BODY_BYTES: u64 = 16 << 20;
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::blocking::Client,
+    /// As in `http://127.0.0.1:8080`.
+    pub url: String,
+    key: Option<String>,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub body: String,
+}
+
+/// Where a client on this machine finds a server that binds `host`.
+pub fn local_url(host: &str, port: u16) -> String {
+    match host {
+        "0.0.0.0" => format!("http://127.0.0.1:{port}"),
+        "::" => format!("http://[::1]:{port}"),
+        _ if host.contains(':') => format!("http://[{host}]:{port}"),
+        _ => format!("http://{host}:{port}"),
+    }
+}
+
+impl Client {
+    pub fn new(url: &str, key: Option<String>) -> Result<Self> {
+        // Proxy variables would otherwise apply to loopback too.
+        let http = reqwest::blocking::Client::builder().no_proxy().pool_max_idle_per_host(0).build()?;
+        Ok(Self { http, url: url.to_owned(), key })
+    }
+
+    pub fn get(&self, route: &str, within: Duration) -> Result<Answer> {
+        self.send(Method::GET, route, None, within)
+    }
+
+    pub fn post(&self, route: &str, body: &Value, within: Duration) -> Result<Answer> {
+        self.send(Method::POST, route, Some(body), within)
+    }
+
+    /// What the engine says of itself; `None` from a stock or older server.
+    pub fn report(&self, within: Duration) -> Result<Option<Report>> {
+        let answer = self.get(features::ROUTE, within)?;
+        Report::from_answer(answer.status, &answer.body)
+    }
+
+    /// Whether `--sleep-idle-seconds` has unloaded the model. Asking neither wakes the server nor keeps it awake.
+    pub fn is_asleep(&self, within: Duration) -> Result<bool> {
+        Ok(self.get("/props", within)?.json().is_ok_and(|properties| properties["is_sleeping"] == true))
+    }
+
+    /// The status of a POST, and its body as it arrives. Dropping the body hangs up.
+    pub fn open(&self, route: &str, body: &Value, within: Duration) -> Result<(u16, impl Read + use<>)> {
+        let response = self.start(Method::POST, route, Some(body), within)?;
+        Ok((response.status().as_u16(), response.take(MAX_BODY_BYTES)))
+    }
+
+    fn send(&self, method: Method, route: &str, body: Option<&Value>, within: Duration) -> Result<Answer> {
+        let response = self.start(method, route, body, within)?;
+        let (status, mut body) = (response.status().as_u16(), String::new());
+        response.take(MAX_BODY_BYTES).read_to_string(&mut body)?;
+        Ok(Answer { status, body })
+    }
+
+    fn start(&self, method: Method, route: &str, body: Option<&Value>, within: Duration) -> Result<Response> {
+        let mut request = self.http.request(method, format!("{}{route}", self.url)).timeout(within);
+        if let Some(key) = &self.key {
+            request = request.bearer_auth(key);
+        }
+        if let Some(body) = body {
+            request = request.json(body);
+        }
+        Ok(request.send()?)
+    }
+}
+
+impl Answer {
+    /// The body of a success; otherwise the server's own words as an error.
+    pub fn json(&self) -> Result<Value> {
+        let value = serde_json::from_str::<Value>(&self.body);
+        if self.status != 200 {
+            let message = value.as_ref().ok().and_then(|value| value["error"]["message"].as_str());
+            bail!("the server answered {}: {}", self.status, message.unwrap_or("no reason given").escape_debug());
+        }
+        value.context("the server's answer is not JSON")
+    }
+}

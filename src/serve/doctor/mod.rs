@@ -1,0 +1,93 @@
+//! Everything that could stop `up`, checked in seconds.
+
+mod machine;
+mod serving;
+mod tools;
+
+use crate::base::hint;
+use crate::base::home::Home;
+use crate::build::store::{Backend, Store};
+use crate::build::toolchain::Search;
+use crate::setup::Request;
+use anyhow::Result;
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Worth knowing, or something that `up` will see to.
+    Warning,
+    Error,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    pub subject: &'static str,
+    pub status: Status,
+    pub detail: String,
+    pub fixes: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(transparent)]
+pub struct Diagnosis(Vec<Check>);
+
+/// Examines this machine for serving `request` on `backend`.
+pub fn examine(home: &Home, search: &Search, backend: Backend, request: &Request) -> Result<Diagnosis> {
+    let profile = request.settle()?;
+    let mut report = Diagnosis::default();
+    let is_built = Store::new(home).list()?.iter().any(|build| build.manifest.backend == backend);
+    let needs = (backend == Backend::Cuda).then(|| machine::gpus(&mut report));
+    tools::examine(&mut report, search, needs.as_ref(), if is_built { Status::Warning } else { Status::Error });
+    machine::disk(&mut report, home, &profile, is_built)?;
+    machine::memory(&mut report, backend)?;
+    serving::examine(&mut report, home, &profile, request)?;
+    Ok(report)
+}
+
+/// Where `request` would run: only a profile that needs no CUDA card is not examined for one.
+pub fn backend_for(home: &Home, request: &Request) -> Result<Backend> {
+    let (profile, active) = (request.settle()?, Store::new(home).active().ok().flatten());
+    Ok(match active.map(|active| active.build.manifest.backend) {
+        Some(Backend::Vulkan) => Backend::Vulkan,
+        Some(Backend::Cpu) if profile.synthetic => Backend::Cpu,
+        _ if profile.gpu_layers == 0 => Backend::Cpu,
+        _ => Backend::Cuda,
+    })
+}
+
+impl Diagnosis {
+    pub fn is_healthy(&self) -> bool {
+        self.0.iter().all(|check| check.status != Status::Error)
+    }
+
+    fn ok(&mut self, subject: &'static str, detail: impl ToString) {
+        self.0.push(Check { subject, status: Status::Ok, detail: detail.to_string(), fixes: Vec::new() });
+    }
+
+    fn add(&mut self, status: Status, subject: &'static str, detail: impl ToString, fix: impl ToString) {
+        self.0.push(Check { subject, status, detail: detail.to_string(), fixes: vec![fix.to_string()] });
+    }
+
+    fn record(&mut self, status: Status, subject: &'static str, error: &anyhow::Error) {
+        let fixes = hint::hints(error).into_iter().map(String::from).collect();
+        self.0.push(Check { subject, status, detail: format!("{error:#}"), fixes });
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Check { subject, status, detail, fixes } in &self.0 {
+            let status = match status {
+                Status::Ok => "ok",
+                Status::Warning => "warning",
+                Status::Error => "error",
+            };
+            writeln!(f, "{status:8}{subject:10}{detail}")?;
+            fixes.iter().try_for_each(|fix| writeln!(f, "{:18}fix: {fix}", ""))?;
+        }
+        Ok(())
+    }
+}

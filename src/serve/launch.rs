@@ -1,0 +1,119 @@
+//! From a profile to a llama-server that is known to answer.
+
+use super::logbook::{self, Logbook};
+use super::ready::Ready;
+use super::{port, supervise};
+use crate::base::finding::Findings;
+use crate::base::hint::{self, hinted};
+use crate::base::home::Home;
+use crate::base::progress::say;
+use crate::base::register::Claim;
+use crate::build::store::Store;
+use crate::setup::placement::Placement;
+use crate::setup::plan::Fit;
+use crate::setup::plan::empirical::MIB;
+use crate::setup::profile::Purpose;
+use crate::setup::{Invocation, Request, Setup, invocation, memory};
+use anyhow::{Result, anyhow};
+use std::process::ExitCode;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Start even if the memory plan does not fit, or the build fails its self-test.
+    pub force: bool,
+    /// Wait for the GPU, and restart the server when it dies or stops making progress.
+    pub supervise: bool,
+}
+
+/// Checks everything, starts the server and stays with it until it ends or a signal arrives.
+/// `on_ready` runs once, when the server first answers; its error stops the server.
+pub fn run(
+    home: &Home,
+    request: &Request,
+    options: Options,
+    on_ready: impl FnOnce(&Ready) -> Result<()>,
+) -> Result<ExitCode> {
+    run_noting(home, request, options, |_| None, on_ready)
+}
+
+/// As [`run`], with a note of the caller's on the setup before anything starts.
+pub fn run_noting(
+    home: &Home,
+    request: &Request,
+    options: Options,
+    note: impl FnOnce(&Setup) -> Option<String>,
+    on_ready: impl FnOnce(&Ready) -> Result<()>,
+) -> Result<ExitCode> {
+    let setup = Setup::resolve(home, request)?;
+    setup.require_sound()?;
+    if setup.passed().purpose() == Purpose::Printing {
+        let status = std::process::Command::new(&setup.server.path).args(&request.arguments).status()?;
+        return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+    }
+    say_if_unproven(home, &setup);
+    if let Some(note) = note(&setup) {
+        say!("note: {note}");
+    }
+    let profile = &setup.profile;
+    let (invocation, keys) = (Invocation::new(&setup)?, setup.api_keys()?);
+    invocation::require_watchable(&setup)?;
+    let placement = await_place(&setup, options)?;
+    let _claim = Claim::stake(home, profile.port, placement.pinned_card().map(str::to_owned));
+    let placement = placement.refreshed();
+    if let (Placement::Card(_), Ok(Some(verdict))) = (&placement, setup.verdict()) {
+        verdict.remarks.iter().for_each(|remark| say!("note: {remark}"));
+    }
+    match memory::fit_on(&setup, &placement) {
+        _ if setup.fits_itself() || setup.passed().purpose() == Purpose::OwnModels => {}
+        Ok(fit) => check_fit(&fit, options.force)?,
+        Err(error) => say!("warning: starting without a memory plan: {error:#}"),
+    }
+    let invocation = invocation.on_card(placement.pinned_card()).with_keys(&keys);
+    let log = Logbook::open(logbook::path(home, profile.port));
+    let log = log.inspect_err(|error| say!("warning: `logs` will not show this server: {error:#}")).ok();
+    let key = keys.into_iter().next();
+    let service = supervise::Service { home, setup: &setup, placement, invocation, key, log: log.as_ref() };
+    let ending = service.run(options.supervise, on_ready);
+    if let (Some(log), Err(error)) = (log, &ending) {
+        log.close_with(&hint::render(error));
+    }
+    ending
+}
+
+/// Fails unless the port is free and the server can reach its card.
+pub fn await_place(setup: &Setup, options: Options) -> Result<Placement> {
+    port::require_free(&setup.profile.host, setup.profile.port)?;
+    let patience = Duration::from_secs(if options.supervise { setup.profile.gpu_wait_seconds } else { 0 });
+    Placement::await_gpu(setup, patience)
+}
+
+fn say_if_unproven(home: &Home, setup: &Setup) {
+    let Some(build) = &setup.server.build else { return };
+    let (id, promoted) = (&build.manifest.id, Store::new(home).promoted_id());
+    match build.verdict() {
+        Some(verdict) if !verdict.passed => say!("warning: build {id} failed the gate: {}", verdict.summary),
+        None if promoted.as_ref() != Some(id) => {
+            say!("note: build {id} is ungated; `ambient-engine gate` proves it on this machine");
+        }
+        _ => {}
+    }
+}
+
+fn check_fit(fit: &Fit, force: bool) -> Result<()> {
+    let mut findings = Findings::default();
+    let (peak, free) = (fit.host_total.peak_bytes, fit.available.host_bytes);
+    match fit.shortfall() {
+        Some((problem, remedy)) if force => findings.warn(problem, remedy),
+        Some((problem, remedy)) => {
+            let error = hinted(anyhow!("this profile does not fit: {problem}"), remedy);
+            return Err(hinted(error, "`ambient-engine plan` shows the sum; --force starts regardless"));
+        }
+        None if peak > free => findings.warn(
+            format!("with its caches full it needs {} MiB of host memory, and {} MiB are free", peak / MIB, free / MIB),
+            "lower cache_ram_mib or checkpoints",
+        ),
+        None => {}
+    }
+    findings.settle()
+}

@@ -1,0 +1,82 @@
+//! The llama-server command: our defaults, then the user's arguments.
+
+use super::profile::settings::{SETTINGS, Setting};
+use super::profile::{Purpose, list, syntax};
+use super::{Setup, defaults};
+use crate::base::hint::Hint;
+use anyhow::{Context, Result, anyhow};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// The launcher could not reach a server that was given one of these.
+const UNWATCHABLE: [&str; 3] = ["--api-prefix", "--ssl-key-file", "--ssl-cert-file"];
+
+pub struct Invocation {
+    program: PathBuf,
+    pub arguments: Vec<String>,
+    variables: BTreeMap<String, String>,
+    keys: Option<String>,
+}
+
+impl Invocation {
+    pub fn new(setup: &Setup) -> Result<Self> {
+        let Setup { profile, server, .. } = setup;
+        let theirs = syntax::without(&[&profile.args[..], &setup.arguments].concat(), &["--api-key"]);
+        let arguments = match setup.passed().purpose() {
+            // A preset among their arguments would move the port.
+            Purpose::OwnModels => [theirs, defaults::of_address(setup)],
+            _ => [defaults::of(setup)?, theirs],
+        };
+        let arguments = arguments.concat();
+        Ok(Self { program: server.path.clone(), arguments, variables: profile.env.clone(), keys: None })
+    }
+
+    pub fn on_card(mut self, uuid: Option<&str>) -> Self {
+        self.variables.extend(uuid.map(|uuid| ("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())));
+        self
+    }
+
+    /// Hands over the keys as we read them; llama-server would take a key file's CR or BOM for part of a key.
+    pub fn with_keys(mut self, keys: &[String]) -> Self {
+        self.arguments = syntax::without(&self.arguments, &["--api-key-file"]);
+        self.keys = (!keys.is_empty()).then(|| list::of(keys));
+        self
+    }
+
+    /// The command as words. It holds no key.
+    pub fn words(&self) -> Vec<String> {
+        let mut words: Vec<_> = self.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        if !words.is_empty() {
+            words.insert(0, "env".to_owned());
+        }
+        words.push(self.program.to_string_lossy().into_owned());
+        words.extend_from_slice(&self.arguments);
+        words
+    }
+
+    pub fn shell_line(&self) -> Result<String> {
+        shlex::try_join(self.words().iter().map(String::as_str)).context("an argument holds a NUL")
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        // These were read into the profile, and are now among the arguments.
+        for name in SETTINGS.iter().filter_map(Setting::server_variable) {
+            command.env_remove(name);
+        }
+        command.args(&self.arguments).envs(&self.variables).envs(self.keys.iter().map(|keys| ("LLAMA_API_KEY", keys)));
+        command
+    }
+}
+
+pub fn require_watchable(setup: &Setup) -> Result<()> {
+    let passed = setup.passed();
+    let obstacle = match UNWATCHABLE.into_iter().find(|flag| passed.value(flag).is_some_and(|it| !it.is_empty())) {
+        Some(flag) => flag,
+        None if setup.profile.host.ends_with(".sock") => "a Unix socket",
+        None if passed.value("--port").as_deref() == Some("0") => "a port of its own choosing",
+        None => return Ok(()),
+    };
+    Err(anyhow!("launch cannot watch a server with {obstacle}")).hint("use a proxy, or ambient-llama-server")
+}

@@ -1,0 +1,24 @@
+//! From a profile and its overrides to one immutable [`Setup`], with its memory plan and its command.
+
+pub mod binary;
+mod defaults;
+pub mod features;
+mod forecast;
+pub mod invocation;
+pub mod memory;
+pub mod models;
+pub mod placement;
+pub mod plan;
+pub mod profile;
+pub mod request;
+mod resolve;
+pub mod resolved;
+pub mod rules;
+
+pub use binary::Server;
+pub use defaults::draft_vocabulary;
+pub use invocation::Invocation;
+pub use memory::fitted;
+pub use models::{Model, Models};
+pub use request::Request;
+pub use resolved::Setup;

@@ -1,0 +1,92 @@
+//! A plan against the memory that is free, and what would fit if it does not.
+
+use super::empirical::MIB;
+use super::remedies::{Remedy, Search};
+use super::{Drafting, Item, Layout, Plan, Subject};
+use crate::setup::profile::Profile;
+use anyhow::Result;
+use serde::Serialize;
+
+/// Bytes that the server may use.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Available {
+    /// Free on the card, less the reserve; `None` if no card is seen.
+    pub device_bytes: Option<u64>,
+    pub host_bytes: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Fit {
+    #[serde(flatten)]
+    pub plan: Plan,
+    pub device_total: Item,
+    pub host_total: Item,
+    pub available: Available,
+    pub fits: bool,
+    /// Changes to the profile, each of which would fit by itself.
+    pub alternatives: Vec<String>,
+    /// What each of those costs in speed and accuracy.
+    pub alternative_costs: Vec<&'static str>,
+}
+
+impl Available {
+    /// The host's peak is left out: its caches rarely fill, and are the user's to bound.
+    pub fn holds(&self, plan: &Plan) -> bool {
+        self.device_bytes.is_none_or(|bytes| Item::total(&plan.device).peak_bytes <= bytes)
+            && Item::total(&plan.host).loaded_bytes <= self.host_bytes
+    }
+}
+
+impl Fit {
+    pub fn new(profile: &Profile, subject: &Subject, available: Available) -> Result<Self> {
+        Self::laid_out(profile, subject, Layout::default(), available)
+    }
+
+    pub fn laid_out(profile: &Profile, subject: &Subject, layout: Layout, available: Available) -> Result<Self> {
+        let plan = Plan::laid_out(profile, subject, layout)?;
+        let fits = available.holds(&plan);
+        let remedies = if fits { Vec::new() } else { alternatives(profile, subject, layout, available, &plan) };
+        let (alternatives, alternative_costs) = remedies.into_iter().map(|it| (it.wording, it.cost)).unzip();
+        let (device_total, host_total) = (Item::total(&plan.device), Item::total(&plan.host));
+        Ok(Self { plan, device_total, host_total, available, fits, alternatives, alternative_costs })
+    }
+
+    /// What is short and what to do, if the plan does not fit.
+    pub fn shortfall(&self) -> Option<(String, String)> {
+        let (needed, when, free) = match self.available.device_bytes {
+            _ if self.fits => return None,
+            Some(free) if self.device_total.peak_bytes > free => {
+                (self.device_total.peak_bytes, "on the card at peak", free)
+            }
+            _ => (self.host_total.loaded_bytes, "of host memory", self.available.host_bytes),
+        };
+        let problem = format!("it needs {} MiB {when}, and {} MiB are available", needed.div_ceil(MIB), free / MIB);
+        let changes = self.alternatives.iter().zip(&self.alternative_costs);
+        let changes: Vec<_> = changes.map(|(change, cost)| format!("\n  {change} (costs {cost})")).collect();
+        let remedy = match changes.as_slice() {
+            [] => "no single change would fit: let `up` combine several, stop other programs, or try --profile 9b"
+                .to_owned(),
+            changes => format!("any one of these would fit:{}", changes.concat()),
+        };
+        Some((problem, remedy))
+    }
+}
+
+fn alternatives(
+    profile: &Profile,
+    subject: &Subject,
+    layout: Layout,
+    available: Available,
+    plan: &Plan,
+) -> Vec<Remedy> {
+    let base = Profile { context: Some(plan.tokens_per_slot), total_context: None, ..profile.clone() };
+    let holds = |profile: &Profile, subject: &Subject| {
+        Plan::laid_out(profile, subject, layout).is_ok_and(|plan| available.holds(&plan))
+    };
+    let fits = |profile: &Profile| holds(profile, subject);
+    let mut changes = Search { fits: &fits, reads_quantised: layout.reads_quantised }.single_changes(&base);
+    if holds(&base, &Subject { drafting: Drafting::Off, ..*subject }) {
+        changes.push(Remedy::of("speculation", "none", "no accuracy; decoding at about half the speed"));
+    }
+    changes
+}

@@ -1,0 +1,227 @@
+//! Profiles: what to serve and how. Each is a stack of layers over `launch/default.toml`.
+
+mod arguments;
+mod env_file;
+mod keys;
+mod layer;
+pub mod list;
+mod passed;
+mod pinned;
+pub mod settings;
+pub mod syntax;
+mod values;
+
+pub use arguments::variables;
+pub use layer::Layer;
+pub use passed::{Passed, Purpose};
+pub use pinned::Pinned;
+
+use crate::base::finding::nearest;
+use crate::base::hint::hinted;
+use crate::base::home::Home;
+use crate::model::weights::Source;
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+pub const DEFAULT: &str = "default";
+pub const DFLASH: &str = "dflash";
+/// ambient's prompt ceiling plus its room for output.
+pub const AMBIENT_CONTEXT: u64 = 32_768;
+/// With the token before them, these fill the widest step that the engine's decoding kernels take.
+const MOST_DRAFTS: u64 = 15;
+pub const BUILT_IN: [(&str, &str); 5] = [
+    (DEFAULT, include_str!("../../../launch/default.toml")),
+    ("two-slots", include_str!("../../../launch/two-slots.toml")),
+    ("12gb", include_str!("../../../launch/12gb.toml")),
+    ("9b", include_str!("../../../launch/9b.toml")),
+    ("demo", include_str!("../../../launch/demo.toml")),
+];
+/// Built in too. Users could already give these names to profiles of their own, and theirs win.
+const YIELDING: [(&str, &str); 6] = [
+    ("12gb-shared", include_str!("../../../launch/12gb-shared.toml")),
+    ("long", include_str!("../../../launch/long.toml")),
+    ("agent", include_str!("../../../launch/agent.toml")),
+    ("bonsai-2.5", include_str!("../../../launch/bonsai-2.5.toml")),
+    (DFLASH, include_str!("../../../launch/dflash.toml")),
+    ("vision", include_str!("../../../launch/vision.toml")),
+];
+const MAX_TEXT_BYTES: u64 = 256 << 10;
+
+/// The settled value of every key. `docs/profiles.md` describes them.
+#[derive(Clone, Deserialize, PartialEq)]
+pub struct Profile {
+    #[serde(default)]
+    pub weights: Weights,
+    #[serde(default)]
+    pub synthetic: bool,
+    pub server: Option<PathBuf>,
+    pub model: Option<PathBuf>,
+    pub drafter: Option<PathBuf>,
+    pub mmproj: Option<PathBuf>,
+    #[serde(default)]
+    pub mmproj_on_host: bool,
+    pub lora: Option<PathBuf>,
+    pub lora_scale: f64,
+
+    pub alias: Option<String>,
+    pub host: String,
+    pub port: u16,
+    pub api_key: Option<String>,
+    pub api_key_file: Option<PathBuf>,
+    pub metrics: bool,
+    pub verbosity: Option<u64>,
+
+    pub slots: u64,
+    /// Per slot. Exactly one of this and `total_context` is set.
+    pub context: Option<u64>,
+    pub total_context: Option<u64>,
+    /// The context was given as "max", so a launch replaces it with what fits.
+    #[serde(skip)]
+    pub fills_memory: bool,
+    pub batch: u64,
+    pub ubatch: u64,
+    pub gpu_layers: u64,
+    pub flash_attention: String,
+    pub cache_type_k: String,
+    pub cache_type_v: String,
+    pub checkpoints: u64,
+    pub device_checkpoints: u64,
+    pub cache_ram_mib: Option<i64>,
+    pub cache_disk: Option<String>,
+    pub cache_disk_mib: Option<u64>,
+    pub cache_dir: Option<PathBuf>,
+    #[serde(default)]
+    pub prefetch_kib: u64,
+
+    pub speculation: String,
+    pub draft_max: u64,
+    pub draft_min: Option<u64>,
+    pub draft_min_probability: Option<f64>,
+    pub draft_vocabulary: u64,
+    pub draft_copy: u64,
+    pub draft_window: Option<u64>,
+    pub draft_cache_type_k: Option<String>,
+    pub draft_cache_type_v: Option<String>,
+
+    pub reasoning: String,
+    pub reasoning_budget: i64,
+    pub max_tokens: i64,
+    pub temperature: Option<f64>,
+    pub top_p: Option<f64>,
+    pub top_k: Option<u64>,
+    pub min_p: Option<f64>,
+    pub presence_penalty: Option<f64>,
+
+    pub reserve_mib: u64,
+    pub gpu_wait_seconds: u64,
+    pub stall_seconds: Option<u64>,
+    #[serde(default)]
+    pub args: Vec<String>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(deny_unknown_fields)]
+pub struct Weights {
+    pub target: Option<Source>,
+    pub drafter: Option<Source>,
+    pub mmproj: Option<Source>,
+}
+
+impl Profile {
+    /// The pinned files that this profile needs fetched.
+    pub fn sources(&self) -> Vec<&Source> {
+        let Weights { target, drafter, mmproj } = &self.weights;
+        let wanted = [
+            target.as_ref().filter(|_| self.model.is_none()),
+            drafter.as_ref().filter(|_| self.drafter.is_none() && self.speculation != "none"),
+            mmproj.as_ref().filter(|_| self.mmproj.is_none()),
+        ];
+        wanted.into_iter().flatten().collect()
+    }
+
+    /// The name that the model is served under: the alias, or else its file's name.
+    pub fn model_id(&self) -> String {
+        let file = self.model.as_deref().or(self.weights.target.as_ref().map(|source| Path::new(source.name())));
+        let stem = file.and_then(Path::file_stem).map_or("synthetic".into(), |stem| stem.to_string_lossy());
+        self.alias.clone().unwrap_or(stem.into_owned())
+    }
+
+    /// Tokens over all slots, which is what llama-server's `--ctx-size` means. 0 is the model's own limit.
+    pub fn context_total(&self) -> u64 {
+        self.total_context.unwrap_or_else(|| self.context.unwrap_or_default() * self.slots)
+    }
+
+    pub fn copied_drafts(&self) -> u64 {
+        self.draft_copy.min(MOST_DRAFTS.saturating_sub(self.draft_max))
+    }
+
+    /// The value that the server will see for an environment variable.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.env.get(name).cloned().or_else(|| std::env::var(name).ok())
+    }
+}
+
+/// The name and text of every built-in profile.
+pub fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
+    BUILT_IN.into_iter().chain(YIELDING)
+}
+
+/// The names and paths of the profiles in the home, less those that a built-in one hides.
+pub fn stored(home: &Home) -> Result<Vec<(String, PathBuf)>> {
+    let named = |path: PathBuf| Some((path.file_name()?.to_str()?.strip_suffix(".toml")?.to_owned(), path));
+    let found = crate::base::files::entries(&home.profiles())?.into_iter().filter_map(named);
+    Ok(found.filter(|(name, _)| BUILT_IN.iter().all(|(built_in, _)| built_in != name)).collect())
+}
+
+/// A built-in or local profile by name, or a TOML or `KEY=value` file.
+pub fn load(name_or_path: &str) -> Result<Profile> {
+    Layer::defaults()?.under_profile(read(name_or_path)?).settle()
+}
+
+/// Only what the named profile itself sets.
+pub fn read(name_or_path: &str) -> Result<Layer> {
+    let local = || Some(Home::from_env().ok()?.profile(name_or_path)).filter(|path| path.is_file());
+    let path = std::path::absolute(name_or_path).ok().filter(|path| path.exists());
+    let users = path.clone().filter(|path| !path.is_dir()).or_else(local);
+    let is_named = |(name, _): &(&str, &str)| *name == name_or_path;
+    let yielding = YIELDING.into_iter().filter(|_| users.is_none());
+    if let Some((_, text)) = BUILT_IN.into_iter().chain(yielding).find(is_named) {
+        return Layer::from_toml(text, Path::new("/"));
+    }
+    let Some(path) = users.or(path) else {
+        let names: Vec<_> = built_in().map(|(name, _)| name).collect();
+        let hint = match nearest(name_or_path, names.iter().copied()) {
+            Some(name) => format!("did you mean {name}?"),
+            None => format!("the built-in profiles are {}", names.join(", ")),
+        };
+        return Err(hinted(anyhow!("{name_or_path:?} is neither a built-in profile nor a file"), hint));
+    };
+    let layer = read_text(&path).and_then(|text| parse(&text, &path));
+    layer.with_context(|| format!("profile {name_or_path}"))
+}
+
+/// Reads the text of a profile that lies at `path`, whose directory anchors relative paths.
+pub fn parse(text: &str, path: &Path) -> Result<Layer> {
+    ensure!(!text.trim().is_empty(), "it is empty");
+    let dir = path.parent().unwrap_or(path);
+    let is_toml = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("toml") => true,
+        Some("env") => false,
+        _ => !env_file::is_likely(text),
+    };
+    if is_toml { Layer::from_toml(text, dir) } else { env_file::parse(text, dir) }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "it is larger than {} KiB", MAX_TEXT_BYTES >> 10);
+    let text = String::from_utf8(bytes).map_err(|_| hinted(anyhow!("it is not UTF-8 text"), "save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}

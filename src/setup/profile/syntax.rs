@@ -1,0 +1,127 @@
+//! llama-server's command line, split as the server itself splits it.
+
+use super::settings::{self, Setting};
+use std::sync::LazyLock;
+
+/// One of the server's options, under all its names.
+#[derive(Debug, PartialEq)]
+pub struct ServerOption {
+    values: usize,
+    pub variable: Option<&'static str>,
+    spellings: Vec<&'static str>,
+}
+
+/// A flag with its values, or a word that is neither.
+#[derive(Clone, Copy, Debug)]
+pub struct Argument<'a> {
+    pub words: &'a [String],
+    /// `None` for what only a fork or a newer server may know.
+    pub option: Option<&'static ServerOption>,
+}
+
+static OPTIONS: LazyLock<Vec<ServerOption>> = LazyLock::new(|| {
+    let read = |line: &'static str| {
+        let mut fields = line.split(' ');
+        let values = fields.next()?.parse().ok()?;
+        Some(ServerOption { values, variable: fields.next().filter(|name| *name != "-"), spellings: fields.collect() })
+    };
+    include_str!("options.txt").lines().filter_map(read).collect()
+});
+
+pub fn option(flag: &str) -> Option<&'static ServerOption> {
+    OPTIONS.iter().find(|option| option.spellings.contains(&flag))
+}
+
+/// A known flag takes its values whatever they look like. An unknown one takes the words up to the next flag.
+pub fn split(mut words: &[String]) -> Vec<Argument<'_>> {
+    let mut arguments = Vec::new();
+    while let [first, rest @ ..] = words {
+        let option = settings::as_flag(first).and_then(|flag| option(&flag));
+        let guess = || rest.iter().take_while(|word| settings::as_flag(word).is_none()).count();
+        let (own, others) = words.split_at(1 + option.map_or_else(guess, |option| option.values.min(rest.len())));
+        arguments.push(Argument { words: own, option });
+        words = others;
+    }
+    arguments
+}
+
+/// The words less every use of the options that have these flags.
+pub fn without(words: &[String], flags: &[&str]) -> Vec<String> {
+    split(words)
+        .iter()
+        .filter(|argument| !argument.is_any(flags))
+        .flat_map(|argument| argument.words)
+        .cloned()
+        .collect()
+}
+
+impl ServerOption {
+    /// Whether it has flags that turn it off, and so a `LLAMA_ARG_NO_` variable.
+    pub fn is_negatable(&self) -> bool {
+        self.spellings[1..].iter().any(|flag| flag.starts_with("--no-"))
+    }
+}
+
+impl<'a> Argument<'a> {
+    /// As the server looks it up.
+    pub fn flag(&self) -> Option<String> {
+        settings::as_flag(&self.words[0])
+    }
+
+    pub fn value(&self) -> Option<&'a str> {
+        self.words.get(1).map(String::as_str)
+    }
+
+    /// Whether it is, under any name, the option that has one of these flags.
+    pub fn is_any(&self, flags: &[&str]) -> bool {
+        self.option.is_some_and(|option| flags.iter().any(|flag| option.spellings.contains(flag)))
+    }
+
+    pub fn turns_off(&self) -> bool {
+        self.option.is_some_and(ServerOption::is_negatable)
+            && self.flag().is_some_and(|flag| flag.starts_with("--no-") || flag.starts_with("-n"))
+    }
+
+    pub fn setting(&self) -> Option<&'static Setting> {
+        settings::by_flag(&self.words[0])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::setup::profile::settings::SETTINGS;
+
+    #[test]
+    fn every_setting_has_its_options_spellings_and_variable() {
+        for setting in SETTINGS.iter().filter(|setting| !setting.flags.is_empty()) {
+            let option = option(setting.flags[0]).unwrap();
+            assert_eq!(option.variable.map(String::from), setting.server_variable(), "{}", setting.key);
+            assert!(option.spellings.iter().all(|flag| setting.flags.contains(flag)), "{}", setting.key);
+        }
+    }
+
+    #[test]
+    fn a_line_splits_into_what_it_was_made_of_even_where_values_look_like_flags() {
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut argument = || {
+                let option = &OPTIONS[random.usize(..OPTIONS.len())];
+                let flag = random.choice(&option.spellings).unwrap().to_string();
+                let values =
+                    (0..option.values).map(|_| random.choice(["-m", "--port", "-1", "a b", ""]).unwrap().into());
+                [flag].into_iter().chain(values).collect::<Vec<String>>()
+            };
+            let made: Vec<_> = (0..6).map(|_| argument()).collect();
+            let line = made.concat();
+            assert_eq!(split(&line).iter().map(|argument| argument.words).collect::<Vec<_>>(), made, "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_flag_ends_at_the_next() {
+        let line = ["--new", "a", "-3", "--newer", "-nkvo", "--no-host"].map(String::from);
+        let found: Vec<_> = split(&line).iter().map(|argument| (argument.words.len(), argument.turns_off())).collect();
+        assert_eq!(found, [(3, false), (1, false), (1, true), (1, false)]);
+    }
+}

@@ -1,0 +1,105 @@
+//! The one step that turns a request into a setup.
+
+use super::binary::Server;
+use super::models::Models;
+use super::placement::Placement;
+use super::plan::empirical::MIB;
+use super::profile::{Passed, Purpose, syntax};
+use super::request::Request;
+use super::resolved::{Latitude, PLACING_FLAGS};
+use super::{Setup, forecast, rules};
+use crate::base::finding::Findings;
+use crate::base::home::Home;
+use crate::base::host;
+use crate::base::register::Claim;
+use anyhow::Result;
+
+/// llama-server's own default, which suits a host with 32 GiB free.
+const MAX_CACHE_RAM_MIB: u64 = 8192;
+
+impl Setup {
+    pub fn resolve(home: &Home, request: &Request) -> Result<Self> {
+        Self::resolve_with(home, request, Latitude::default())
+    }
+
+    pub fn resolve_with(home: &Home, request: &Request, latitude: Latitude) -> Result<Self> {
+        let (layer, overridden) = request.layers()?;
+        let mut profile = layer.settle()?;
+        profile.env.extend(request.variables.iter().cloned());
+        if profile.cache_ram_mib.is_none() {
+            // A power of two, so that the command does not change with every megabyte in use.
+            let quarter = (host::available_memory()? / 4 / MIB).clamp(256, MAX_CACHE_RAM_MIB);
+            profile.cache_ram_mib = Some(1 << quarter.ilog2());
+        }
+        profile.cache_dir.get_or_insert_with(|| home.prefix_cache());
+        let (mut missing, mut faults) = (Findings::default(), Findings::default());
+        let server = Server::find(home, &profile, &mut missing);
+        let mut arguments = request.server_arguments(|flag| !server.is_known_to_lack(flag));
+        if request.is_unadorned {
+            // The profile has taken in every argument that is also one of its keys.
+            (profile.args, arguments) = (about_placement(&profile.args), about_placement(&arguments));
+            (profile.lora, profile.mmproj, profile.weights.mmproj) = (None, None, None);
+        }
+        let passed = Passed::new(&profile, &arguments);
+        let (purpose, offloads_projector) = (passed.purpose(), passed.switch("--mmproj-offload"));
+        if purpose != Purpose::Chat || passed.has(&["--spec-draft-hf"]) {
+            profile.speculation = "none".to_owned();
+        }
+        profile.mmproj_on_host = offloads_projector.map_or(profile.mmproj_on_host, |offloads| !offloads);
+        let models = match purpose {
+            Purpose::Chat | Purpose::Embedding => Models::find(home, &profile, &mut missing, &mut faults)?,
+            Purpose::OwnModels | Purpose::Printing => Models::unknown(),
+        };
+        let taken_cards = Claim::list(home).into_iter().filter_map(|claim| claim.card).collect();
+        let (forecast, violations) = (Default::default(), Findings::default());
+        let mut setup = Self {
+            profile,
+            arguments,
+            latitude,
+            taken_cards,
+            overridden,
+            server,
+            models,
+            forecast,
+            missing,
+            faults,
+            violations,
+        };
+        setup.forecast = forecast::of(&setup);
+        settle_drafts_from_inside(&mut setup);
+        if setup.profile.fills_memory {
+            setup.profile.context = setup.largest_context(&Placement::assume(&setup, None)).or(setup.profile.context);
+        }
+        rules::check_runtime(&setup.models, &setup.server, &mut setup.faults);
+        setup.violations = rules::check(&setup, request);
+        Ok(setup)
+    }
+}
+
+/// The arguments that say where the model runs.
+fn about_placement(arguments: &[String]) -> Vec<String> {
+    const FURTHER: [&str; 6] =
+        ["--n-gpu-layers", "--override-tensor", "--kv-offload", "--threads", "--fit", "--fit-target"];
+    let kept = syntax::split(arguments).into_iter().filter(|it| it.is_any(&PLACING_FLAGS) || it.is_any(&FURTHER));
+    kept.flat_map(|argument| argument.words.to_vec()).collect()
+}
+
+/// An MTP block inside a folded file reads a rotated embedding, and only the engine's draft graph turns that back.
+fn settle_drafts_from_inside(setup: &mut Setup) {
+    let Setup { profile, models, server, .. } = &*setup;
+    let rotation = models.target.inspection().and_then(|inspection| inspection.rotation.as_ref());
+    // Someone else's server may be a newer fork, whose own graph can.
+    let is_ours = server.build.is_some() || server.has_engine;
+    let needs_graph = is_ours && models.drafter.is_none() && rotation.is_some_and(|keys| keys.folded_embedding);
+    let Some(why) = setup.forecast.why_off("draft-graph").filter(|_| needs_graph) else { return };
+    let problem = format!(
+        "the engine's draft graph is off ({why}), so this server cannot draft with the MTP block inside {}",
+        models.target.path.display()
+    );
+    if profile.speculation != "auto" {
+        return setup.faults.error(problem, "remove that cause, or set speculation to auto or none");
+    }
+    setup.faults.warn(format!("{problem}; it serves without drafts"), "remove that cause, or set speculation to none");
+    setup.models.speculation = None;
+    setup.forecast = forecast::of(setup);
+}
