@@ -65,6 +65,10 @@ impl Home {
         self.0.join("prefix-cache")
     }
 
+    pub fn register(&self) -> PathBuf {
+        self.0.join("running")
+    }
+
     pub fn reports(&self) -> PathBuf {
         self.0.join("reports")
     }

@@ -1,15 +1,14 @@
 //! Progress on stderr: a bar on a terminal, and a line every tenth of the way in a log.
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal, PipeWriter, Write};
 use std::sync::{LazyLock, Mutex};
 
 /// One line of the terminal for each bar, since a download and a compile can run at once.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// While a server runs, its log takes our lines too.
-pub static DIVERSION: Mutex<Option<File>> = Mutex::new(None);
+pub static DIVERSION: Mutex<Option<PipeWriter>> = Mutex::new(None);
 
 /// As `eprintln!`, but above the bars and not through them, and a closed or full output only loses the line.
 macro_rules! say {

@@ -1,8 +1,10 @@
 use super::address::Address;
 use crate::base::home::Home;
 use crate::prove::gate;
+use crate::serve::client::local_url;
 use crate::serve::launch::{self, Options};
 use crate::serve::ready::Ready;
+use crate::setup::profile::Profile;
 use crate::setup::{Request, Setup, profile};
 use anyhow::{Context, Result};
 use std::process::ExitCode;
@@ -69,6 +71,32 @@ impl Selection {
     }
 }
 
+/// A server that is running.
+#[derive(clap::Args)]
+pub struct Sought {
+    /// The server at this address, as in http://127.0.0.1:8080 [default: what launch has running]
+    #[arg(long, value_parser = parse_origin)]
+    url: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+/// People paste the whole route, so only the part before it counts.
+fn parse_origin(text: &str) -> Result<String> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    Ok(url.context("write it as in http://127.0.0.1:8080")?.origin().ascii_serialization())
+}
+
+impl Sought {
+    /// With the server's address, if the user gave one or its port.
+    pub fn settle(self) -> Result<(Request, Profile, Option<String>)> {
+        let request = self.selection.request();
+        let (profile, names_port) = (request.settle()?, request.overrides.iter().any(|(key, _)| key == "port"));
+        let url = self.url.or(names_port.then(|| local_url(&profile.host, profile.port)));
+        Ok((request, profile, url))
+    }
+}
+
 /// How the server is run.
 #[derive(clap::Args)]
 pub struct Conduct {
@@ -91,7 +119,7 @@ impl Conduct {
         request: &Request,
         on_ready: impl FnOnce(&Ready) -> Result<()>,
     ) -> Result<ExitCode> {
-        launch::run_noting(home, request, self.options(), ungated, on_ready)
+        launch::run(home, request, self.options(), ungated, on_ready)
     }
 }
 

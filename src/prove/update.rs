@@ -47,12 +47,8 @@ pub struct Update {
     pub gate: Option<gate::Gating>,
 }
 
-pub fn run(home: &Home, request: Request) -> Result<Update> {
-    run_beside(home, request, false)
-}
-
 /// Unless `beside_server` allows it, a build is not gated while that would slow an endpoint.
-pub fn run_beside(home: &Home, mut request: Request, beside_server: bool) -> Result<Update> {
+pub fn run(home: &Home, mut request: Request, beside_server: bool) -> Result<Update> {
     let (store, pin) = (Store::new(home), request.build.pin.clone());
     let active = || anyhow::Ok(store.active()?.map(|active| active.build));
     let serving = active()?;

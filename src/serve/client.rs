@@ -8,6 +8,7 @@ use serde_json::Value;
 use std::io::Read;
 use std::time::Duration;
 
+pub const LOOK_UP_WITHIN: Duration = Duration::from_secs(10);
 const MAX_BODY_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]
@@ -15,7 +16,7 @@ pub struct Client {
     http: reqwest::blocking::Client,
     /// As in `http://127.0.0.1:8080`.
     pub url: String,
-    key: Option<String>,
+    pub key: Option<String>,
 }
 
 pub struct Answer {
@@ -48,7 +49,14 @@ impl Client {
         self.send(Method::POST, route, Some(body), within)
     }
 
-    /// What the engine says of itself; `None` from a stock or older server.
+    /// The ids of the models that it lists.
+    pub fn models(&self) -> Result<Vec<String>> {
+        let listing = self.get("/v1/models", LOOK_UP_WITHIN)?.json()?;
+        let models = listing["data"].as_array().into_iter().flatten();
+        Ok(models.filter_map(|model| model["id"].as_str()).map(str::to_owned).collect())
+    }
+
+    /// What the engine says of itself; `None` from a server without it.
     pub fn report(&self, within: Duration) -> Result<Option<Report>> {
         let answer = self.get(features::ROUTE, within)?;
         Report::from_answer(answer.status, &answer.body)

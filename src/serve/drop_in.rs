@@ -3,7 +3,7 @@
 use crate::base::finding::{Findings, Severity};
 use crate::base::home::Home;
 use crate::base::progress::say;
-use crate::base::register::Claim;
+use crate::base::register;
 use crate::build::store::{Backend, Store};
 use crate::setup::invocation::Invocation;
 use crate::setup::placement::{self, Placement};
@@ -45,25 +45,22 @@ pub fn exec(home: &Home, arguments: Vec<String>) -> Result<Infallible> {
             Err(error) => say!("warning: the server gets its arguments without ambient-engine's defaults: {error:#}"),
         }
     }
-    let _claim = (purpose != Purpose::Printing).then(|| Claim::stake(home, profile.port, card));
+    let _registration = (purpose != Purpose::Printing).then(|| register::enter(home, profile.port, card));
     Err(command.exec()).with_context(|| format!("starting {}", server.display()))
 }
 
 /// The setup, and the card that it is held to.
 fn prepare(home: &Home, request: &Request) -> Result<(Setup, Option<String>)> {
-    let mut setup = Setup::resolve(home, request)?;
+    let setup = Setup::resolve(home, request)?;
     let is_on_cuda = setup.server.backend() == Some(Backend::Cuda) && !setup.stays_on_cpu();
     let visible = setup.profile.variable("CUDA_VISIBLE_DEVICES");
     let card = if is_on_cuda && !setup.places_itself() { placement::choose_card(&setup)? } else { None };
     let fit = memory::fit_on(&setup, &card.clone().map_or_else(|| Placement::assume(&setup, None), Placement::Card));
     let sizes = setup.fits_itself() || fit.is_ok_and(|fit| fit.shortfall().is_some());
     let cards = is_on_cuda && (sizes || card.is_none() || visible.as_ref().is_some_and(|list| list.contains(',')));
-    if sizes || cards {
-        setup = Setup::resolve_with(home, request, Latitude { cards, sizes })?;
-    }
-    if setup.overridden.has("model") && !setup.overridden.has("alias") {
-        setup.profile.alias = None;
-    }
+    let alias = setup.overridden.has("model") && !setup.overridden.has("alias");
+    let latitude = Latitude { cards, sizes, alias };
+    let setup = if cards || sizes || alias { Setup::resolve_with(home, request, latitude)? } else { setup };
     Ok((setup, card.filter(|_| !cards && visible.is_none()).map(|card| card.uuid)))
 }
 

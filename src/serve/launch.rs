@@ -7,7 +7,7 @@ use crate::base::finding::Findings;
 use crate::base::hint::{self, hinted};
 use crate::base::home::Home;
 use crate::base::progress::say;
-use crate::base::register::Claim;
+use crate::base::register;
 use crate::build::store::Store;
 use crate::setup::placement::Placement;
 use crate::setup::plan::Fit;
@@ -28,17 +28,8 @@ pub struct Options {
 
 /// Checks everything, starts the server and stays with it until it ends or a signal arrives.
 /// `on_ready` runs once, when the server first answers; its error stops the server.
+/// `note` has the caller's word on the setup before anything starts.
 pub fn run(
-    home: &Home,
-    request: &Request,
-    options: Options,
-    on_ready: impl FnOnce(&Ready) -> Result<()>,
-) -> Result<ExitCode> {
-    run_noting(home, request, options, |_| None, on_ready)
-}
-
-/// As [`run`], with a note of the caller's on the setup before anything starts.
-pub fn run_noting(
     home: &Home,
     request: &Request,
     options: Options,
@@ -59,7 +50,7 @@ pub fn run_noting(
     let (invocation, keys) = (Invocation::new(&setup)?, setup.api_keys()?);
     invocation::require_watchable(&setup)?;
     let placement = await_place(&setup, options)?;
-    let _claim = Claim::stake(home, profile.port, placement.pinned_card().map(str::to_owned));
+    let registration = register::enter(home, profile.port, placement.pinned_card().map(str::to_owned));
     let placement = placement.refreshed();
     if let (Placement::Card(_), Ok(Some(verdict))) = (&placement, setup.verdict()) {
         verdict.remarks.iter().for_each(|remark| say!("note: {remark}"));
@@ -73,11 +64,10 @@ pub fn run_noting(
     let log = Logbook::open(logbook::path(home, profile.port));
     let log = log.inspect_err(|error| say!("warning: `logs` will not show this server: {error:#}")).ok();
     let key = keys.into_iter().next();
-    let service = supervise::Service { home, setup: &setup, placement, invocation, key, log: log.as_ref() };
+    let service = supervise::Service { registration, setup: &setup, placement, invocation, key, log: log.as_ref() };
     let ending = service.run(options.supervise, on_ready);
-    if let (Some(log), Err(error)) = (log, &ending) {
-        log.close_with(&hint::render(error));
-    }
+    drop(service);
+    log.into_iter().for_each(|log| log.close(ending.as_ref().err().map(hint::render)));
     ending
 }
 

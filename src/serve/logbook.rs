@@ -1,32 +1,34 @@
-//! A server's log. The server writes to a file, so no reader can hold it up, and the launcher echoes that file.
+//! A server's log: a file that is rotated, and an echo of it. Neither a disk nor a reader can hold the server up.
 
 use crate::base::files;
 use crate::base::home::Home;
 use crate::base::progress::DIVERSION;
 use anyhow::{Context, Result};
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use file_rotate::{ContentLimit, FileRotate, compression::Compression, suffix::AppendCount};
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
-/// A log that outgrows this moves to `.old`, and starts again.
-const MAX_BYTES: u64 = 8 << 20;
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// A log that outgrows this gets the suffix `.1`, and starts again.
+const MAX_BYTES: usize = 8 << 20;
+/// While the launcher is suspended, the server loses the lines that do not fit in this.
+const PIPE_BYTES: usize = 1 << 20;
 /// Beyond this many pieces, a reader that has stalled misses some.
 const BACKLOG: usize = 1024;
 const FLUSH_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Logbook {
-    file: File,
-    /// Dropping it ends the echo.
-    running: Option<Sender<()>>,
+    /// For the server to write to.
+    pub pipe: PipeWriter,
+    path: PathBuf,
     echoing: Receiver<()>,
 }
 
-/// Reads a file as it grows, and from its start again when it has been emptied.
-pub struct Follower(File);
+/// Reads a log as it grows, and goes on with the new one when it is rotated.
+pub struct Follower(PathBuf, File);
 
 pub fn dir(home: &Home) -> PathBuf {
     home.root().join("logs")
@@ -37,66 +39,45 @@ pub fn path(home: &Home, port: u16) -> PathBuf {
 }
 
 impl Logbook {
-    /// Until it is dropped, what we say goes through the log too, so that it keeps its place among the server's lines.
+    /// Until it is closed, what we say goes through the log too, so that it keeps its place among the server's lines.
     pub fn open(path: PathBuf) -> Result<Self> {
         files::create_parent(&path)?;
-        files::require_space(&path, 2 * MAX_BYTES, "the server's log")?;
-        let file = File::options().append(true).create(true).mode(0o600).open(&path);
-        let file = file.with_context(|| format!("opening {}", path.display()))?;
-        let mut follower = Follower::open(&path)?;
-        follower.0.seek(SeekFrom::End(0))?;
+        files::require_space(&path, 2 * MAX_BYTES as u64, "the server's log")?;
+        let privately = File::options().append(true).create(true).mode(0o600).clone();
+        privately.open(&path).with_context(|| format!("opening {}", path.display()))?;
+        let limit = ContentLimit::BytesSurpassed(MAX_BYTES);
+        let mut file = FileRotate::new(&path, AppendCount::new(1), limit, Compression::None, Some(privately));
 
-        let (running, ending) = mpsc::channel::<()>();
+        let (mut lines, pipe) = io::pipe()?;
+        rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES).ok();
+        rustix::io::ioctl_fionbio(&pipe, true)?;
         let (pieces, backlog) = mpsc::sync_channel::<Vec<u8>>(BACKLOG);
-        let (echo, echoing) = mpsc::channel::<()>();
-        let log = file.try_clone()?;
+        let (echo, echoing) = mpsc::channel();
         std::thread::spawn(move || {
-            let mut is_running = true;
-            while is_running {
-                is_running = ending.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout);
-                let is_full = log.metadata().is_ok_and(|log| log.len() > MAX_BYTES);
-                if is_full {
-                    fs::copy(&path, files::with_suffix(&path, ".old")).ok();
-                }
-                let news = follower.news().unwrap_or_default();
-                if is_full {
-                    log.set_len(0).and_then(|()| follower.0.rewind()).ok();
-                }
-                if !news.is_empty() {
-                    pieces.try_send(news).ok();
-                }
+            let mut piece = [0; 1 << 16];
+            while let Ok(length @ 1..) = lines.read(&mut piece) {
+                file.write_all(&piece[..length]).ok();
+                pieces.try_send(piece[..length].to_vec()).ok();
             }
         });
         std::thread::spawn(move || {
-            let _echo = echo;
             backlog.iter().for_each(|piece| drop(io::stderr().write_all(&piece)));
+            echo.send(())
         });
-        divert(Some(file.try_clone()?));
-        Ok(Self { file, running: Some(running), echoing })
+        divert(Some(pipe.try_clone()?));
+        Ok(Self { pipe, path, echoing })
     }
 
-    /// For the server to write to.
-    pub fn writer(&self) -> io::Result<File> {
-        self.file.try_clone()
-    }
-
-    /// Adds a last line that is not echoed, because the caller prints it.
-    pub fn close_with(self, line: &str) {
-        let file = self.writer();
-        drop(self);
-        file.and_then(|mut file| writeln!(file, "{line}")).ok();
-    }
-}
-
-impl Drop for Logbook {
-    fn drop(&mut self) {
+    /// A last line is not echoed, because the caller prints it.
+    pub fn close(self, last_line: Option<String>) {
         divert(None);
-        self.running = None;
+        drop(self.pipe);
         self.echoing.recv_timeout(FLUSH_WITHIN).ok();
+        last_line.and_then(|line| writeln!(File::options().append(true).open(self.path).ok()?, "{line}").ok());
     }
 }
 
-fn divert(log: Option<File>) {
+fn divert(log: Option<PipeWriter>) {
     if let Ok(mut diversion) = DIVERSION.lock() {
         *diversion = log;
     }
@@ -104,16 +85,18 @@ fn divert(log: Option<File>) {
 
 impl Follower {
     pub fn open(path: &Path) -> Result<Self> {
-        File::open(path).map(Self).with_context(|| format!("reading {}", path.display()))
+        Ok(Self(path.to_owned(), File::open(path).with_context(|| format!("reading {}", path.display()))?))
     }
 
     /// What has been written since the last call.
     pub fn news(&mut self) -> io::Result<Vec<u8>> {
-        if self.0.metadata()?.len() < self.0.stream_position()? {
-            self.0.rewind()?;
+        let (latest, mut news) = (File::open(&self.0), Vec::new());
+        self.1.read_to_end(&mut news)?;
+        if let Ok(latest) = latest
+            && latest.metadata()?.ino() != self.1.metadata()?.ino()
+        {
+            self.1 = latest;
         }
-        let mut news = Vec::new();
-        self.0.read_to_end(&mut news)?;
         Ok(news)
     }
 }

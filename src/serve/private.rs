@@ -20,7 +20,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 const LOOPBACK: &str = "127.0.0.1";
 const TOOL_WITHIN: Duration = Duration::from_secs(1800);
@@ -32,6 +32,8 @@ pub struct Prepared {
     /// `None` for a model that the plan does not know.
     pub fit: Option<Fit>,
     placement: Placement,
+    home: Home,
+    request: Request,
 }
 
 pub struct Private {
@@ -44,8 +46,9 @@ pub struct Private {
 
 impl Prepared {
     pub fn new(home: &Home, request: &Request) -> Result<Self> {
-        let request = request.clone().forcing("host", LOOPBACK).forcing("port", free_port()?);
-        let setup = Setup::resolve(home, &request.forcing("cache_disk", "off"))?;
+        let request =
+            request.clone().forcing("host", LOOPBACK).forcing("port", free_port()?).forcing("cache_disk", "off");
+        let setup = Setup::resolve(home, &request)?;
         if let Some(fault) = setup.findings(Severity::Error).0.iter().find(|found| found.severity == Severity::Error) {
             return Err(hinted(anyhow!(fault.message.clone()), &fault.fix));
         }
@@ -59,7 +62,7 @@ impl Prepared {
                 "a server that is already running counts too; `ambient-engine status` lists them",
             ));
         }
-        Ok(Self { setup, fit, placement })
+        Ok(Self { setup, fit, placement, home: home.clone(), request })
     }
 
     pub fn warnings(&self) -> Findings {
@@ -74,12 +77,11 @@ impl Prepared {
         self.setup.server.build.as_ref()
     }
 
-    pub fn has_flag(&self, flag: &str) -> bool {
-        self.setup.server.is_known_to_have(flag)
-    }
-
-    pub fn may_load_dflash2(&self) -> bool {
-        self.setup.server.may_load_dflash2()
+    /// The same with a cache on disk, in a folder that is not the user's.
+    pub fn keeping_on_disk(&self, keeps: &str, folder: &Path) -> Result<Self> {
+        let request = self.request.clone().forcing("cache_disk", keeps).forcing("cache_dir", folder.display());
+        let (home, fit, placement) = (self.home.clone(), self.fit.clone(), self.placement.clone());
+        Ok(Self { setup: Setup::resolve(&home, &request)?, home, request, fit, placement })
     }
 
     pub fn is_on_cpu(&self) -> bool {
@@ -96,7 +98,7 @@ impl Prepared {
         let card = self.placement.pinned_card().and_then(card_now);
         let trial = Trial::new(&self.setup, &self.placement, keys.into_iter().next())?;
         let (mut process, log) = self.spawn(invocation.command())?;
-        match trial.run(process.id(), || process.ending().is_some()) {
+        match trial.run(process.id(), || process.await_ending(Duration::ZERO).is_some()) {
             Ok(ready) => Ok(Private { ready, process, log, card }),
             Err(error) => Err(explain(error, &mut process, &log)),
         }
@@ -108,14 +110,10 @@ impl Prepared {
         command.args(arguments).envs(&self.setup.profile.env).envs(disable.map(|list| ("AMBIENT_DISABLE", list)));
         command.envs(self.placement.pinned_card().map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid)));
         let (mut process, log) = self.spawn(command)?;
-        let deadline = Instant::now() + TOOL_WITHIN;
-        loop {
-            match process.ending() {
-                Some(status) if status.success() => return Ok(last_words(&tail(&log))),
-                Some(status) => bail!("{name} ended ({status}): {}", last_words(&tail(&log))),
-                None if Instant::now() > deadline => bail!("{name} did not end within {} s", TOOL_WITHIN.as_secs()),
-                None => std::thread::sleep(Duration::from_millis(10)),
-            }
+        match process.await_ending(TOOL_WITHIN) {
+            Some(status) if status.success() => Ok(last_words(&tail(&log))),
+            Some(status) => bail!("{name} ended ({status}): {}", last_words(&tail(&log))),
+            None => bail!("{name} did not end within {} s", TOOL_WITHIN.as_secs()),
         }
     }
 
@@ -153,8 +151,9 @@ impl Private {
 
 fn explain(error: anyhow::Error, process: &mut Process, log: &File) -> anyhow::Error {
     // A dying server closes its sockets a moment before it can be reaped.
-    std::thread::sleep(Duration::from_millis(300));
-    process.ending().map_or(error, |status| anyhow!("the server ended ({status}): {}", last_words(&tail(log))))
+    process
+        .await_ending(Duration::from_millis(300))
+        .map_or(error, |status| anyhow!("the server ended ({status}): {}", last_words(&tail(log))))
 }
 
 fn free_port() -> Result<u16> {

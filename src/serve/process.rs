@@ -10,6 +10,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+use wait_timeout::ChildExt;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long a server may take to leave before it is killed.
@@ -66,9 +67,9 @@ impl Process {
         self.child.id()
     }
 
-    /// How it ended, if it has.
-    pub fn ending(&mut self) -> Option<ExitStatus> {
-        self.child.try_wait().ok().flatten()
+    /// How it ended, if it does so in time.
+    pub fn await_ending(&mut self, within: Duration) -> Option<ExitStatus> {
+        self.child.wait_timeout(within).ok().flatten()
     }
 
     /// Runs `work` on a thread while minding signals and the child. Its argument says when to give up.
@@ -102,10 +103,7 @@ impl Process {
         let send = |signal| child::signal_group(group, signal).ok();
         send(signal);
         send(Signal::CONT);
-        let deadline = Instant::now() + GRACE;
-        while matches!(self.child.try_wait(), Ok(None)) && Instant::now() < deadline {
-            std::thread::sleep(TICK);
-        }
+        self.await_ending(GRACE);
         send(Signal::KILL);
         self.child.wait().ok();
     }

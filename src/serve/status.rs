@@ -1,8 +1,8 @@
 //! The active build, the weights, and how the live servers are doing.
 
-use super::client::{Client, local_url};
-use super::running::Running;
+use super::find::{self, Found};
 use crate::base::home::Home;
+use crate::base::register::Serving;
 use crate::build::store::{Active, Store};
 use crate::model::weights;
 use crate::setup::features::Report;
@@ -13,7 +13,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// `/metrics` waits for the batch in hand.
-const ASLEEP: &str = "it is asleep, and asking for them would wake it";
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Serialize)]
@@ -36,12 +35,14 @@ pub struct WeightFile {
 pub struct Live {
     pub url: String,
     /// `None` for a server that `launch` did not start.
-    pub launched: Option<Running>,
+    pub launched: Option<Serving>,
     pub state: State,
     pub model: Option<String>,
     pub counters: Option<Counters>,
     /// Why there are no counters.
     pub problem: Option<String>,
+    /// `None` for a server that gives no report.
+    pub engine: Option<Report>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -66,50 +67,9 @@ pub struct Counters {
     pub requests_waiting: Option<f64>,
 }
 
-/// A [`Status`], with what each server's engine says of itself.
-#[derive(Serialize)]
-pub struct Survey {
-    pub active: Option<Active>,
-    pub weights: Vec<WeightFile>,
-    pub servers: Vec<Surveyed>,
-}
-
-#[derive(Serialize)]
-pub struct Surveyed {
-    #[serde(flatten)]
-    pub live: Live,
-    /// `None` for a server that gives no report.
-    pub engine: Option<Report>,
-}
-
 impl Status {
-    /// Asks `url`; without one, the servers that `launch` has running, or else the profile's address.
-    pub fn gather(home: &Home, profile: &Profile, url: Option<&str>) -> Result<Self> {
-        let Survey { active, weights, servers } = Survey::gather(home, profile, url)?;
-        Ok(Self { active, weights, servers: servers.into_iter().map(|server| server.live).collect() })
-    }
-}
-
-impl Survey {
-    pub fn gather(home: &Home, profile: &Profile, url: Option<&str>) -> Result<Self> {
-        let launched = Running::list(home)?;
-        let urls = match url {
-            Some(url) => vec![url.to_owned()],
-            None if launched.is_empty() => vec![local_url(&profile.host, profile.port)],
-            None => launched.iter().map(|running| running.url.clone()).collect(),
-        };
-        let ask = |url: String| {
-            let launched = launched.iter().find(|running| running.url == url).cloned();
-            let noted = launched.as_ref().and_then(|running| running.api_key_file.clone());
-            let api_key_file = profile.api_key_file.clone().or(noted.filter(|path| path.is_file()));
-            let key = Profile { api_key_file, ..profile.clone() }.api_keys()?.into_iter().next();
-            let client = Client::new(&url, key)?;
-            let live = Live::ask(&client, launched);
-            let is_awake = live.state == State::Serving && live.problem.as_deref() != Some(ASLEEP);
-            let engine = if is_awake { client.report(ANSWER_WITHIN).unwrap_or(None) } else { None };
-            Ok(Surveyed { live, engine })
-        };
-        let servers = urls.into_iter().map(ask).collect::<Result<_>>()?;
+    pub fn gather(home: &Home, profile: &Profile, url: Option<String>) -> Result<Self> {
+        let servers = find::all(home, profile, url)?.into_iter().map(Live::ask).collect();
         Ok(Self { active: Store::new(home).active()?, weights: weight_files(home, profile), servers })
     }
 }
@@ -128,9 +88,10 @@ fn weight_files(home: &Home, profile: &Profile) -> Vec<WeightFile> {
 }
 
 impl Live {
-    fn ask(client: &Client, launched: Option<Running>) -> Self {
+    fn ask(Found { client, launched }: Found) -> Self {
         let url = client.url.clone();
-        let mut live = Self { url, launched, state: State::Down, model: None, counters: None, problem: None };
+        let mut live =
+            Self { url, launched, state: State::Down, model: None, counters: None, problem: None, engine: None };
         let is_timeout = |error: &anyhow::Error| error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
         live.state = match client.get("/health", ANSWER_WITHIN) {
             Ok(answer) if answer.status == 200 => State::Serving,
@@ -141,10 +102,9 @@ impl Live {
         if live.state != State::Serving {
             return live;
         }
-        let models = client.get("/v1/models", ANSWER_WITHIN).and_then(|answer| answer.json()).unwrap_or_default();
-        live.model = models["data"][0]["id"].as_str().map(str::to_owned);
+        live.model = client.models().ok().and_then(|models| models.into_iter().next());
         if client.is_asleep(ANSWER_WITHIN).unwrap_or(false) {
-            live.problem = Some(ASLEEP.to_owned());
+            live.problem = Some("it is asleep, and asking for them would wake it".to_owned());
             return live;
         }
         match client.get("/metrics", ANSWER_WITHIN) {
@@ -153,6 +113,7 @@ impl Live {
             Ok(_) => live.problem = Some("it runs without --metrics".to_owned()),
             Err(error) => (live.state, live.problem) = (State::Stuck, Some(format!("{error:#}"))),
         }
+        live.engine = (live.state == State::Serving).then(|| client.report(ANSWER_WITHIN).ok()?).flatten();
         live
     }
 }

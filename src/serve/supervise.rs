@@ -3,16 +3,16 @@
 use super::logbook::Logbook;
 use super::process::{Interruption, Process, StopRequests};
 use super::ready::{Ready, Trial};
-use super::running::Running;
 use super::{liveness, port, systemd};
 use crate::base::hint::{self, hinted};
-use crate::base::home::Home;
 use crate::base::progress::say;
+use crate::base::register::{Registration, Serving};
 use crate::setup::Setup;
 use crate::setup::features::{self, Report};
 use crate::setup::invocation::Invocation;
 use crate::setup::placement::Placement;
 use anyhow::{Result, anyhow};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use signal_hook::consts::{SIGILL, SIGKILL};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -29,7 +29,7 @@ const STEADY: Duration = Duration::from_secs(60);
 const FIRST_ATTEMPTS: u32 = 3;
 
 pub struct Service<'a> {
-    pub home: &'a Home,
+    pub registration: Registration,
     pub setup: &'a Setup,
     pub placement: Placement,
     pub invocation: Invocation,
@@ -46,7 +46,7 @@ impl Service<'_> {
     pub fn run(&self, supervise: bool, on_ready: impl FnOnce(&Ready) -> Result<()>) -> Result<ExitCode> {
         let mut stop_requests = StopRequests::listen()?;
         let mut on_first_ready = Some(on_ready);
-        let mut back_off = BackOff::default();
+        let mut delays = back_off();
         for restarts in 0.. {
             let Ending::Failed { error, served_for } =
                 self.live(supervise, restarts, &mut stop_requests, &mut on_first_ready)?
@@ -56,7 +56,10 @@ impl Service<'_> {
             if !supervise || (on_first_ready.is_some() && restarts + 1 == FIRST_ATTEMPTS) {
                 return Err(error);
             }
-            let delay = back_off.after(served_for);
+            if served_for >= STEADY {
+                delays = back_off();
+            }
+            let delay = delays.next().unwrap_or(MAX_DELAY);
             say!("{}\nRestarting in {} s", hint::render(&error), delay.as_secs());
             if stop_requests.wait(delay).is_some() {
                 break;
@@ -88,7 +91,10 @@ impl Service<'_> {
             Err(Interruption::Exited(status)) => return failed(exit_error(status, "before it was ready")),
             Err(Interruption::Asked) => return Ok(Ending::Asked),
         };
-        let _record = Running::announce(self.home, self.setup, &ready, pid, restarts);
+        let Setup { server, models, profile, .. } = self.setup;
+        let (url, server, model) = (ready.client.url.clone(), server.path.clone(), models.target.path.clone());
+        let api_key_file = profile.api_key_file.clone();
+        self.registration.note(Some(Serving { url, pid, server, model, api_key_file, restarts }));
         say_what_is_off(report);
         self.say_ready(&ready);
         systemd::notify_ready();
@@ -121,7 +127,7 @@ impl Service<'_> {
         }
         let mut command = self.invocation.command();
         if let Some(log) = self.log {
-            command.stderr(log.writer()?);
+            command.stderr(log.pipe.try_clone()?);
         }
         Process::spawn(command)
     }
@@ -165,27 +171,16 @@ fn exit_error(status: ExitStatus, when: &str) -> anyhow::Error {
     hinted(anyhow!("the server ended {when} ({status})"), hint)
 }
 
-#[derive(Default)]
-struct BackOff {
-    last_delay: Duration,
-}
-
-impl BackOff {
-    fn after(&mut self, served_for: Duration) -> Duration {
-        let doubled = if served_for >= STEADY { Duration::ZERO } else { 2 * self.last_delay };
-        self.last_delay = doubled.clamp(Duration::from_secs(1), MAX_DELAY);
-        self.last_delay
-    }
+/// The pauses before restarts.
+fn back_off() -> ExponentialBackoff {
+    ExponentialBuilder::new().with_max_delay(MAX_DELAY).without_max_times().build()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
     #[test]
-    fn delays_double_up_to_a_minute_and_a_steady_run_resets_them() {
-        let mut back_off = BackOff::default();
-        let delays = [0, 0, 5, 0, 0, 0, 0, 0, 600, 0].map(|up| back_off.after(Duration::from_secs(up)).as_secs());
-        assert_eq!(delays, [1, 2, 4, 8, 16, 32, 60, 60, 1, 2]);
+    fn delays_double_up_to_a_minute() {
+        let delays: Vec<_> = super::back_off().take(8).map(|delay| delay.as_secs()).collect();
+        assert_eq!(delays, [1, 2, 4, 8, 16, 32, 60, 60]);
     }
 }

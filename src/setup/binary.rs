@@ -13,7 +13,8 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use wait_timeout::ChildExt;
 
 const FLAGS_FILE: &str = "server-flags.json";
 const FLAGS_FORMAT: u32 = 1;
@@ -155,16 +156,10 @@ impl Server {
         command.arg(flag).envs(&self.variables).envs(visible_cards.map(|cards| ("CUDA_VISIBLE_DEVICES", cards)));
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
         let mut child = command.spawn().with_context(|| format!("running {}", self.path.display()))?;
-        let deadline = Instant::now() + ANSWER_WITHIN;
-        let status = loop {
-            if Instant::now() > deadline {
-                child.kill()?;
-            }
-            match child.try_wait()? {
-                Some(status) => break status,
-                None => std::thread::sleep(Duration::from_millis(2)),
-            }
-        };
+        if child.wait_timeout(ANSWER_WITHIN)?.is_none() {
+            child.kill()?;
+        }
+        let status = child.wait()?;
         let mut answer = Vec::new();
         output.rewind()?;
         output.take(MAX_ANSWER_BYTES).read_to_end(&mut answer)?;

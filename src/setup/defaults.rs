@@ -1,9 +1,8 @@
 //! The flags that a profile adds where the user gave none of that meaning. `launch/README.md` explains each.
 
-use super::Setup;
-use super::binary::{DISK_FLAG, ENGINE_FLAG, PREFETCH_FLAG, WINDOW_FLAG};
 use super::forecast::{self, DRAFT_PLACING};
 use super::profile::{Passed, list, settings};
+use super::{Server, Setup};
 use crate::base::hint::Hint;
 use crate::build::store::Backend;
 use anyhow::{Result, anyhow};
@@ -14,19 +13,20 @@ const HEAD_ON_THE_HOST: &str = r"^output\.weight$=CPU";
 
 struct Gaps<'a> {
     passed: Passed<'a>,
+    server: &'a Server,
     arguments: Vec<String>,
 }
 
 /// Only where the server listens. A router hands its other flags to every model, over that model's preset.
 pub fn of_address(setup: &Setup) -> Vec<String> {
-    let mut ours = Gaps { passed: setup.passed(), arguments: Vec::new() };
+    let mut ours = Gaps { passed: setup.passed(), server: &setup.server, arguments: Vec::new() };
     ours.address(setup);
     ours.arguments
 }
 
 pub fn of(setup: &Setup) -> Result<Vec<String>> {
     let Setup { profile, models, server, overridden, .. } = setup;
-    let mut ours = Gaps { passed: setup.passed(), arguments: Vec::new() };
+    let mut ours = Gaps { passed: setup.passed(), server: &setup.server, arguments: Vec::new() };
     // llama-server fits only the sizes that it is not given.
     let is_ours_to_size = |keys: &[&str]| !setup.fits_itself() || keys.iter().any(|key| overridden.has(key));
 
@@ -42,14 +42,12 @@ pub fn of(setup: &Setup) -> Result<Vec<String>> {
     ours.set("cache_type_k", &profile.cache_type_k);
     ours.set("cache_type_v", &profile.cache_type_v);
     ours.set("checkpoints", profile.checkpoints);
-    ours.maybe("device_checkpoints", server.is_known_to_have(ENGINE_FLAG).then_some(profile.device_checkpoints));
+    ours.set("device_checkpoints", profile.device_checkpoints);
     ours.maybe("cache_ram_mib", profile.cache_ram_mib);
-    if server.is_known_to_have(DISK_FLAG) {
-        ours.maybe("cache_disk", profile.cache_disk.as_ref());
-        ours.maybe("cache_disk_mib", profile.cache_disk_mib);
-        ours.maybe("cache_dir", profile.cache_dir.as_ref().map(|path| path.display()));
-    }
-    ours.maybe("prefetch_kib", server.is_known_to_have(PREFETCH_FLAG).then_some(profile.prefetch_kib));
+    ours.maybe("cache_disk", profile.cache_disk.as_ref());
+    ours.maybe("cache_disk_mib", profile.cache_disk_mib);
+    ours.maybe("cache_dir", profile.cache_dir.as_ref().map(|path| path.display()));
+    ours.set("prefetch_kib", profile.prefetch_kib);
     ours.drafting(setup);
     if !ours.passed.has(&["--mmproj-url"]) {
         ours.maybe("mmproj", models.projector.as_ref().map(|projector| projector.path.display()));
@@ -70,25 +68,14 @@ pub fn of(setup: &Setup) -> Result<Vec<String>> {
     ours.maybe("presence_penalty", profile.presence_penalty);
     ours.maybe("verbosity", profile.verbosity);
     ours.add_if(profile.metrics, &["--metrics"]);
-    for flag in ["--jinja", "--cache-prompt", "--no-context-shift"] {
+    for flag in ["--jinja", "--cache-prompt", "--no-context-shift", "--no-cache-idle-slots"] {
         ours.add_if(true, &[flag]);
     }
-    ours.add_if(!server.is_known_to_lack("--no-cache-idle-slots"), &["--no-cache-idle-slots"]);
-    ours.add_if(!server.is_known_to_lack("--fit") && !setup.fits_itself(), &["--fit", "off"]);
-    ours.add_if(server.is_known_to_have("--no-repack") && forecast::must_not_repack(setup), &["--no-repack"]);
+    ours.add_if(!setup.fits_itself(), &["--fit", "off"]);
+    ours.add_if(forecast::must_not_repack(setup), &["--no-repack"]);
     let is_on_our_card = server.backend() == Some(Backend::Cuda) && profile.gpu_layers > 0 && !setup.places_itself();
     ours.add_if(is_on_our_card, &["--device", "CUDA0"]);
     Ok(ours.arguments)
-}
-
-/// An engine from before the prefetch flag takes the first so many ids, and our default would leave it no Chinese.
-pub fn draft_vocabulary(Setup { profile, server, .. }: &Setup) -> u64 {
-    const DEFAULT: u64 = 32_768;
-    if profile.draft_vocabulary == DEFAULT && server.is_known_to_lack(PREFETCH_FLAG) {
-        0
-    } else {
-        profile.draft_vocabulary
-    }
 }
 
 impl Gaps<'_> {
@@ -99,18 +86,18 @@ impl Gaps<'_> {
     }
 
     fn drafting(&mut self, setup: &Setup) {
-        let Setup { profile, models, server, .. } = setup;
+        let Setup { profile, models, .. } = setup;
         let Some(speculation) = &models.speculation else { return };
         self.set("speculation", speculation);
         self.maybe("drafter", models.drafter.as_ref().map(|drafter| drafter.path.display()));
         self.set("draft_max", profile.draft_max);
         self.maybe("draft_min", profile.draft_min);
         self.maybe("draft_min_probability", profile.draft_min_probability);
-        self.maybe("draft_vocabulary", server.is_known_to_have("--spec-draft-vocab").then(|| draft_vocabulary(setup)));
-        self.maybe("draft_window", profile.draft_window.filter(|_| server.is_known_to_have(WINDOW_FLAG)));
+        self.set("draft_vocabulary", profile.draft_vocabulary);
+        self.maybe("draft_window", profile.draft_window);
         self.maybe("draft_cache_type_k", profile.draft_cache_type_k.as_ref());
         self.maybe("draft_cache_type_v", profile.draft_cache_type_v.as_ref());
-        self.maybe("draft_copy", server.is_known_to_have("--spec-draft-copy").then(|| profile.copied_drafts()));
+        self.set("draft_copy", profile.copied_drafts());
         self.add_if(forecast::leaves_draft_head_on_host(setup), &[DRAFT_PLACING, HEAD_ON_THE_HOST]);
     }
 
@@ -122,9 +109,10 @@ impl Gaps<'_> {
         value.into_iter().for_each(|value| self.set(key, value));
     }
 
-    /// Not if the user gave the option that the first word names, by any flag or variable.
+    /// Not if the user gave the option that the first word names, by any flag or variable, nor if the binary,
+    /// such as a stock or an older build, does not list it.
     fn add_if(&mut self, is_wanted: bool, words: &[&str]) {
-        if is_wanted && !self.passed.has(&words[..1]) {
+        if is_wanted && !self.passed.has(&words[..1]) && !self.server.is_known_to_lack(words[0]) {
             self.arguments.extend(words.iter().map(|&word| word.to_owned()));
         }
     }

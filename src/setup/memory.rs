@@ -45,7 +45,7 @@ impl Setup {
 pub fn fitted(home: &Home, request: &Request) -> Result<Request> {
     let setup = Setup::resolve(home, request)?;
     let placement = Placement::assume(&setup, None);
-    let is_built_in = profile::built_in().any(|(name, _)| name == request.profile);
+    let is_built_in = profile::built_in(&request.profile).is_some();
     let theirs = if is_built_in { Default::default() } else { profile::read(&request.profile)? };
     let is_free = |key: &str| !theirs.has(key) && !setup.overridden.has(key);
     // The largest context is taken again once the rest is chosen.

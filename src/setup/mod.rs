@@ -16,9 +16,8 @@ pub mod resolved;
 pub mod rules;
 
 pub use binary::Server;
-pub use defaults::draft_vocabulary;
 pub use invocation::Invocation;
 pub use memory::fitted;
-pub use models::{Model, Models};
+pub use models::Model;
 pub use request::Request;
 pub use resolved::Setup;

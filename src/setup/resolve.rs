@@ -11,7 +11,7 @@ use super::{Setup, forecast, rules};
 use crate::base::finding::Findings;
 use crate::base::home::Home;
 use crate::base::host;
-use crate::base::register::Claim;
+use crate::base::register;
 use anyhow::Result;
 
 /// llama-server's own default, which suits a host with 32 GiB free.
@@ -31,6 +31,7 @@ impl Setup {
             let quarter = (host::available_memory()? / 4 / MIB).clamp(256, MAX_CACHE_RAM_MIB);
             profile.cache_ram_mib = Some(1 << quarter.ilog2());
         }
+        profile.alias.take_if(|_| latitude.alias);
         profile.cache_dir.get_or_insert_with(|| home.prefix_cache());
         let (mut missing, mut faults) = (Findings::default(), Findings::default());
         let server = Server::find(home, &profile, &mut missing);
@@ -50,7 +51,7 @@ impl Setup {
             Purpose::Chat | Purpose::Embedding => Models::find(home, &profile, &mut missing, &mut faults)?,
             Purpose::OwnModels | Purpose::Printing => Models::unknown(),
         };
-        let taken_cards = Claim::list(home).into_iter().filter_map(|claim| claim.card).collect();
+        let taken_cards = register::entries(home).into_iter().filter_map(|entry| entry.card).collect();
         let (forecast, violations) = (Default::default(), Findings::default());
         let mut setup = Self {
             profile,

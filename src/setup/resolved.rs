@@ -15,6 +15,8 @@ pub const PLACING_FLAGS: [&str; 5] = ["--device", "--split-mode", "--tensor-spli
 pub struct Latitude {
     pub cards: bool,
     pub sizes: bool,
+    /// The model's name, which is then its file's.
+    pub alias: bool,
 }
 
 /// [`Setup::resolve`] makes one.

@@ -34,7 +34,10 @@ fn refusal(name: &str, text: &str) -> String {
 fn built_in_profiles_name_their_weights() {
     let files = |name| profile::load(name).unwrap().sources().iter().map(|source| source.size).collect::<Vec<_>>();
     let (large, small) = (vec![5_946_648_928, 1_369_590_656], vec![2_675_410_720]);
-    assert_eq!(BUILT_IN.map(|(name, _)| files(name)), [large.clone(), large.clone(), large, small, vec![]]);
+    assert_eq!(
+        ["default", "two-slots", "12gb", "9b", "demo"].map(files),
+        [large.clone(), large.clone(), large, small, vec![]]
+    );
 }
 
 #[test]

@@ -18,12 +18,13 @@ use reqwest::blocking::{Client, Response};
 use reqwest::header::{self, HeaderMap};
 use reqwest::{Method, StatusCode, Url};
 use retry::Failure;
+use serde::de::DeserializeOwned;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 const CHUNK: usize = 1 << 20;
-/// The most that [`text`] reads.
-const TEXT_LIMIT: u64 = 16 << 20;
+/// The most that [`json`] reads.
+const JSON_LIMIT: u64 = 16 << 20;
 
 /// What a file must be.
 #[derive(Clone, Copy)]
@@ -67,14 +68,14 @@ impl Download<'_> {
 
     fn complete(&self, client: &Client, partial: &mut Partial) -> Result<()> {
         let mut progress = Progress::bytes(self.expected.name);
-        let mut backoff = retry::Backoff::default();
+        let mut backoff = retry::Backoff::new();
         let mut furthest = partial.len();
         while partial.len() < self.expected.size {
             let Err(failure) = self.attempt(client, partial, &mut progress) else { continue };
             // A server that ignores Range can send the same beginning for ever; only new ground counts.
             if partial.len() > furthest {
                 furthest = partial.len();
-                backoff = retry::Backoff::default();
+                backoff = retry::Backoff::new();
             }
             let name = self.expected.name;
             backoff.wait(failure).with_context(|| format!("downloading {name} from {}", host(&self.url)))?;
@@ -133,13 +134,13 @@ fn partial_path(destination: &Path, expected: Expected) -> PathBuf {
     files::with_suffix(destination, &format!(".{}.partial", &expected.sha256[..12]))
 }
 
-/// A small page and the address it was finally served from.
-pub fn text(url: &Url) -> Result<(String, Url)> {
+/// A small JSON document of this media type, and the address that it was finally served from.
+pub fn json<T: DeserializeOwned>(url: &Url, accept: &str) -> Result<(T, Url)> {
     read(url, |client| {
-        let response = retry::require_success(Request::get(url).send(client)?)?;
-        let (mut page, address) = (String::new(), response.url().clone());
-        response.take(TEXT_LIMIT).read_to_string(&mut page).map_err(Failure::transient)?;
-        Ok((page, address))
+        let response = retry::require_success(Request { accept, ..Request::get(url) }.send(client)?)?;
+        let (mut page, address) = (Vec::new(), response.url().clone());
+        response.take(JSON_LIMIT).read_to_end(&mut page).map_err(Failure::transient)?;
+        Ok((serde_json::from_slice(&page).with_context(|| format!("the answer is not {accept}"))?, address))
     })
 }
 
@@ -150,7 +151,7 @@ pub fn head(url: &Url, token: Option<&str>, stop_at: &str) -> Result<(StatusCode
 }
 
 fn read<T>(url: &Url, attempt: impl Fn(&Client) -> Result<T, Failure>) -> Result<T> {
-    let (client, mut backoff) = (client()?, retry::Backoff::default());
+    let (client, mut backoff) = (client()?, retry::Backoff::new());
     loop {
         match attempt(&client) {
             Ok(answer) => return Ok(answer),

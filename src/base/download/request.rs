@@ -13,6 +13,7 @@ pub struct Request<'a> {
     pub method: Method,
     pub url: &'a Url,
     pub token: Option<&'a str>,
+    pub accept: &'a str,
     pub first_byte: u64,
     /// A redirect that has this header is the answer, and is not followed.
     pub stop_at: Option<&'a str>,
@@ -28,7 +29,7 @@ pub fn client() -> Result<Client> {
 
 impl<'a> Request<'a> {
     pub fn get(url: &'a Url) -> Self {
-        Self { method: Method::GET, url, token: None, first_byte: 0, stop_at: None }
+        Self { method: Method::GET, url, token: None, accept: "*/*", first_byte: 0, stop_at: None }
     }
 
     /// The last answer, unless it is a failure that may pass.
@@ -55,7 +56,7 @@ impl<'a> Request<'a> {
         let mut address = if is_first_origin { self.url.clone() } else { url.clone() };
         address.set_path(url.path());
         address.set_query(url.query());
-        let mut request = client.request(self.method.clone(), address);
+        let mut request = client.request(self.method.clone(), address).header(header::ACCEPT, self.accept);
         if let Some(token) = self.token.filter(|_| is_first_origin) {
             request = request.bearer_auth(token);
         }

@@ -4,21 +4,23 @@ use crate::base::hint::hinted;
 use crate::base::host;
 use crate::base::progress::say;
 use anyhow::{Result, anyhow};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use reqwest::blocking::{RequestBuilder, Response};
 use reqwest::{StatusCode, Url};
+use std::iter::Enumerate;
 use std::time::Duration;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// A server that asks for a longer pause ends the run.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-const RETRIES: u32 = 7;
+const RETRIES: usize = 7;
 /// Being offline should be reported in seconds.
-const CONNECT_RETRIES: u32 = 3;
+const CONNECT_RETRIES: usize = 3;
 
 /// A failed attempt. Any plain error converts into one that is not retried.
 pub struct Failure {
     error: anyhow::Error,
-    retries: u32,
+    retries: usize,
     retry_after: Option<Duration>,
 }
 
@@ -53,24 +55,24 @@ impl std::fmt::Display for Refused {
 
 impl std::error::Error for Refused {}
 
-#[derive(Default)]
-pub struct Backoff {
-    failures: u32,
-}
+pub struct Backoff(Enumerate<ExponentialBackoff>);
 
 impl Backoff {
+    pub fn new() -> Self {
+        Self(ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).without_max_times().build().enumerate())
+    }
+
     /// Sleeps until the next attempt is due, or returns the error if there is to be none.
     pub fn wait(&mut self, failure: Failure) -> Result<()> {
-        if self.failures >= failure.retries {
+        let Some((_, pause)) = self.0.next().filter(|(retry, _)| *retry < failure.retries) else {
             return Err(failure.error);
-        }
-        let pause = (FIRST_PAUSE * (1 << self.failures)).max(failure.retry_after.unwrap_or_default());
+        };
+        let pause = pause.max(failure.retry_after.unwrap_or_default());
         if pause > LONGEST_PAUSE {
             return Err(failure.error.context(format!("asked to come back in {} s", pause.as_secs())));
         }
         say!("{:#}; trying again in {:.1} s", failure.error, pause.as_secs_f32());
         std::thread::sleep(pause);
-        self.failures += 1;
         Ok(())
     }
 }

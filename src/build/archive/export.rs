@@ -5,7 +5,7 @@ use crate::base::digest::{self, Hashing};
 use crate::base::files;
 use crate::base::hint::Hint;
 use crate::base::home::Home;
-use crate::build::store::{Build, Provenance};
+use crate::build::store::{Build, Manifest, Provenance};
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -44,8 +44,9 @@ pub fn export(home: &Home, build: &Build, given_licences: &[PathBuf], to: &Path)
             .insert(name.clone(), Member::File { size: open(path)?.metadata()?.len(), sha256: digest::of_file(path)? });
     }
     // The path of this machine's nvcc means nothing there.
-    let provenance = build.provenance().map(|made| Provenance { nvcc: None, ..made });
-    let (machine, manifest) = (std::env::consts::ARCH.to_owned(), build.manifest.clone());
+    let provenance = build.manifest.provenance.clone().map(|made| Provenance { nvcc: None, ..made });
+    let (machine, manifest) =
+        (std::env::consts::ARCH.to_owned(), Manifest { provenance: None, ..build.manifest.clone() });
     let contents = Contents { format: FORMAT, machine, manifest, provenance, members };
 
     let write = || {

@@ -8,7 +8,7 @@ use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::build::compile::start_once;
-use crate::build::store::{Backend, Build, Store};
+use crate::build::store::{Backend, Build, Manifest, Store};
 use crate::build::suitability::Wish;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::BTreeMap;
@@ -64,7 +64,7 @@ pub fn import(home: &Home, path: &Path, checks: &Checks) -> Result<(Build, bool)
             Err(error) => say!("note: {error:#}, so the archive's files take its place"),
         }
     }
-    let build = store.publish_with(manifest, provenance, false, |dir| {
+    let build = store.publish(Manifest { provenance, ..manifest }, false, |dir| {
         let mut archive = unpacking()?;
         let unpacked = archive.entries()?.skip(1).try_for_each(|entry| unpack(entry?, &id, &mut members, dir));
         unpacked.and_then(|()| finish(archive, &members)).map_err(damaged)?;

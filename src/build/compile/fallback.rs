@@ -83,5 +83,9 @@ fn renews(request: &Request, old: &Build) -> bool {
         && (&request.pin.name, request.backend, &request.defines) == (&made.upstream, made.backend, &made.defines)
         && (request.architectures.is_empty()
             || super::architecture::choose(&request.architectures, &[]).is_ok_and(|asked| asked == made.architectures))
-        && old.provenance().is_some_and(|then| (then.portable, then.extra_targets) == (now.portable, now.extra_targets))
+        && old
+            .manifest
+            .provenance
+            .as_ref()
+            .is_some_and(|then| (then.portable, &then.extra_targets) == (now.portable, &now.extra_targets))
 }

@@ -5,14 +5,14 @@ use super::cmake::{self, Goal};
 use super::failure::{Failure, Misfit};
 use super::page::variant::{self, Shows};
 use super::page::{self, Page, Retry};
-use super::recipe::{self, Origin, Recipe};
+use super::recipe::{Origin, Recipe};
 use super::workspace::{self, Workspace};
 use super::{Outcome, Request, architecture, diagnose, package};
 use crate::base::files::{self, Lock};
 use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
 use crate::base::progress::say;
-use crate::base::register::Claim;
+use crate::base::register;
 use crate::base::{gpu, host};
 use crate::build::patch::Changes;
 use crate::build::store::{Backend, Build, Store};
@@ -134,7 +134,7 @@ impl<'a> Job<'a> {
         let (workspace, jobs) = (self.workspace(), self.jobs()?);
         let tools = toolchain::provide_build_tools(&self.request.search, self.request.consent)?;
         say!("Compiling {} with {jobs} jobs; the log is {}", recipe.manifest.id, workspace.log().display());
-        let is_serving = !Claim::list(self.home).is_empty();
+        let is_serving = !register::entries(self.home).is_empty();
         cmake::run(&workspace, lock, recipe, goal, &tools, jobs, is_serving)
     }
 
@@ -164,8 +164,7 @@ impl<'a> Job<'a> {
             package::assemble(dir, &workspace, recipe, toolchain)?;
             page.map_or(Ok(()), |page| variant::note(dir, self.id(), page))
         };
-        let provenance = Some(recipe::provenance(request));
-        let build = store.publish_with(recipe.manifest.clone(), provenance, request.on_trial, assemble);
+        let build = store.publish(recipe.manifest.clone(), request.on_trial, assemble);
         let build = build.map_err(misfit_if::<package::Unlinked>(Misfit::Compile))?;
         Ok(Some(outcome(build, &workspace, false)))
     }

@@ -126,6 +126,7 @@ impl Recipe {
             compiler,
             cuda,
             defines: added,
+            provenance: Some(provenance(request)),
         };
         Self { manifest, defines, targets }
     }

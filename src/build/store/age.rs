@@ -45,7 +45,7 @@ impl Build {
             return Age::Current;
         }
         let hold = files::read_record::<Hold>(&self.dir.join(HOLD), HOLD_FORMAT);
-        match self.provenance() {
+        match &self.manifest.provenance {
             None => Age::Unknown,
             Some(provenance) if provenance.own_engine => Age::Current,
             Some(provenance) if provenance.own_tree => Age::OwnTree,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 /// `manifest.json` in a build's directory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,22 @@ pub struct Manifest {
     pub cuda: Option<String>,
     /// CMake options that the user added, such as `GGML_CUDA_FA_ALL_QUANTS`.
     pub defines: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provenance: Option<Provenance>,
+}
+
+/// How a build was asked for, so that a later release can make its like.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Provenance {
+    /// Whether the engine came from `--patches` and was not the release's.
+    pub own_engine: bool,
+    /// Whether the tree came from `--src`, `--pins` or `update` and was not the release's.
+    pub own_tree: bool,
+    pub portable: bool,
+    pub extra_targets: Vec<String>,
+    /// The nvcc that the user chose.
+    pub nvcc: Option<PathBuf>,
+    pub managed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,13 +4,11 @@ mod age;
 mod integrity;
 mod manifest;
 mod promotion;
-mod provenance;
 pub mod prune;
 mod verdict;
 
 pub use age::{Age, is_released};
-pub use manifest::{Backend, Manifest};
-pub use provenance::Provenance;
+pub use manifest::{Backend, Manifest, Provenance};
 pub use verdict::Verdict;
 
 use crate::base::hint::{Hint, hinted};
@@ -179,26 +177,15 @@ impl Store {
 
     /// Lets `fill` assemble a build's files, and adds it to the store whole or not at all.
     pub fn publish(&self, manifest: Manifest, on_trial: bool, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Build> {
-        self.publish_with(manifest, None, on_trial, fill)
-    }
-
-    pub fn publish_with(
-        &self,
-        manifest: Manifest,
-        provenance: Option<Provenance>,
-        on_trial: bool,
-        fill: impl FnOnce(&Path) -> Result<()>,
-    ) -> Result<Build> {
         let dir = self.builds.join(&manifest.id);
-        let stored = provenance::Stored { manifest, provenance };
         files::publish_dir(&dir, |scratch| {
             fill(scratch)?;
             integrity::record(scratch)?;
             if on_trial {
                 files::write_atomically(&scratch.join(ON_TRIAL), b"")?;
             }
-            files::write_record(&scratch.join(MANIFEST), MANIFEST_FORMAT, &stored)
+            files::write_record(&scratch.join(MANIFEST), MANIFEST_FORMAT, &manifest)
         })?;
-        Ok(Build { dir, manifest: stored.manifest })
+        Ok(Build { dir, manifest })
     }
 }

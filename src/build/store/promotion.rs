@@ -135,6 +135,7 @@ mod tests {
             compiler: String::new(),
             cuda: None,
             defines: Default::default(),
+            provenance: None,
         };
         store.publish(manifest, on_trial, |dir| files::write_atomically(&dir.join("bin/llama-server"), b"")).unwrap()
     }

@@ -3,7 +3,6 @@
 use super::Build;
 use crate::base::files;
 use anyhow::Result;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const FILE: &str = "gate.json";
@@ -17,14 +16,9 @@ pub struct Verdict {
     /// The card, model and size, so that only like speeds are compared.
     pub conditions: String,
     pub turn_ms: Option<f64>,
-}
-
-/// An earlier release wrote no `covered`, and ignores it.
-#[derive(Serialize, Deserialize)]
-struct Covering<T> {
-    #[serde(flatten)]
-    verdict: Verdict,
-    covered: Vec<T>,
+    /// What the gates that the build has passed have covered, in the gate's own terms.
+    #[serde(default)]
+    pub covered: serde_json::Value,
 }
 
 impl Build {
@@ -38,14 +32,5 @@ impl Build {
 
     pub fn record(&self, verdict: &Verdict) -> Result<()> {
         files::write_record(&self.dir.join(FILE), FORMAT, verdict)
-    }
-
-    /// What the gates that the build has passed have covered, in the gate's own terms.
-    pub fn covered<T: DeserializeOwned>(&self) -> Vec<T> {
-        files::read_record(&self.dir.join(FILE), FORMAT).map(|it: Covering<T>| it.covered).unwrap_or_default()
-    }
-
-    pub fn record_covering<T: Serialize>(&self, verdict: &Verdict, covered: Vec<T>) -> Result<()> {
-        files::write_record(&self.dir.join(FILE), FORMAT, &Covering { verdict: verdict.clone(), covered })
     }
 }

@@ -9,7 +9,7 @@ mod trial;
 
 pub use compiler::Compiler;
 pub use cuda::Toolkit;
-pub use managed::{Consent, Managed};
+pub use managed::Consent;
 pub use search::{BuildTools, Search};
 
 use super::suitability::numbers;

@@ -21,6 +21,18 @@ pub struct Archive {
     directory: PathBuf,
 }
 
+/// A package's page on the index.
+#[derive(Deserialize)]
+struct Listing {
+    files: Vec<Link>,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    filename: String,
+    url: String,
+}
+
 impl Archive {
     pub fn unpack_as(&self, tree: &Path) -> Result<()> {
         let saved = files::with_suffix(tree, ".tar.gz");
@@ -35,8 +47,9 @@ impl Archive {
 
     fn address(&self) -> Result<Url> {
         let index = download::address("PIP_INDEX_URL", "https://pypi.org/simple", [self.package.as_str(), ""])?;
-        let (page, base) = download::text(&index)?;
-        let link = find_link(&page, &self.file).with_context(|| format!("the index does not list {}", self.file))?;
+        let (Listing { files }, base) = download::json(&index, "application/vnd.pypi.simple.v1+json")?;
+        let link = files.into_iter().find(|link| link.filename == self.file);
+        let link = link.with_context(|| format!("the index does not list {}", self.file))?.url;
         // A private index's password goes with links that stay on it.
         let base = if base.origin() == index.origin() && base.path() == index.path() { index } else { base };
         Ok(base.join(&link)?)
@@ -56,24 +69,5 @@ impl Archive {
         }
         ensure!(!files::entries(dir)?.is_empty(), "it has no {}", self.directory.display());
         Ok(())
-    }
-}
-
-/// The link to `file` on a page of the simple repository API.
-fn find_link(page: &str, file: &str) -> Option<String> {
-    let mut links = page.split("href=").skip(1).filter_map(|rest| rest.split(['"', '\'']).nth(1));
-    let link = links.find(|link| link.split(['#', '?']).next().and_then(|path| path.rsplit('/').next()) == Some(file));
-    Some(link?.replace("&amp;", "&"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_link_is_found_by_its_whole_file_name() {
-        let page = r#"<a href="/x/old-a-1.tar.gz">.</a> <a class=x href='../f/a-1.tar.gz?s=1&amp;t=2#sha256=0'>.</a>"#;
-        assert_eq!(find_link(page, "a-1.tar.gz").unwrap(), "../f/a-1.tar.gz?s=1&t=2#sha256=0");
-        assert_eq!(find_link(page, "a-2.tar.gz"), None);
     }
 }

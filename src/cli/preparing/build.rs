@@ -105,7 +105,7 @@ impl Options {
 
     /// The options that made `old`.
     pub fn repeating(self, old: &Build) -> Self {
-        let made = old.provenance().unwrap_or_default();
+        let made = old.manifest.provenance.clone().unwrap_or_default();
         let nvcc = made.nvcc.filter(|nvcc| nvcc.is_file());
         Self { portable: made.portable, target: made.extra_targets, nvcc, managed: made.managed, ..self }
             .like(&old.manifest)

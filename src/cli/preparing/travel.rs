@@ -47,7 +47,7 @@ impl Export {
         let is_directory = out.is_dir() || self.out.as_os_str().as_encoded_bytes().ends_with(b"/");
         let archive = if is_directory { out.join(format!("{id}.{}", archive::EXTENSION)) } else { out };
         let sha256 = archive::export(&home, &build, &self.licence, &archive)?;
-        if build.provenance().is_none_or(|made| !made.portable) {
+        if build.manifest.provenance.as_ref().is_none_or(|made| !made.portable) {
             say!("note: {id} needs a processor like this one; `ambient-engine build --portable` makes one for any");
         }
         match self.json {

@@ -87,7 +87,7 @@ impl Args {
         let reserved = self.url.is_none().then(reserve).transpose()?;
         let request = reserved.as_ref().map_or(request, |reserved| reserved.request.clone());
         let mut contenders = vec![match &self.url {
-            Some(address) => Contender::Remote(Endpoint::connect(address, &request.settle()?)?),
+            Some(address) => Contender::Remote(Endpoint::connect(home, address, &request.settle()?)?),
             None => Contender::local(home, &request)?,
         }];
         contenders[0].prepared().inspect(|prepared| prepared.warnings().print());

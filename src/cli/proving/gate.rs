@@ -62,7 +62,7 @@ impl Args {
         let options = Options { promote: !self.dry_run, ..self.rigour.options(home, &self.measuring)? };
         let destination = self.measuring.destination(home, "gate")?;
         let report = if let Some(address) = &self.url {
-            gate::run_on(&Endpoint::connect(address, &request.settle()?)?, &options)?
+            gate::run_on(&Endpoint::connect(home, address, &request.settle()?)?, &options)?
         } else {
             refuse_own_server(&request)?;
             let named = self.builds.iter().map(|name| store.find(name)).collect::<Result<Vec<_>>>()?;

@@ -3,7 +3,7 @@ use crate::base::home::Home;
 use crate::cli::selection::Selection;
 use crate::prove::bench::{self, find_server};
 use crate::prove::tune::{self, Axis, Options};
-use crate::setup::profile::BUILT_IN;
+use crate::setup::profile::built_in;
 use anyhow::{Result, ensure};
 use std::process::ExitCode;
 
@@ -31,7 +31,7 @@ fn parse_name(name: &str) -> Result<String> {
     let is_word =
         name.starts_with(char::is_alphanumeric) && name.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
     ensure!(is_word, "use only letters, digits, - and _");
-    ensure!(BUILT_IN.iter().all(|(taken, _)| *taken != name), "a built-in profile has that name");
+    ensure!(built_in(name).is_none(), "a built-in profile has that name");
     Ok(name.to_owned())
 }
 

@@ -1,15 +1,15 @@
 use super::selection::Selection;
 use super::{emit, emit_json};
-use crate::base::hint::hinted;
 use crate::base::home::Home;
 use crate::base::progress::say;
+use crate::base::register::{self, Serving};
 use crate::cli::address::Address;
-use crate::serve::client::{Client, local_url};
-use crate::serve::running::Running;
-use anyhow::{Context, Result, anyhow};
+use crate::serve::client::local_url;
+use crate::serve::find;
+use crate::setup::profile::Profile;
+use anyhow::Result;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::time::Duration;
 
 /// The deadline of ambient's own reference setup. Its earlier versions ignore the variable.
 const TIMEOUT_MS: &str = "15000";
@@ -17,7 +17,6 @@ const TIMEOUT_MS: &str = "15000";
 const NO_KEY: &str = "none";
 const SEEN_AS: &str =
     "This machine as the client sees it: NAME, NAME:PORT or http://NAME:PORT [default: the server's address]";
-const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 #[command(mut_arg("host", |host| host.help(SEEN_AS)))]
@@ -57,7 +56,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let mut endpoint = Endpoint { host: profile.host.clone(), port: profile.port, model: profile.model_id(), key };
 
     let port = request.overrides("port")?.then_some(profile.port).or(seen_port);
-    if !names_profile && let Some(live) = running(port, endpoint.key.as_deref())? {
+    if !names_profile && let Some(live) = Endpoint::running(&profile, port)? {
         let host = if request.overrides("host")? { endpoint.host } else { live.host };
         let model = if request.overrides("alias")? { endpoint.model } else { live.model };
         endpoint = Endpoint { host, model, port: live.port, key: live.key };
@@ -76,31 +75,16 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The one server that `launch` has running, on `port` if that is given.
-fn running(port: Option<u16>, key: Option<&str>) -> Result<Option<Endpoint>> {
-    let mut found = Vec::new();
-    for server in Running::list(&Home::from_env()?)? {
-        if port.is_none_or(|port| server.url.ends_with(&format!(":{port}"))) {
-            match Endpoint::ask(&server, key) {
-                Ok(endpoint) => found.push(endpoint),
-                Err(error) => say!("warning: passing over the server at {}: {error:#}", server.url),
-            }
-        }
-    }
-    if found.len() > 1 {
-        let ports: Vec<_> = found.iter().map(|endpoint| endpoint.port.to_string()).collect();
-        return Err(hinted(anyhow!("servers are running on ports {}", ports.join(", ")), "choose one with --port"));
-    }
-    Ok(found.pop())
-}
-
 impl Endpoint {
-    fn ask(server: &Running, key: Option<&str>) -> Result<Self> {
-        let key = key.map_or_else(|| server.api_key(), |key| Ok(Some(key.to_owned())))?;
-        let models = Client::new(&server.url, key.clone())?.get("/v1/models", ANSWER_WITHIN)?.json()?;
-        let model = models["data"][0]["id"].as_str().context("it names no model")?.to_owned();
-        let Address { host, port } = Address::parse(&server.url)?;
-        Ok(Self { host, port: port.context("its note names no port")?, model, key })
+    /// The one server that `launch` has running, on `port` if that is given.
+    fn running(profile: &Profile, port: Option<u16>) -> Result<Option<Self>> {
+        let home = Home::from_env()?;
+        let Some(entry) = register::only(&home, port)? else { return Ok(None) };
+        let Some(Serving { url, .. }) = entry.serving() else { return Ok(None) };
+        let (client, host) = (find::at(&home, profile, &url)?.client, Address::parse(&url)?.host);
+        let models = client.models().inspect_err(|error| say!("warning: passing over the server at {url}: {error:#}"));
+        let model = models.ok().and_then(|models| models.into_iter().next());
+        Ok(model.map(|model| Self { host, port: entry.port, model, key: client.key }))
     }
 }
 

@@ -1,8 +1,7 @@
-use super::stop::require_one;
 use crate::base::files;
 use crate::base::hint::Hint;
 use crate::base::home::Home;
-use crate::base::register::{self, Claim};
+use crate::base::register;
 use crate::cli::output::is_delivered;
 use crate::serve::logbook::{self, Follower};
 use anyhow::{Context, Result};
@@ -37,9 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn choose(home: &Home, port: Option<u16>) -> Result<Option<PathBuf>> {
-    let claims = if port.is_none() { Claim::list(home) } else { Vec::new() };
-    require_one(&claims)?;
-    if let Some(port) = port.or(claims.first().map(|claim| claim.port)) {
+    if let Some(port) = register::only(home, port)?.map(|entry| entry.port).or(port) {
         return Ok(Some(logbook::path(home, port)));
     }
     let logs = files::entries(&logbook::dir(home))?.into_iter().filter(|path| path.extension() == Some("log".as_ref()));

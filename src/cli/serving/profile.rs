@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn list_profiles(json: bool) -> Result<()> {
     let summary = |text: &str| text.lines().next().unwrap_or_default().trim_start_matches("# ").to_owned();
     let stored = profile::stored(&Home::from_env()?)?;
-    let built_in = profile::built_in().filter(|(name, _)| stored.iter().all(|(other, _)| other != name));
+    let built_in = profile::BUILT_IN.into_iter().filter(|(name, _)| stored.iter().all(|(other, _)| other != name));
     let mut rows: Vec<_> = built_in.map(|(name, text)| (name.to_owned(), summary(text))).collect();
     rows.extend(stored.iter().map(|(name, path)| (name.clone(), format!("Stored in {}", path.display()))));
     if json {

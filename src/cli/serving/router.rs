@@ -2,8 +2,8 @@ use super::emit;
 use crate::base::hint::Hint;
 use crate::base::home::Home;
 use crate::cli::address::Address;
+use crate::serve::find;
 use crate::serve::router;
-use crate::serve::running::Running;
 use anyhow::{Context, Result, anyhow};
 use std::process::ExitCode;
 
@@ -24,8 +24,8 @@ fn parse_with_port(text: &str) -> Result<(String, u16)> {
 
 pub fn run(Args { mut servers, listen }: Args) -> Result<ExitCode> {
     if servers.is_empty() {
-        let running = Running::list(&Home::from_env()?)?;
-        servers = running.iter().map(|server| parse_with_port(&server.url)).collect::<Result<_>>()?;
+        servers =
+            find::launched(&Home::from_env()?).map(|server| parse_with_port(&server.url)).collect::<Result<_>>()?;
     }
     if servers.is_empty() {
         return Err(anyhow!("no server is running")).hint("name them, as in `router 127.0.0.1:8080 127.0.0.1:8081`");

@@ -41,8 +41,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let (directory, user) = (std::env::current_dir()?, args.user.as_deref());
     let render = |request: &Request, card: Option<&str>| {
-        Unit { command: &launch_command(request, args.force)?, home: &home, directory: &directory, user }
-            .render_on(card)
+        Unit { command: &launch_command(request, args.force)?, home: &home, directory: &directory, user }.render(card)
     };
     let mut units = Vec::new();
     if args.each_card {

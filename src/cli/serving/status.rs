@@ -1,12 +1,11 @@
-use super::selection::{self, Selection};
+use super::selection::{self, Sought};
 use super::{emit, emit_json};
 use crate::base::home::Home;
-use crate::serve::client::local_url;
-use crate::serve::status::{State, Survey, Surveyed};
+use crate::serve::status::{Live, State, Status};
 use crate::setup::Setup;
 use crate::setup::features::{self, Memory, Report};
 use crate::setup::plan::empirical::MIB;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
 use std::process::ExitCode;
@@ -14,10 +13,7 @@ use std::process::ExitCode;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    selection: Selection,
-    /// Ask the server at this address, as in http://127.0.0.1:8080 [default: those that launch has running]
-    #[arg(long, value_parser = parse_origin)]
-    url: Option<String>,
+    server: Sought,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -26,36 +22,26 @@ pub struct Args {
 #[derive(Serialize)]
 struct Shown {
     #[serde(flatten)]
-    survey: Survey,
+    status: Status,
     /// Of the active build, if it has an older release's engine.
     outdated: Option<String>,
     /// What a launch of the profile would run that no gate covered.
     ungated: Option<String>,
 }
 
-/// People paste the whole route, so only the part before it counts.
-fn parse_origin(text: &str) -> Result<String> {
-    let url = reqwest::Url::parse(text)?;
-    ensure!(matches!(url.scheme(), "http" | "https"), "it must start with http://");
-    Ok(url.origin().ascii_serialization())
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
-    let request = args.selection.request();
-    let profile = request.settle()?;
-    let names_port = request.overrides.iter().any(|(key, _)| key == "port");
-    let url = args.url.or(names_port.then(|| local_url(&profile.host, profile.port)));
+    let (request, profile, url) = args.server.settle()?;
     let home = Home::from_env()?;
-    let survey = Survey::gather(&home, &profile, url.as_deref())?;
-    let outdated = survey.active.as_ref().and_then(|active| active.build.outdated());
+    let status = Status::gather(&home, &profile, url)?;
+    let outdated = status.active.as_ref().and_then(|active| active.build.outdated());
     // A profile that cannot launch is for `plan` and `doctor` to explain.
     let ungated = Setup::resolve(&home, &request).ok().and_then(|setup| selection::ungated(&setup));
-    let shown = Shown { survey, ungated, outdated: outdated.map(|(fact, remedy)| format!("{fact}; {remedy}")) };
+    let shown = Shown { status, ungated, outdated: outdated.map(|(fact, remedy)| format!("{fact}; {remedy}")) };
     if args.json { emit_json(&shown) } else { emit(&render(&shown)) }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn render(Shown { survey: status, outdated, ungated }: &Shown) -> String {
+fn render(Shown { status, outdated, ungated }: &Shown) -> String {
     let build = match &status.active {
         Some(active) => format!("{} ({})", active.build.manifest.id, active.reason),
         None => "none; run `ambient-engine build`".to_owned(),
@@ -71,7 +57,7 @@ fn render(Shown { survey: status, outdated, ungated }: &Shown) -> String {
     rows.iter().map(|(label, value)| format!("{label:<14}{value}\n")).collect()
 }
 
-fn server_rows(Surveyed { live, engine }: &Surveyed) -> Vec<(&'static str, String)> {
+fn server_rows(live: &Live) -> Vec<(&'static str, String)> {
     let state = match live.state {
         State::Serving => format!("serving {}", live.model.as_deref().unwrap_or("a model").escape_debug()),
         State::Loading => "loading".to_owned(),
@@ -99,7 +85,7 @@ fn server_rows(Surveyed { live, engine }: &Surveyed) -> Vec<(&'static str, Strin
         ]);
     }
     rows.extend(live.problem.iter().map(|problem| ("  no counters", problem.clone())));
-    rows.extend(engine.iter().flat_map(engine_rows));
+    rows.extend(live.engine.iter().flat_map(engine_rows));
     rows
 }
 

@@ -1,9 +1,9 @@
 use crate::base::child;
-use crate::base::hint::{Hint, hinted};
+use crate::base::hint::Hint;
 use crate::base::home::Home;
 use crate::base::progress::say;
-use crate::base::register::{self, Claim};
-use anyhow::{Context, Result, anyhow, ensure};
+use crate::base::register::{self, Entry};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -21,34 +21,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut claims = Claim::list(&Home::from_env()?);
-    claims.retain(|claim| args.port.is_none_or(|port| port == claim.port));
-    if args.port.is_none() && !args.all {
-        require_one(&claims).hint("or pass --all")?;
-    }
-    if claims.is_empty() {
+    let home = Home::from_env()?;
+    let entries = match args.all {
+        true => register::entries(&home),
+        false => Vec::from_iter(register::only(&home, args.port).hint("or pass --all")?),
+    };
+    if entries.is_empty() {
         say!("No server is running{}", args.port.map(|port| format!(" on port {port}")).unwrap_or_default());
     }
-    for claim in claims {
-        let Claim { pid, port, .. } = claim;
+    for entry in entries {
+        let Entry { pid, port, .. } = entry;
         let signalled = child::signal(pid, Signal::TERM).and_then(|()| child::signal(pid, Signal::CONT));
-        if claim.stands() {
+        if entry.stands() {
             signalled.with_context(|| format!("stopping process {pid}")).hint("run this as the user who started it")?;
         }
         let deadline = Instant::now() + STOP_WITHIN;
-        while claim.stands() {
+        while entry.stands() {
             ensure!(Instant::now() < deadline, "process {pid} has not ended within {} s", STOP_WITHIN.as_secs());
             std::thread::sleep(register::LOOK_EVERY);
         }
         say!("Stopped the server on port {port}");
     }
     Ok(ExitCode::SUCCESS)
-}
-
-pub(super) fn require_one(claims: &[Claim]) -> Result<()> {
-    if claims.len() <= 1 {
-        return Ok(());
-    }
-    let ports: Vec<_> = claims.iter().map(|claim| claim.port.to_string()).collect();
-    Err(hinted(anyhow!("servers are running on ports {}", ports.join(", ")), "choose one with --port"))
 }

@@ -82,12 +82,12 @@ impl Contender {
     }
 
     /// Sets `cache_disk` and `cache_dir` for the next start.
-    pub(super) fn stop_and_keep_on_disk(&mut self, keeps: &str, folder: &Path) {
+    pub(super) fn stop_and_keep_on_disk(&mut self, keeps: &str, folder: &Path) -> Result<()> {
         self.stop();
         if let Self::Local { prepared, .. } = self {
-            let profile = &mut prepared.setup.profile;
-            (profile.cache_disk, profile.cache_dir) = (Some(keeps.to_owned()), Some(folder.to_owned()));
+            **prepared = prepared.keeping_on_disk(keeps, folder)?;
         }
+        Ok(())
     }
 
     /// The context that prompts are scaled to.

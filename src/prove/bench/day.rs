@@ -3,7 +3,6 @@
 use super::{Contender, Spread};
 use crate::prove::report::{Section, figure, whole};
 use crate::prove::workload::{Endpoint, Reply, Room, Scale, Wire, merged, streamed};
-use crate::setup::binary::DISK_FLAG;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
@@ -107,9 +106,9 @@ fn stalls(endpoint: &Endpoint, scale: &Scale, session: u64, rooms: &mut [Room]) 
 /// The servers get a folder of their own, so the user's cache is neither read nor changed.
 fn restarts(contender: &mut Contender, room: &mut Room) -> Result<Vec<Case>> {
     let folder = tempfile::tempdir().context("making a folder for the cache")?;
-    let has_disk = contender.prepared().is_some_and(|prepared| prepared.has_flag(DISK_FLAG));
+    let has_disk = contender.prepared().is_some_and(|prepared| prepared.setup.server.has_engine);
     let mut after_restart = |keeps: &str| {
-        contender.stop_and_keep_on_disk(keeps, folder.path());
+        contender.stop_and_keep_on_disk(keeps, folder.path())?;
         contender.serve(|endpoint| {
             let (reply, started) = (turn(endpoint, room)?, Instant::now());
             while endpoint.is_copying_its_cache() && started.elapsed() < COPIED_WITHIN {
@@ -124,6 +123,6 @@ fn restarts(contender: &mut Contender, room: &mut Room) -> Result<Vec<Case>> {
         cases.push(Case::of("first turn after a restart, conversations on disk", &after_restart("conversations")?));
     }
     cases.push(Case::of("first turn after a restart", &after_restart("instructions")?));
-    contender.stop_and_keep_on_disk("off", folder.path());
+    contender.stop_and_keep_on_disk("off", folder.path())?;
     Ok(cases)
 }

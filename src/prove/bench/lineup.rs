@@ -4,7 +4,7 @@ use super::Contender;
 use crate::base::files::Lock;
 use crate::base::home::Home;
 use crate::base::progress::say;
-use crate::serve::running::Running;
+use crate::serve::find;
 use anyhow::Result;
 
 pub struct Lineup {
@@ -46,7 +46,7 @@ fn fit_together(contenders: &[Contender]) -> Option<bool> {
 /// Keeps two measuring commands from timing each other.
 pub fn take_machine(home: &Home) -> Result<Lock> {
     let lock = Lock::acquire(&home.measuring_lock(), "measuring")?;
-    for server in Running::list(home)? {
+    for server in find::launched(home) {
         say!("note: the server at {} shares this machine, and its requests will disturb the timings", server.url);
     }
     Ok(lock)

@@ -5,7 +5,7 @@ use crate::base::files::Lock;
 use crate::base::hint::{self, hinted};
 use crate::base::home::Home;
 use crate::base::progress::say;
-use crate::base::register::{self, Claim};
+use crate::base::register::{self, Entry};
 use crate::setup::{Request, Setup};
 use anyhow::{Result, anyhow};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -21,7 +21,7 @@ pub struct Reservation {
 }
 
 /// An endpoint that measuring `request` would slow.
-pub fn rival(home: &Home, request: &Request) -> Option<Claim> {
+pub fn rival(home: &Home, request: &Request) -> Option<Entry> {
     rival_on(home, card(home, request).as_deref())
 }
 
@@ -33,14 +33,14 @@ pub fn reserve(home: &Home, request: &Request, beside_server: bool) -> Result<Re
         return Ok(Reservation { request, _lock: take_machine(home)?, _watch: None });
     }
     let (lock, card) = (Lock::acquire(&home.measuring_lock(), "measuring")?, card(home, &request));
-    if let Some(Claim { port, .. }) = rival_on(home, card.as_deref()) {
+    if let Some(Entry { port, .. }) = rival_on(home, card.as_deref()) {
         return Err(hinted(anyhow!("measuring would slow the server on port {port}"), WAYS_ON));
     }
     request.variables.extend(card.clone().map(|uuid| (VISIBLE.to_owned(), uuid)));
     let (home, (watch, ending)) = (home.clone(), mpsc::channel());
     std::thread::spawn(move || {
         while ending.recv_timeout(register::LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-            if let Some(Claim { port, .. }) = rival_on(&home, card.as_deref()) {
+            if let Some(Entry { port, .. }) = rival_on(&home, card.as_deref()) {
                 say!("{}", hint::render(&hinted(anyhow!("giving way to the server on port {port}"), WAYS_ON)));
                 std::process::exit(1);
             }
@@ -53,6 +53,6 @@ fn card(home: &Home, request: &Request) -> Option<String> {
     Setup::resolve(home, request).ok()?.card()
 }
 
-fn rival_on(home: &Home, card: Option<&str>) -> Option<Claim> {
-    Claim::list(home).into_iter().find(|claim| claim.is_disturbed_by(card))
+fn rival_on(home: &Home, card: Option<&str>) -> Option<Entry> {
+    register::entries(home).into_iter().find(|entry| entry.is_disturbed_by(card))
 }

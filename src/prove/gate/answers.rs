@@ -4,7 +4,7 @@ use super::check::Check;
 use crate::base::home::Home;
 use crate::prove::bench::Contender;
 use crate::prove::workload::Endpoint;
-use crate::prove::workload::decision::start_of;
+use crate::serve::reply::start_of;
 use crate::setup::{Model, Request};
 use anyhow::Result;
 use serde_json::json;

@@ -27,7 +27,8 @@ pub fn stock_prism(store: &Store, backend: Backend) -> Result<Option<Build>> {
 
 /// The stock build that differs from `ours` by the engine alone.
 pub fn twin(store: &Store, ours: &Manifest) -> Result<Option<Build>> {
-    let but_for_engine = |it: &Manifest| Manifest { id: String::new(), created: 0, engine: None, ..it.clone() };
+    let but_for_engine =
+        |it: &Manifest| Manifest { id: String::new(), created: 0, engine: None, provenance: None, ..it.clone() };
     stock(store, |stock| ours.engine.is_some() && but_for_engine(stock) == but_for_engine(ours))
 }
 

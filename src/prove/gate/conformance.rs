@@ -6,6 +6,7 @@ use crate::prove::bench::events::EventSummary;
 use crate::prove::workload::decision::{self, Decision};
 use crate::prove::workload::replay::{Call, Event};
 use crate::prove::workload::{Reply, Wire};
+use crate::serve::reply::start_of;
 
 /// Replies are sampled, so an odd one may go wrong on a sound server.
 const NEARLY_ALL: f64 = 0.9;
@@ -59,7 +60,7 @@ fn chinese(decisions: &[&Decision], synthetic: bool) -> Check {
     }
     let texts: Vec<_> = decisions.iter().flat_map(|decision| &decision.texts).collect();
     if let Some(broken) = texts.iter().find(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
-        return Check::that(NAME, false, format!("a row has a broken character: {:?}", decision::start_of(broken)));
+        return Check::that(NAME, false, format!("a row has a broken character: {:?}", start_of(broken)));
     }
     let intact =
         texts.iter().filter(|text| text.contains(|letter| ('\u{4e00}'..='\u{9fff}').contains(&letter))).count();

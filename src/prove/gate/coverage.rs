@@ -4,7 +4,6 @@ use super::arguments;
 use super::check::{Check, Outcome};
 use super::shapes::Reach;
 use crate::build::store::Build;
-use crate::setup;
 use crate::setup::{Model, Setup};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -29,13 +28,8 @@ pub(super) struct Coverage {
 pub fn ungated(build: &Build, setup: &Setup) -> Option<String> {
     build.verdict().filter(|verdict| verdict.passed)?;
     let (id, wanted) = (&build.manifest.id, Coverage::of(setup).ok()?);
-    let nearest = build.covered::<Coverage>().iter().map(|gated| gated.lacks(&wanted)).min_by_key(Vec::len);
-    let Some(gaps) = nearest else {
-        return Some(format!(
-            "build {id} passed an older gate, which compared only short contexts and did not record its profile; \
-            run `ambient-engine gate` again"
-        ));
-    };
+    let nearest = Coverage::of_passes(build).iter().map(|gated| gated.lacks(&wanted)).min_by_key(Vec::len);
+    let gaps = nearest.unwrap_or_else(|| vec!["any profile on record".to_owned()]);
     (!gaps.is_empty()).then(|| {
         let size = wanted.reach.context;
         let gaps = gaps.join(", ");
@@ -63,7 +57,7 @@ impl Coverage {
                 ("drafter", listed(models.drafter.iter().map(name_and_size).collect())),
                 ("draft_max", profile.draft_max.to_string()),
                 ("draft_copy", profile.draft_copy.to_string()),
-                ("draft_vocabulary", setup::draft_vocabulary(setup).to_string()),
+                ("draft_vocabulary", profile.draft_vocabulary.to_string()),
                 ("draft_min_probability", profile.draft_min_probability.unwrap_or(0.0).to_string()),
             ]);
         }
@@ -73,6 +67,10 @@ impl Coverage {
             disabled: disabled.replace(',', " ").split_whitespace().map(str::to_owned).collect(),
             reach: Reach::of(profile),
         })
+    }
+
+    fn of_passes(build: &Build) -> Vec<Self> {
+        build.verdict().and_then(|verdict| serde_json::from_value(verdict.covered).ok()).unwrap_or_default()
     }
 
     /// What a gate covers that goes only as far as `reach`, and the check that says so.
@@ -90,7 +88,7 @@ impl Coverage {
 
     /// The build's list after it has passed with this.
     pub fn added_to(self, build: &Build) -> Vec<Self> {
-        let earlier = build.covered::<Self>().into_iter().filter(|earlier| !self.lacks(earlier).is_empty());
+        let earlier = Self::of_passes(build).into_iter().filter(|earlier| !self.lacks(earlier).is_empty());
         [self.clone()].into_iter().chain(earlier).take(REMEMBERED).collect()
     }
 

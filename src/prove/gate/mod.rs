@@ -162,15 +162,16 @@ fn settle(
 ) -> Result<()> {
     let ungated = store.promoted_id().is_none().then(|| store.active()).transpose()?.flatten();
     for ((build, examined), coverage) in builds.iter().zip(candidates).zip(coverages) {
+        // A failure puts what passed before in doubt too.
+        let covered = coverage.filter(|_| examined.passed).map(|coverage| coverage.added_to(build));
         let verdict = Verdict {
+            covered: serde_json::to_value(covered.unwrap_or_default())?,
             passed: examined.passed,
             summary: examined.failure().unwrap_or_default(),
             conditions: examined.conditions(size),
             turn_ms: examined.pace.as_ref().map(|pace| pace.turn_ms.median),
         };
-        // A failure puts what passed before in doubt too.
-        let covered = coverage.filter(|_| examined.passed).map(|coverage| coverage.added_to(build));
-        build.record_covering(&verdict, covered.unwrap_or_default())?;
+        build.record(&verdict)?;
         // What served until now has proved itself too, so `rollback` may return to it.
         if examined.passed && ungated.as_ref().is_some_and(|active| active.build.dir == build.dir) {
             store.promote(build)?;

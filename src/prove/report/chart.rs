@@ -1,7 +1,7 @@
 //! Grouped horizontal bars, each with the range of its runs.
 
 use super::figure;
-use super::html::escape;
+use html_escape::encode_quoted_attribute as escape;
 
 const LABEL_WIDTH: f64 = 150.0;
 const BAR_WIDTH: f64 = 240.0;

@@ -1,6 +1,7 @@
 //! A document as a page that needs no other file and runs no script.
 
 use super::{Document, Section};
+use html_escape::encode_quoted_attribute as escape;
 
 const STYLE: &str = include_str!("style.css");
 
@@ -52,10 +53,6 @@ impl Section {
 "#
         )
     }
-}
-
-pub(super) fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use crate::model::gguf::Gguf;
 use crate::model::inspect::{self, Dflash};
 use crate::model::weights;
 use crate::serve::private::Prepared;
-use crate::setup::binary::{PREFETCH_FLAG, WINDOW_FLAG};
 use crate::setup::profile::{self, Profile, settings};
 use anyhow::{Context, Result};
 use std::path::Path;
@@ -50,15 +49,15 @@ impl Axis {
             ));
         }
         let embedding = models.target.header().ok().and_then(|header| header.tensor(inspect::EMBEDDING));
-        if let Some(table) = embedding.filter(|_| models.drafts_with_mtp() && server.has_flag("--spec-draft-vocab")) {
+        if let Some(table) = embedding.filter(|_| models.drafts_with_mtp() && server.setup.server.has_engine) {
             let all = table.rows().next_power_of_two();
             axes.push(Self::new(DRAFT_VOCABULARY, [0, all / 4, all / 8, all / 16]));
         }
-        if models.drafts_with_mtp() && server.has_flag(WINDOW_FLAG) {
+        if models.drafts_with_mtp() && server.setup.server.has_engine {
             let profile = &server.setup.profile;
             axes.push(Self::new("draft_window", [8, 4].map(|share| profile.context_total() / profile.slots / share)));
         }
-        if !server.is_on_cpu() && server.has_flag(PREFETCH_FLAG) {
+        if !server.is_on_cpu() && server.setup.server.has_engine {
             axes.push(Self::new("prefetch_kib", [0, 2048, 4096]));
         }
         axes.push(Self::new("ubatch", [512, 1024, 2048]));
@@ -71,7 +70,7 @@ impl Axis {
         let other = if models.dflash().is_some() { profile::DEFAULT } else { profile::DFLASH };
         let path = weights::locate(home, &profile::load(other).ok()?.weights.drafter?).ok()?;
         let header = Gguf::open(&path).ok()?.header;
-        let is_loadable = Dflash::of(&header).is_none_or(|it| it.version < 2 || server.may_load_dflash2());
+        let is_loadable = Dflash::of(&header).is_none_or(|it| it.version < 2 || server.setup.server.may_load_dflash2());
         let fits = !inspect::check_drafter(models.target.header().ok()?, &header).has_errors();
         (models.speculation.is_some() && is_loadable && fits).then(|| Self::new(DRAFTER, [path.display()]))
     }

@@ -1,6 +1,7 @@
 //! The one tool that ambient offers, and the rules by which it accepts a call. They are stricter than the schema.
 
 use super::Reply;
+use crate::serve::reply::start_of;
 use serde_json::{Map, Value, json};
 
 pub const NAME: &str = "decision";
@@ -86,11 +87,6 @@ fn action_fault(fields: &Map<String, Value>) -> Option<String> {
 
 fn is_filled(value: &Value) -> bool {
     value.as_str().is_some_and(|text| !text.trim().is_empty())
-}
-
-/// Enough of a reply to quote.
-pub fn start_of(text: &str) -> String {
-    text.trim().chars().take(60).collect()
 }
 
 #[cfg(test)]

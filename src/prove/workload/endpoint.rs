@@ -1,11 +1,13 @@
 //! A chat-completions route, ours or anyone's.
 
 use super::Reply;
-use super::reply::milliseconds_since;
 use super::wire::merged;
 use crate::base::hint::Hint;
-use crate::serve::client::{Answer, Client};
+use crate::base::home::Home;
+use crate::serve::client::{Answer, Client, LOOK_UP_WITHIN};
+use crate::serve::find;
 use crate::serve::ready::Ready;
+use crate::serve::reply::milliseconds_since;
 use crate::setup::features::Report;
 use crate::setup::profile::Profile;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -17,7 +19,6 @@ use std::time::{Duration, Instant};
 const CHAT: &str = "/v1/chat/completions";
 /// Far past ambient's deadlines, so that a late reply is measured and not only missed.
 const REPLY_WITHIN: Duration = Duration::from_secs(300);
-const LOOK_UP_WITHIN: Duration = Duration::from_secs(10);
 const HANG_UP_AFTER: Duration = Duration::from_millis(200);
 /// How the template starts in the files of every release.
 const SYNTHETIC_TEMPLATE: &str = "{#- ChatML with XML tool calls and a think block";
@@ -58,8 +59,8 @@ impl Endpoint {
     }
 
     /// Asks for the profile's model if the server lists it or lists nothing, and otherwise for its first.
-    pub fn connect(address: &Address, profile: &Profile) -> Result<Self> {
-        let client = Client::new(&address.base, profile.api_keys()?.into_iter().next())?;
+    pub fn connect(home: &Home, address: &Address, profile: &Profile) -> Result<Self> {
+        let client = find::at(home, profile, &address.base)?.client;
         let answer = (client.get(&address.route.replace("chat/completions", "models"), LOOK_UP_WITHIN))
             .map_err(|error| anyhow!("{} does not answer: {}", address.base, error.root_cause()))
             .hint("start the server, or correct --url")?;
@@ -81,7 +82,7 @@ impl Endpoint {
         let (status, mut body) = self.client.open(self.route, &request, REPLY_WITHIN)?;
         let mut whole = Vec::new();
         let reply = if (200..300).contains(&status) && request["stream"] == true {
-            Reply::from_stream(BufReader::new(body), sent)?
+            Reply::from_stream(BufReader::new(body), sent, |_| Ok(()))?
         } else {
             body.read_to_end(&mut whole)?;
             let refusal = || Answer { status, body: String::from_utf8_lossy(&whole).into_owned() }.json().unwrap_err();

@@ -3,12 +3,11 @@
 pub mod decision;
 mod endpoint;
 pub mod replay;
-mod reply;
 mod room;
 pub mod text;
 mod wire;
 
+pub use crate::serve::reply::{Reply, Token};
 pub use endpoint::{Address, Endpoint};
-pub use reply::{Reply, Token};
 pub use room::{Room, Scale};
 pub use wire::{Wire, merged, streamed};

@@ -1,10 +1,11 @@
 //! A conversation with a running server, in the terminal.
 
+mod exchange;
 mod screen;
-mod server;
 
-pub use server::Server;
+pub use exchange::Server;
 
+use super::reply::Reply;
 use crate::base::hint::{self, hinted};
 use anyhow::{Result, anyhow};
 use screen::Screen;
@@ -32,7 +33,8 @@ impl Chat {
         let (mut input, mut screen) = (io::stdin().lock(), Screen::default());
         let is_typed = input.is_terminal();
         if is_typed {
-            screen.remark(&format!("Talking to {}. /new starts afresh, and Ctrl-D ends.", self.server));
+            let Server { model, client } = &self.server;
+            screen.remark(&format!("Talking to {model} at {}. /new starts afresh, and Ctrl-D ends.", client.url));
         }
         let opening: Vec<_> = self.system.iter().map(|text| json!({"role": "system", "content": text})).collect();
         let mut messages = opening.clone();
@@ -64,15 +66,31 @@ impl Chat {
         let reply = self.server.stream(request, |part, text| screen.show(part, text));
         screen.end_line()?;
         let reply = reply?;
-        if reply.is_cut {
+        if reply.finish_reason.as_deref() == Some("length") {
             screen.remark(
                 "note: the reply was cut short by the server's output limit or a full context; \
                 ask it to go on, type /new, or serve a profile with higher limits",
             );
         }
-        screen.remark(&reply.speed());
-        Ok(reply.message())
+        screen.remark(&speed(&reply));
+        // The template decides whether the model sees its thinking again.
+        let mut message = json!({"role": "assistant", "content": reply.content});
+        if !reply.thinking.is_empty() {
+            message["reasoning_content"] = json!(reply.thinking);
+        }
+        Ok(message)
     }
+}
+
+fn speed(reply: &Reply) -> String {
+    let figures = |one: &str, other: &str| reply.timings[one].as_f64().zip(reply.timings[other].as_f64());
+    let parts = [
+        figures("predicted_n", "predicted_per_second")
+            .map(|(tokens, rate)| format!("{tokens} tokens at {rate:.1} tokens/s")),
+        figures("prompt_n", "prompt_ms").map(|(tokens, ms)| format!("{tokens} new prompt tokens in {ms:.0} ms")),
+        Some(format!("{:.1} s in all", reply.total_ms / 1000.0)),
+    ];
+    format!("[{}]", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }
 
 /// One line, joined with the next if it ends in a backslash. `None` at the end of the input.

@@ -3,7 +3,7 @@
 use super::{Diagnosis, Status};
 use crate::base::finding::Severity;
 use crate::base::home::Home;
-use crate::base::register::Claim;
+use crate::base::register;
 use crate::build::store::{Backend, Store};
 use crate::build::suitability::CardChoice;
 use crate::model::weights;
@@ -34,7 +34,7 @@ pub fn examine(report: &mut Diagnosis, home: &Home, profile: &Profile, request: 
         }
     }
 
-    if Claim::list(home).iter().any(|claim| claim.port == profile.port) {
+    if register::entries(home).iter().any(|entry| entry.port == profile.port) {
         report.ok("port", format!("{} is held by our own server", profile.port));
         return Ok(());
     }

@@ -3,8 +3,6 @@
 pub mod cards;
 pub mod timer;
 
-pub use crate::serve::systemd::notify_ready;
-
 use crate::base::files;
 use crate::base::finding::Findings;
 use crate::base::hint::Hint;
@@ -38,12 +36,8 @@ impl Unit<'_> {
         Ok(format!("Environment={home}\nWorkingDirectory={directory}\nExecStart={command}\n"))
     }
 
-    pub fn render(&self) -> Result<String> {
-        self.render_on(None)
-    }
-
     /// With the server held to the card that has this UUID.
-    pub fn render_on(&self, card: Option<&str>) -> Result<String> {
+    pub fn render(&self, card: Option<&str>) -> Result<String> {
         let card = card.map(|uuid| format!("Environment={}\n", quote(&format!("CUDA_VISIBLE_DEVICES={uuid}"))));
         let execution = card.unwrap_or_default() + &self.execution()?;
         let (user, target) = match self.user {

@@ -33,15 +33,13 @@ pub const DFLASH: &str = "dflash";
 pub const AMBIENT_CONTEXT: u64 = 32_768;
 /// With the token before them, these fill the widest step that the engine's decoding kernels take.
 const MOST_DRAFTS: u64 = 15;
-pub const BUILT_IN: [(&str, &str); 5] = [
+/// The name and text of each. A stored profile of the same name wins, so a new one never displaces the user's.
+pub const BUILT_IN: [(&str, &str); 11] = [
     (DEFAULT, include_str!("../../../launch/default.toml")),
     ("two-slots", include_str!("../../../launch/two-slots.toml")),
     ("12gb", include_str!("../../../launch/12gb.toml")),
     ("9b", include_str!("../../../launch/9b.toml")),
     ("demo", include_str!("../../../launch/demo.toml")),
-];
-/// Built in too. Users could already give these names to profiles of their own, and theirs win.
-const YIELDING: [(&str, &str); 6] = [
     ("12gb-shared", include_str!("../../../launch/12gb-shared.toml")),
     ("long", include_str!("../../../launch/long.toml")),
     ("agent", include_str!("../../../launch/agent.toml")),
@@ -167,16 +165,14 @@ impl Profile {
     }
 }
 
-/// The name and text of every built-in profile.
-pub fn built_in() -> impl Iterator<Item = (&'static str, &'static str)> {
-    BUILT_IN.into_iter().chain(YIELDING)
+pub fn built_in(name: &str) -> Option<&'static str> {
+    BUILT_IN.into_iter().find(|(known, _)| *known == name).map(|(_, text)| text)
 }
 
-/// The names and paths of the profiles in the home, less those that a built-in one hides.
+/// The names and paths of the profiles in the home.
 pub fn stored(home: &Home) -> Result<Vec<(String, PathBuf)>> {
     let named = |path: PathBuf| Some((path.file_name()?.to_str()?.strip_suffix(".toml")?.to_owned(), path));
-    let found = crate::base::files::entries(&home.profiles())?.into_iter().filter_map(named);
-    Ok(found.filter(|(name, _)| BUILT_IN.iter().all(|(built_in, _)| built_in != name)).collect())
+    Ok(crate::base::files::entries(&home.profiles())?.into_iter().filter_map(named).collect())
 }
 
 /// A built-in or local profile by name, or a TOML or `KEY=value` file.
@@ -186,16 +182,13 @@ pub fn load(name_or_path: &str) -> Result<Profile> {
 
 /// Only what the named profile itself sets.
 pub fn read(name_or_path: &str) -> Result<Layer> {
-    let local = || Some(Home::from_env().ok()?.profile(name_or_path)).filter(|path| path.is_file());
-    let path = std::path::absolute(name_or_path).ok().filter(|path| path.exists());
-    let users = path.clone().filter(|path| !path.is_dir()).or_else(local);
-    let is_named = |(name, _): &(&str, &str)| *name == name_or_path;
-    let yielding = YIELDING.into_iter().filter(|_| users.is_none());
-    if let Some((_, text)) = BUILT_IN.into_iter().chain(yielding).find(is_named) {
+    let stored = Home::from_env().ok().map(|home| home.profile(name_or_path)).filter(|path| path.is_file());
+    if let Some(text) = built_in(name_or_path).filter(|_| stored.is_none()) {
         return Layer::from_toml(text, Path::new("/"));
     }
-    let Some(path) = users.or(path) else {
-        let names: Vec<_> = built_in().map(|(name, _)| name).collect();
+    let path = std::path::absolute(name_or_path).ok().filter(|path| path.exists() && built_in(name_or_path).is_none());
+    let Some(path) = path.clone().filter(|path| !path.is_dir()).or(stored).or(path) else {
+        let names = BUILT_IN.map(|(name, _)| name);
         let hint = match nearest(name_or_path, names.iter().copied()) {
             Some(name) => format!("did you mean {name}?"),
             None => format!("the built-in profiles are {}", names.join(", ")),

@@ -27,7 +27,7 @@ impl Pinned {
             let rule = format!("--name takes up to {LONGEST_NAME} bytes: a letter or a digit, then also . - and _");
             return Err(hinted(anyhow!("{name:?} cannot name a profile"), rule));
         }
-        if built_in().any(|(taken, _)| taken == name) {
+        if built_in(&name).is_some() {
             return Err(hinted(anyhow!("the name {name} is taken by a built-in profile"), ANOTHER_NAME));
         }
         Ok(Self { path: home.profile(&name), name })

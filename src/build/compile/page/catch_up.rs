@@ -21,7 +21,7 @@ fn attempt(home: &Home, active: &Build, repeat: impl FnOnce() -> Result<Request>
     let (store, Variant { of, shows }) = (Store::new(home), Variant::read(active));
     let is_released = active.manifest.engine.is_some()
         && active.age() == Age::Current
-        && active.provenance().is_some_and(|made| !made.own_engine && !made.own_tree);
+        && active.manifest.provenance.as_ref().is_some_and(|made| !made.own_engine && !made.own_tree);
     // If a build with the page has had its turn, the user has preferred this one.
     let is_preferred = || variant::find(&store, &of, &[Shows::Page]).is_some_and(|build| !build.is_on_trial());
     if shows != Shows::Notice || !is_released || !is_wanted()? || is_preferred() {

@@ -1,6 +1,5 @@
 //! A chat completion, whole or streamed, put together as ambient does.
 
-use super::decision::start_of;
 use anyhow::Result;
 use serde_json::Value;
 use std::collections::BTreeMap;
@@ -11,6 +10,8 @@ use std::time::Instant;
 pub struct Reply {
     /// Why the exchange itself failed, whatever the model said.
     pub fault: Option<String>,
+    /// The `error` that the server sent in place of a reply, or in the middle of one.
+    pub error: Value,
     pub content: String,
     pub thinking: String,
     pub thinking_pieces: usize,
@@ -58,8 +59,12 @@ impl Reply {
         reply
     }
 
-    /// Reads server-sent events. The error is the connection's.
-    pub fn from_stream(stream: impl BufRead, sent: Instant) -> Result<Self> {
+    /// Reads server-sent events, and shows `watch` the reply as it grows. The error is the connection's, or its own.
+    pub fn from_stream(
+        stream: impl BufRead,
+        sent: Instant,
+        mut watch: impl FnMut(&Self) -> Result<()>,
+    ) -> Result<Self> {
         let (mut reply, mut last_piece_ms) = (Self::default(), None);
         for line in stream.split(b'\n') {
             let line = line?;
@@ -73,6 +78,7 @@ impl Reply {
                 let pause = last_piece_ms.replace(now).map(|last: f64| now - last);
                 reply.longest_pause_ms = pause.into_iter().chain(reply.longest_pause_ms).reduce(f64::max);
             }
+            watch(&reply)?;
         }
         reply.fault.get_or_insert("the stream did not end with [DONE]".to_owned());
         Ok(reply)
@@ -94,6 +100,7 @@ impl Reply {
         if let Some(error) = chunk.get("error") {
             let message = error["message"].as_str().map_or_else(|| error.to_string(), str::to_owned);
             self.fault.get_or_insert(format!("the reply holds an error: {:?}", start_of(&message)));
+            self.error = error.clone();
         }
         let usage = &chunk["usage"];
         self.prompt_tokens = usage["prompt_tokens"].as_u64().or(self.prompt_tokens);
@@ -133,7 +140,12 @@ impl Token {
     }
 }
 
-pub(super) fn milliseconds_since(start: Instant) -> f64 {
+/// Enough of a reply to quote.
+pub fn start_of(text: &str) -> String {
+    text.trim().chars().take(60).collect()
+}
+
+pub fn milliseconds_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1000.0
 }
 
@@ -171,7 +183,9 @@ mod tests {
         for seed in 0..200 {
             let mut random = fastrand::Rng::with_seed(seed);
             let (text, buffer) = (stream(&mut random), random.usize(1..64));
-            let read = |bytes| Reply::from_stream(BufReader::with_capacity(buffer, bytes), Instant::now()).unwrap();
+            let read = |bytes| {
+                Reply::from_stream(BufReader::with_capacity(buffer, bytes), Instant::now(), |_| Ok(())).unwrap()
+            };
             let reply = read(text.as_bytes());
             assert_eq!((&reply.fault, reply.processed_tokens()), (&None, Some(20)), "seed {seed}");
             assert_eq!((&*reply.calls[&0].name, &*reply.calls[&0].arguments), ("decision", ARGUMENTS), "seed {seed}");
