@@ -1,4 +1,4 @@
-# docs/distributing.md says how to build and run this image.
+# docs/building.md says how to build and run this image.
 FROM node:22-bookworm-slim AS node
 
 FROM rust:1-bookworm AS release
