@@ -26,8 +26,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    # The longest file starts first, so that neither worker ends long after the other.
-    items.sort(key=lambda item: item.path.name != "test_real_build.py")
+    # The longest files start first, so that neither worker ends long after the other.
+    items.sort(key=lambda item: item.path.name not in ("test_trees.py", "test_real_build.py"))
+    for item in items:
+        if item.get_closest_marker("optional"):
+            item.add_marker(pytest.mark.timeout(3 * 3600))
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

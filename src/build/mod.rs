@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod compile;
+mod diagnose;
 pub mod patch;
 pub mod store;
 pub mod suitability;

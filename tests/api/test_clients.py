@@ -222,6 +222,10 @@ def test_every_api_tells_the_template_the_same_effort(server):
         assert len({api(server.url).ask(limit=1, effort=effort).prompt_tokens for api in APIS.values()}) == 1
     budgeted = Messages(server.url).ask(limit=1, thinking={"type": "enabled", "budget_tokens": 1024})
     assert budgeted.prompt_tokens == Chat(server.url).ask(limit=1, effort="low").prompt_tokens
+    for effort in ("medium", "high"):
+        fields = {"output_config": {"effort": effort}, "chat_template_kwargs": {"enable_thinking": True}}
+        told = Chat(server.url).ask(limit=1, effort=effort)
+        assert Messages(server.url).ask(limit=1, **fields).prompt_tokens == told.prompt_tokens
 
 
 def test_an_effort_that_is_on_no_scale_is_refused(server):

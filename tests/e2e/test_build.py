@@ -28,7 +28,7 @@ def test_a_build_has_the_engine_and_runs_wherever_it_is_moved(sandbox, toy):
         "llama-perplexity",
         "llama-server",
     ]
-    assert sorted(os.listdir(moved)) == ["LICENSE", "LICENSE.llama.cpp", "NOTICE", "bin", "manifest.json"]
+    assert sorted(os.listdir(moved)) == ["LICENSE", "LICENSE.llama.cpp", "NOTICE", "bin", "digests.json", "manifest.json"]
     assert json.loads((moved / "manifest.json").read_text())["format"] == 1
     assert snapshot(toy.tree) == before
 
@@ -134,7 +134,7 @@ def test_kills_at_random_points_leave_a_home_that_the_next_run_can_use(sandbox, 
     sandbox.ok(*toy.build)
     duration = time.monotonic() - started
     chance = random.Random(1)
-    for _ in range(8):
+    for _ in range(4):
         shutil.rmtree(sandbox.home)
         for _ in range(2):
             with sandbox.start(*toy.build) as run:

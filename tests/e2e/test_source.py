@@ -80,7 +80,7 @@ def index(sandbox, toy, hub):
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         archive.add(toy.tree, "toy-1/vendor/tree")
         archive.add(toy.patches, "toy-1/other")
-    hub.files["/simple/toy/"] = b'<a href="../../files/toy-1.tar.gz#sha256=0">toy-1.tar.gz</a>'
+    hub.files["/simple/toy/"] = b'{"files": [{"filename": "toy-1.tar.gz", "url": "../../files/toy-1.tar.gz"}]}'
     hub.files["/files/toy-1.tar.gz"] = content = packed.getvalue()
     entry = f"""[prism.archive]
         package = "toy"

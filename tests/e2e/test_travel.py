@@ -110,7 +110,7 @@ def test_nothing_leaves_the_builds_folder(sandbox, exported, is_listed):
 def test_a_library_of_the_toolkit_travels_only_with_its_licence(sandbox, toy):
     library = sandbox.root / "cuda [12]/lib64/libcublas.so.12"
     library.parent.mkdir(parents=True)
-    subprocess.run(["cc", "-shared", "-xc", "/dev/null", "-o", library], check=True)
+    subprocess.run(["cc", "-shared", "-xc", "/dev/null", f"-Wl,-soname,{library.name}", "-o", library], check=True)
     toy.extend_cmake(f'target_link_libraries(llama-server -Wl,--no-as-needed "{library}")')
     sandbox.ok(*toy.build)
     assert "save that licence as NVIDIA-CUDA-EULA.txt" in sandbox.fails("export")

@@ -7,6 +7,7 @@ import pytest
 from support.sandbox import write
 
 
+@pytest.mark.timeout(2400)
 @pytest.mark.parametrize("tree", ["base", "mainline", "current"])
 def test_our_files_the_hooked_ones_and_the_kernels_compile_for_an_rtx_3090(cli, lasting_env, tree):
     command = [cli, "build", "--check", "--upstream", tree, "--arch", "86", "--yes"]

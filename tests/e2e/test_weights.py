@@ -1,6 +1,7 @@
 """`fetch-weights` against a hub on loopback."""
 
 import hashlib
+import itertools
 import os
 import random
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.hub import resolve, running_hub, serve, status
-from support.sandbox import free_port, snapshot, write
+from support.sandbox import free_port, snapshot, wait_until, write
 
 REVISION = "a" * 40
 TARGET = b"GGUF" + random.Random(1).randbytes(1_000_000)
@@ -266,16 +267,25 @@ def test_a_second_run_waits_and_downloads_nothing(sandbox, hub, fetch):
 
 
 def test_kills_at_random_points_leave_a_download_that_resumes(sandbox, hub, fetch):
-    hub.default = serve(pause=0.01)
+    def saved():
+        return sum(path.stat().st_size for path in sandbox.home.rglob("*.partial"))
+
+    def send_and_stall(count):
+        return lambda exchange: (serve(sent=count)(exchange), exchange.rfile.read())
+
     chance = random.Random(3)
-    for _ in range(10):
-        for _ in range(3):
+    for _ in range(5):
+        points = [0, *sorted(chance.sample(range(1, len(TARGET)), 3))]
+        hub.requests.clear()
+        for start, end in itertools.pairwise(points):
+            hub.script = [send_and_stall(end - start)]
             with sandbox.start(*fetch) as run:
-                time.sleep(chance.uniform(0, 0.2))
-                run.kill()
-        assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
+                try:
+                    wait_until(lambda end=end: saved() == end)
+                finally:
+                    run.kill()
+        assert fetched(sandbox, *fetch) == [TARGET, DRAFTER] and target_offsets(hub) == points
         shutil.rmtree(sandbox.home)
-    assert any(target_offsets(hub))
 
 
 def test_memory_does_not_grow_with_the_file(sandbox, hub, fetch):

@@ -3,6 +3,7 @@
 import random
 import re
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 
 from list_options import Option
@@ -62,6 +63,8 @@ class Generator:
         usable = [option for option in options if not any(map(LEFT_OUT.search, option.flags))]
         self.options = [option for option in usable if self.values(option) and "has been removed" not in option.help]
         self.contested = [option for option in self.options if set(option.flags) & set(CONTESTED.split())]
+        # The others are dealt in turn, so that few lines cover them all.
+        self.deck = cycle(random.Random(0).sample(self.options, len(self.options)))
         [self.context] = [option for option in options if "--ctx-size" in option.flags]
 
     def values(self, option: Option) -> list[list[str]]:
@@ -83,7 +86,7 @@ class Generator:
 
     def line(self, seed: int) -> Line:
         rng, line = random.Random(seed), Line()
-        line.options = rng.choices(self.contested, k=rng.randint(1, 4)) + rng.sample(self.options, rng.randint(0, 5))
+        line.options = rng.choices(self.contested, k=rng.randint(1, 4)) + list(islice(self.deck, 4))
         # Without it the server clears a cache for the whole trained context, which takes a while.
         line.options += [self.context] * (rng.random() < 0.9) + rng.sample(line.options, rng.random() < 0.3)
         rng.shuffle(line.options)

@@ -14,8 +14,8 @@ from list_options import options, table
 
 from support.sandbox import free_port
 
-LINES = 200
-LAUNCH_EVERY = 10
+LINES = 45
+LAUNCH_EVERY = 5
 CHAT = {"messages": [{"role": "user", "content": "hello"}]}
 # These follow from several options, so a default that fills a gap may move them. Each is compared if the user set it.
 OWNERS = {"n_ctx": "--ctx-size", "total_slots": "--parallel", "prompt": "--reasoning"}

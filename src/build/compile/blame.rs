@@ -1,6 +1,6 @@
 //! Whether a failed compile is the engine's doing, which another tree may cure.
 
-use super::diagnose::{self, ERROR_MARKS};
+use crate::build::diagnose::{self, ERROR_MARKS};
 use super::workspace::Workspace;
 use crate::build::patch::Changes;
 use std::fs;

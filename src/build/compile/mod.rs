@@ -3,7 +3,6 @@
 pub mod architecture;
 mod blame;
 pub mod cmake;
-pub mod diagnose;
 mod failure;
 pub mod fallback;
 mod job;

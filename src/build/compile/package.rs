@@ -1,7 +1,7 @@
 //! The files of a published build, and proof that they start.
 
 use super::blame::names_our_symbol;
-use super::diagnose::first_error;
+use crate::build::diagnose::first_error;
 use super::recipe::Recipe;
 use super::workspace::Workspace;
 use crate::base::files;

@@ -2,7 +2,7 @@
 
 use super::{CudaNeeds, Toolchain};
 use crate::base::hint::hinted;
-use crate::build::compile::diagnose::first_error;
+use crate::build::diagnose::first_error;
 use anyhow::{Context, Result, anyhow};
 use std::fs;
 use std::process::{Command, Stdio};

@@ -194,7 +194,8 @@ void think_for_messages(document &body, const limits &defaults) {
     const std::string type = text_at(member(body, "thinking"), "type");
     const int output = count_at(body, "max_tokens").value_or(defaults.output);
     if (type.empty()) {
-        match_effort_and_budget(body, "", std::nullopt, output, defaults);
+        // An effort alone starts no thought, but the template hears it if something else does.
+        match_effort_and_budget(body, effort == "none" ? "" : effort, std::nullopt, output, defaults);
         return;
     }
     switch_thinking(body, type != "disabled");
