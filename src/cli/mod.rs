@@ -1,4 +1,4 @@
-//! The command line. Only this module sees clap.
+//! The command line. Only this module parses arguments.
 
 mod address;
 mod output;

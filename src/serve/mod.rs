@@ -17,4 +17,3 @@ pub mod router;
 pub mod service;
 pub mod status;
 mod supervise;
-pub mod systemd;

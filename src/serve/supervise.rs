@@ -3,7 +3,7 @@
 use super::logbook::Logbook;
 use super::process::{Interruption, Process, StopRequests};
 use super::ready::{Ready, Trial};
-use super::{liveness, port, systemd};
+use super::{liveness, port};
 use crate::base::hint::{self, hinted};
 use crate::base::progress::say;
 use crate::base::register::{Registration, Serving};
@@ -13,6 +13,7 @@ use crate::setup::invocation::Invocation;
 use crate::setup::placement::Placement;
 use anyhow::{Result, anyhow};
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use libsystemd::daemon::{self, NotifyState};
 use signal_hook::consts::{SIGILL, SIGKILL};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
@@ -97,7 +98,10 @@ impl Service<'_> {
         self.registration.note(Some(Serving { url, pid, server, model, api_key_file, restarts }));
         say_what_is_off(report);
         self.say_ready(&ready);
-        systemd::notify_ready();
+        // If systemd started us, the units that wait for this one may start now.
+        if let Err(error) = daemon::notify(false, &[NotifyState::Ready]) {
+            say!("warning: could not tell systemd that the server is ready: {error}");
+        }
         on_first_ready.take().map(|on_ready| on_ready(&ready)).transpose()?;
 
         let (since, patience) = (Instant::now(), self.stall_patience(&ready));

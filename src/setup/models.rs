@@ -191,19 +191,14 @@ fn choose_speculation(asked: &str, target: &Model, drafter: Option<&Model>, faul
 
 /// The synthetic models have the published files' tensor tables, so a plan need not wait for a download.
 fn published_outline(path: &Path) -> Result<Option<Gguf>> {
-    let recipe = Recipe::new;
+    let usual = Recipe::new(Size::TwentySevenB, Format::Ptq1_0);
     let outline = match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
-        "Ternary-Bonsai-2-27B-PTQ1_0.gguf" => recipe(Size::TwentySevenB, Format::Ptq1_0).target_outline(),
-        "Ternary-Bonsai-2-27B-PQ2_0.gguf" => recipe(Size::TwentySevenB, Format::Pq2_0).target_outline(),
-        "mtp-Qwen3.8-27B-Q4_0.gguf" => recipe(Size::TwentySevenB, Format::Ptq1_0).drafter_outline(),
-        "Bonsai-2-27B-DFlash2-Q8_0.gguf" => {
-            recipe(Size::TwentySevenB, Format::Ptq1_0).drafter_outline_of(Drafter::Dflash2)
-        }
-        "Ternary-Bonsai-2-9B-PQ2_0-MTP-Q8_0.gguf" => recipe(Size::NineB, Format::Pq2_0).target_outline(),
-        "Ternary-Bonsai-2.5-27B-PTQ1_0-mtp.gguf" => {
-            Recipe { mtp_inside: true, ..recipe(Size::TwentySevenB, Format::Ptq1_0) }
-                .target_outline_of(Release::TwoAndAHalf)
-        }
+        "Ternary-Bonsai-2-27B-PTQ1_0.gguf" => usual.target_outline(),
+        "Ternary-Bonsai-2-27B-PQ2_0.gguf" => Recipe { format: Format::Pq2_0, ..usual }.target_outline(),
+        "mtp-Qwen3.8-27B-Q4_0.gguf" => usual.drafter_outline(),
+        "Bonsai-2-27B-DFlash2-Q8_0.gguf" => Recipe { drafter: Drafter::Dflash2, ..usual }.drafter_outline(),
+        "Ternary-Bonsai-2-9B-PQ2_0-MTP-Q8_0.gguf" => Recipe::new(Size::NineB, Format::Pq2_0).target_outline(),
+        "Ternary-Bonsai-2.5-27B-PTQ1_0-mtp.gguf" => Recipe { release: Release::TwoAndAHalf, ..usual }.target_outline(),
         _ => return Ok(None),
     };
     outline.map(Some)
@@ -217,5 +212,5 @@ fn demo_files(home: &Home) -> Result<[PathBuf; 2]> {
         return Ok(paths);
     }
     say!("Writing the demo model to {}", dir.display());
-    synth::write(&Recipe::new(Size::Tiny, Format::Ptq1_0), &dir)
+    synth::write(&Recipe::new(Size::Tiny, Format::Ptq1_0), None, &dir)
 }

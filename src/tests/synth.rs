@@ -37,7 +37,8 @@ fn the_9b_has_the_published_files_inventory() {
 fn the_full_vocabulary_has_the_real_size_and_special_ids() {
     let dir = tempfile::tempdir().unwrap();
     let recipe = Recipe { headers_only: true, ..Recipe::new(Size::TwentySevenB, Format::Ptq1_0) };
-    let [target, drafter] = synth::write(&recipe, dir.path()).unwrap().map(|path| Gguf::open(&path).unwrap().header);
+    let [target, drafter] =
+        synth::write(&recipe, None, dir.path()).unwrap().map(|path| Gguf::open(&path).unwrap().header);
     assert_eq!(target.metadata.len(), 49);
     assert_eq!(target.get("tokenizer.ggml.tokens"), Some(&Value::Skipped(248_320)));
     assert_eq!(target.number("tokenizer.ggml.eos_token_id"), Some(248_046));
@@ -68,7 +69,7 @@ fn packing_the_levels_of_real_blocks_gives_their_bytes() {
 fn one_seed_gives_one_model_in_both_folded_formats() {
     let write = |format| {
         let dir = tempfile::tempdir().unwrap();
-        let [target, drafter] = synth::write(&Recipe::new(Size::Tiny, format), dir.path()).unwrap();
+        let [target, drafter] = synth::write(&Recipe::new(Size::Tiny, format), None, dir.path()).unwrap();
         (Gguf::open(&target).unwrap(), std::fs::read(target).unwrap(), std::fs::read(drafter).unwrap())
     };
     let ((dense, dense_bytes, first_drafter), (plain, plain_bytes, second_drafter)) =

@@ -44,16 +44,9 @@ impl From<anyhow::Error> for Failure {
 }
 
 /// The HTTP status that ended a download, for callers that know what it means on their server.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the server answered {0}")]
 pub struct Refused(pub StatusCode);
-
-impl std::fmt::Display for Refused {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the server answered {}", self.0)
-    }
-}
-
-impl std::error::Error for Refused {}
 
 pub struct Backoff(Enumerate<ExponentialBackoff>);
 

@@ -1,7 +1,7 @@
 //! Whether a failed compile is the engine's doing, which another tree may cure.
 
-use crate::build::diagnose::{self, ERROR_MARKS};
 use super::workspace::Workspace;
+use crate::build::diagnose::{self, ERROR_MARKS};
 use crate::build::patch::Changes;
 use std::fs;
 use std::path::{Path, PathBuf};

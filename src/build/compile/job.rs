@@ -6,19 +6,20 @@ use super::failure::{Failure, Misfit};
 use super::page::variant::{self, Shows};
 use super::page::{self, Page, Retry};
 use super::recipe::{Origin, Recipe};
-use super::workspace::{self, Workspace};
+use super::workspace::Workspace;
 use super::{Outcome, Request, architecture, package};
-use crate::build::diagnose;
 use crate::base::files::{self, Lock};
 use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::base::register;
 use crate::base::{gpu, host};
+use crate::build::diagnose;
 use crate::build::patch::Changes;
 use crate::build::store::{Backend, Build, Store};
 use crate::build::toolchain::{self, CudaNeeds, Toolchain};
 use crate::build::upstream::Unobtainable;
+use crate::build::upstream::source_files;
 use anyhow::{Result, anyhow};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -225,6 +226,6 @@ fn ways_on(request: &Request) -> Option<&'static str> {
 
 /// The tree's copy, its objects and the published build, as a multiple of the tree's size.
 fn space_needed(tree: &Path, backend: Backend) -> Result<u64> {
-    let sizes = workspace::source_files(tree)?.into_iter().map(|path| Ok(tree.join(path).symlink_metadata()?.len()));
+    let sizes = source_files(tree)?.into_iter().map(|path| Ok(tree.join(path).symlink_metadata()?.len()));
     Ok(sizes.sum::<Result<u64>>()? * if backend == Backend::Cpu { 3 } else { 10 })
 }

@@ -1,14 +1,13 @@
 //! The files of a published build, and proof that they start.
 
 use super::blame::names_our_symbol;
-use crate::build::diagnose::first_error;
 use super::recipe::Recipe;
 use super::workspace::Workspace;
 use crate::base::files;
 use crate::base::hint::hinted;
+use crate::build::diagnose::first_error;
 use crate::build::toolchain::{Toolchain, Toolkit};
 use anyhow::{Context, Result, anyhow};
-use std::fmt;
 use std::fs::{self, File};
 use std::os::unix::{fs::symlink, process::ExitStatusExt};
 use std::path::Path;
@@ -18,16 +17,9 @@ const OUR_TEXTS: [(&str, &str); 2] =
     [("LICENSE", include_str!("../../../LICENSE")), ("NOTICE", include_str!("../../../NOTICE"))];
 
 /// The new server lacks a symbol of the engine's. A CUDA build's linker lets that pass, so it shows only at the start.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("a part of the engine was not linked")]
 pub struct Unlinked;
-
-impl fmt::Display for Unlinked {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a part of the engine was not linked")
-    }
-}
-
-impl std::error::Error for Unlinked {}
 
 pub fn assemble(dir: &Path, workspace: &Workspace, recipe: &Recipe, toolchain: &Toolchain) -> Result<()> {
     for product in files::entries(&workspace.objects().join("bin"))? {

@@ -1,7 +1,7 @@
 //! Everything that decides a build's bytes, and the id derived from it.
 
+use super::Request;
 use super::page::Page;
-use super::{Request, workspace};
 use crate::base::digest::Key;
 use crate::base::hint::hinted;
 use crate::base::home::Home;
@@ -9,6 +9,7 @@ use crate::build::store::{self, Backend, Manifest, PROGRAMS, Provenance};
 use crate::build::suitability::COMPRESSION;
 use crate::build::toolchain::{Compiler, CudaNeeds, Toolchain};
 use crate::build::upstream::Pin;
+use crate::build::upstream::source_files;
 use anyhow::{Context, Result, anyhow};
 use std::collections::BTreeMap;
 use std::fs;
@@ -52,7 +53,7 @@ impl Origin {
                 anyhow!("{} holds ambient-engine's own directory, and would be copied into itself", tree.display());
             return Err(hinted(error, "set AMBIENT_ENGINE_HOME to a directory outside it"));
         }
-        for path in workspace::source_files(&tree)? {
+        for path in source_files(&tree)? {
             let bytes = fs::read(tree.join(&path)).with_context(|| format!("reading {}", path.display()))?;
             key.add(path.as_os_str().as_encoded_bytes()).add(bytes);
         }

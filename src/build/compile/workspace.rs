@@ -3,11 +3,11 @@
 use super::page::{self, Page};
 use crate::base::files::{self, Lock};
 use crate::build::patch::Changes;
+use crate::build::upstream::source_files;
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use walkdir::{DirEntry, WalkDir};
 
 const STAMP_FORMAT: u32 = 1;
 
@@ -106,23 +106,4 @@ impl Workspace {
 
 fn differs(path: &Path, bytes: &[u8]) -> bool {
     fs::read(path).map_or(true, |found| found != bytes)
-}
-
-/// The files of a tree, less what a working checkout gathers: git's data, build directories and environments.
-pub fn source_files(tree: &Path) -> Result<BTreeSet<PathBuf>> {
-    let is_clutter = |entry: &DirEntry| {
-        let marks = |name| entry.file_type().is_dir() && entry.path().join(name).exists();
-        entry.file_name() == ".git"
-            || entry.file_name() == "node_modules"
-            || marks("CMakeCache.txt")
-            || marks("pyvenv.cfg")
-    };
-    let mut found = BTreeSet::new();
-    for entry in WalkDir::new(tree).min_depth(1).into_iter().filter_entry(|entry| !is_clutter(entry)) {
-        let path = entry?.into_path();
-        if path.is_file() {
-            found.insert(path.strip_prefix(tree)?.to_owned());
-        }
-    }
-    Ok(found)
 }

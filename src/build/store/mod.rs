@@ -17,7 +17,6 @@ use crate::base::{files, host};
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 use std::cmp::Reverse;
-use std::fmt;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -50,24 +49,17 @@ pub struct Active {
     pub reason: Reason,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
+    #[display("promoted")]
     Promoted,
     /// The newest of the best kind: GPU before CPU, then the engine before stock.
+    #[display("the newest of the best kind, ungated")]
     Newest,
     /// As `Newest`, when every build of that kind has failed the gate.
+    #[display("the newest of the best kind, though it failed the gate")]
     Failed,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Promoted => "promoted",
-            Self::Newest => "the newest of the best kind, ungated",
-            Self::Failed => "the newest of the best kind, though it failed the gate",
-        })
-    }
 }
 
 impl Build {

@@ -8,23 +8,16 @@ use anyhow::{Context, Result, anyhow};
 use git2::build::CheckoutBuilder;
 use git2::{AutotagOption, Direction, FetchOptions, Oid, ProxyOptions, Remote, RemoteCallbacks, Repository};
 use rustix::io::Errno;
+use std::io;
 use std::path::Path;
-use std::{fmt, io};
 
 const CONNECT_TIMEOUT_MS: i32 = 5_000;
 const STALL_TIMEOUT_MS: i32 = 60_000;
 
 /// The host could not be reached, or did not send the commit.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct HostFailure(String);
-
-impl fmt::Display for HostFailure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for HostFailure {}
 
 fn set_timeouts() -> Result<()> {
     // SAFETY: these set libgit2 globals, and no other thread uses libgit2.

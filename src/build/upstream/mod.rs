@@ -10,9 +10,10 @@ use crate::base::home::Home;
 use crate::base::progress::say;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
+use walkdir::{DirEntry, WalkDir};
 
 const BUILT_IN: &str = include_str!("../../../UPSTREAM");
 
@@ -107,16 +108,28 @@ impl Pin {
 }
 
 /// The step that failed, when the fault lies with the hosts or the way to them and not with this machine's disk.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Unobtainable(String);
 
-impl fmt::Display for Unobtainable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+/// The files of a tree, less what a working checkout gathers: git's data, build directories and environments.
+pub fn source_files(tree: &Path) -> Result<BTreeSet<PathBuf>> {
+    let is_clutter = |entry: &DirEntry| {
+        let marks = |name| entry.file_type().is_dir() && entry.path().join(name).exists();
+        entry.file_name() == ".git"
+            || entry.file_name() == "node_modules"
+            || marks("CMakeCache.txt")
+            || marks("pyvenv.cfg")
+    };
+    let mut found = BTreeSet::new();
+    for entry in WalkDir::new(tree).min_depth(1).into_iter().filter_entry(|entry| !is_clutter(entry)) {
+        let path = entry?.into_path();
+        if path.is_file() {
+            found.insert(path.strip_prefix(tree)?.to_owned());
+        }
     }
+    Ok(found)
 }
-
-impl std::error::Error for Unobtainable {}
 
 fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'))

@@ -7,8 +7,6 @@ use crate::build::store::{Backend, Build, Manifest, Store};
 use crate::build::toolchain::{Consent, Search};
 use crate::cli::output::{emit, emit_json};
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
-use clap::builder::PossibleValue;
 use serde::Serialize;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -62,16 +60,6 @@ pub struct Options {
     /// Install missing compilers and build tools from conda-forge without asking.
     #[arg(long, short)]
     yes: bool,
-}
-
-impl ValueEnum for Backend {
-    fn value_variants<'a>() -> &'a [Self] {
-        &Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.name()))
-    }
 }
 
 fn parse_define(text: &str) -> Result<(String, String)> {

@@ -6,7 +6,6 @@ use crate::prove::workload::{Address, Endpoint};
 use crate::setup::Request;
 use anyhow::{Context, Result};
 use clap::value_parser;
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,7 +75,7 @@ impl Baseline {
 }
 
 impl Args {
-    pub fn run(self, home: &Home) -> Result<ExitCode> {
+    pub fn run(self, home: &Home) -> Result<()> {
         let mut request = self.selection.request();
         if let Some(name) = &self.build {
             request = request.with("server", find_server(home, name)?.display());
@@ -104,7 +103,6 @@ impl Args {
             peak: self.peak,
         };
         let report = bench::run(contenders, &options)?;
-        self.measuring.publish(&destination, &report, &report.document())?;
-        Ok(ExitCode::SUCCESS)
+        self.measuring.publish(&destination, &report, &report.document())
     }
 }

@@ -39,17 +39,17 @@ impl Command {
     pub fn run(self) -> Result<ExitCode> {
         let home = Home::from_env()?;
         match self {
-            Self::Bench(args) => args.run(&home),
-            Self::Gate(args) => args.run(&home),
-            Self::Tune(args) => args.run(&home),
-            Self::Update(args) => args.run(&home),
+            Self::Bench(args) => args.run(&home)?,
+            Self::Gate(args) => return args.run(&home),
+            Self::Tune(args) => args.run(&home)?,
+            Self::Update(args) => return args.run(&home),
             Self::Rollback { json } => {
                 let build = Store::new(&home).roll_back()?;
                 if json { emit_json(&build) } else { emit(&build.manifest.id) }?;
                 say!("Rolled back. A running server changes build when `launch` is started again");
-                Ok(ExitCode::SUCCESS)
             }
         }
+        Ok(ExitCode::SUCCESS)
     }
 }
 

@@ -5,7 +5,6 @@ use crate::prove::bench::{self, find_server};
 use crate::prove::tune::{self, Axis, Options};
 use crate::setup::profile::built_in;
 use anyhow::{Result, ensure};
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +35,7 @@ fn parse_name(name: &str) -> Result<String> {
 }
 
 impl Args {
-    pub fn run(self, home: &Home) -> Result<ExitCode> {
+    pub fn run(self, home: &Home) -> Result<()> {
         let mut request = self.selection.request();
         if let Some(name) = &self.build {
             request = request.with("server", find_server(home, name)?.display());
@@ -45,7 +44,6 @@ impl Args {
         let reserved = bench::reserve(home, &request, self.measuring.beside_server)?;
         let options = Options { size: self.measuring.size, runs: self.runs.into(), axes: self.sweep, name: self.name };
         let report = tune::run(home, &reserved.request, &options)?;
-        self.measuring.publish(&destination, &report, &report.document())?;
-        Ok(ExitCode::SUCCESS)
+        self.measuring.publish(&destination, &report, &report.document())
     }
 }

@@ -3,7 +3,6 @@ use crate::base::home::Home;
 use crate::serve::chat::{Chat, Server};
 use crate::serve::find;
 use anyhow::Result;
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,9 +16,8 @@ pub struct Args {
     server: Sought,
 }
 
-pub fn run(Args { system, think, server }: Args) -> Result<ExitCode> {
+pub fn run(Args { system, think, server }: Args) -> Result<()> {
     let (_, profile, url) = server.settle()?;
     let server = Server::greet(find::one(&Home::from_env()?, &profile, url)?.client, profile.model_id())?;
-    Chat { server, system, think }.run()?;
-    Ok(ExitCode::SUCCESS)
+    Chat { server, system, think }.run()
 }

@@ -9,7 +9,6 @@ use crate::serve::find;
 use crate::setup::profile::Profile;
 use anyhow::Result;
 use std::collections::BTreeMap;
-use std::process::ExitCode;
 
 /// The deadline of ambient's own reference setup. Its earlier versions ignore the variable.
 const TIMEOUT_MS: &str = "15000";
@@ -46,7 +45,7 @@ struct Endpoint {
     key: Option<String>,
 }
 
-pub fn run(mut args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<()> {
     let seen = args.selection.host.take();
     let names_profile = args.selection.names_profile();
     let request = args.selection.request();
@@ -72,7 +71,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
         let lines = settings.iter().map(|(name, value)| Ok(format!("{export}{name}={}\n", shlex::try_quote(value)?)));
         emit(&lines.collect::<Result<String>>()?)?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 impl Endpoint {

@@ -6,7 +6,6 @@ use crate::cli::output::is_delivered;
 use crate::serve::logbook::{self, Follower};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,7 +20,7 @@ pub struct Args {
     follow: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let path = choose(&Home::from_env()?, args.port)?.filter(|path| path.is_file());
     let path = path.context("there is no such log").hint("`up` and `launch` keep one for each port")?;
     let mut log = Follower::open(&path)?;
@@ -32,7 +31,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         std::thread::sleep(register::LOOK_EVERY);
         news = log.news()?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn choose(home: &Home, port: Option<u16>) -> Result<Option<PathBuf>> {

@@ -50,18 +50,19 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Launch(args) => launch::run(args),
-            Self::Stop(args) => stop::run(args),
-            Self::Logs(args) => logs::run(args),
-            Self::Router(args) => router::run(args),
-            Self::Plan(args) => plan::run(args),
-            Self::Inspect(args) => inspect::run(args),
-            Self::Profile(args) => profile::run(args),
-            Self::Status(args) => status::run(args),
-            Self::Chat(args) => chat::run(args),
-            Self::Service(args) => service::run(args),
-            Self::ClientEnv(args) => client_env::run(args),
-            Self::Synth(args) => synth::run(args),
+            Self::Launch(args) => return launch::run(args),
+            Self::Stop(args) => stop::run(args)?,
+            Self::Logs(args) => logs::run(args)?,
+            Self::Router(args) => router::run(args)?,
+            Self::Plan(args) => return plan::run(args),
+            Self::Inspect(args) => return inspect::run(args),
+            Self::Profile(args) => profile::run(args)?,
+            Self::Status(args) => return status::run(args),
+            Self::Chat(args) => chat::run(args)?,
+            Self::Service(args) => service::run(args)?,
+            Self::ClientEnv(args) => client_env::run(args)?,
+            Self::Synth(args) => synth::run(args)?,
         }
+        Ok(ExitCode::SUCCESS)
     }
 }

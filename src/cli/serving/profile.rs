@@ -6,7 +6,6 @@ use crate::setup::profile::{self, Layer};
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,15 +23,14 @@ pub struct Args {
     json: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let Some(name) = args.profile else {
         if args.keys { list_keys(args.json) } else { list_profiles(args.json) }?;
-        return Ok(ExitCode::SUCCESS);
+        return Ok(());
     };
     let own = profile::read(&name)?;
     let layer = if args.full { Layer::defaults()?.under_profile(own) } else { own };
-    if args.json { emit_json(&layer) } else { emit(&layer.to_toml()?) }?;
-    Ok(ExitCode::SUCCESS)
+    if args.json { emit_json(&layer) } else { emit(&layer.to_toml()?) }
 }
 
 fn list_profiles(json: bool) -> Result<()> {

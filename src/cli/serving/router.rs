@@ -5,7 +5,6 @@ use crate::cli::address::Address;
 use crate::serve::find;
 use crate::serve::router;
 use anyhow::{Context, Result, anyhow};
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,7 +21,7 @@ fn parse_with_port(text: &str) -> Result<(String, u16)> {
     Ok((host, port.context("it names no port")?))
 }
 
-pub fn run(Args { mut servers, listen }: Args) -> Result<ExitCode> {
+pub fn run(Args { mut servers, listen }: Args) -> Result<()> {
     if servers.is_empty() {
         servers =
             find::launched(&Home::from_env()?).map(|server| parse_with_port(&server.url)).collect::<Result<_>>()?;
@@ -33,6 +32,5 @@ pub fn run(Args { mut servers, listen }: Args) -> Result<ExitCode> {
     if servers.contains(&listen) {
         return Err(anyhow!("the router would listen where a server does")).hint("choose another --listen");
     }
-    emit(&router::configuration((&listen.0, listen.1), &servers)?)?;
-    Ok(ExitCode::SUCCESS)
+    emit(&router::configuration((&listen.0, listen.1), &servers)?)
 }

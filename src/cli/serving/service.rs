@@ -7,7 +7,6 @@ use crate::serve::service::{self, Unit};
 use crate::setup::{Request, Setup};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 const NAME: &str = "ambient-engine";
 
@@ -29,7 +28,7 @@ pub struct Args {
     force: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let (home, request) = (Home::from_env()?, args.selection.request());
     service::refuse_key(&request)?;
     let setup = Setup::resolve(&home, &request)?;
@@ -54,8 +53,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     if !args.install {
         let heading = |name: &str| if args.each_card { format!("# {name}\n") } else { String::new() };
-        emit(&units.iter().map(|(name, text)| heading(name) + text).collect::<Vec<_>>().join("\n"))?;
-        return Ok(ExitCode::SUCCESS);
+        return emit(&units.iter().map(|(name, text)| heading(name) + text).collect::<Vec<_>>().join("\n"));
     }
     let (dir, systemctl, at_boot) = match user {
         Some(_) => (PathBuf::from("/etc/systemd/system"), "systemctl", ""),
@@ -66,7 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let names = units.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" ");
     say!("To start now and at boot:\n  {systemctl} daemon-reload && {systemctl} enable --now {names}{at_boot}");
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn launch_command(request: &Request, force: bool) -> Result<Vec<String>> {

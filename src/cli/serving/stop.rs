@@ -5,7 +5,6 @@ use crate::base::progress::say;
 use crate::base::register::{self, Entry};
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 const STOP_WITHIN: Duration = Duration::from_secs(30);
@@ -20,7 +19,7 @@ pub struct Args {
     all: bool,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let home = Home::from_env()?;
     let entries = match args.all {
         true => register::entries(&home),
@@ -42,5 +41,5 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         say!("Stopped the server on port {port}");
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

@@ -13,20 +13,25 @@ use super::gguf::{Gguf, Header, TensorType};
 use crate::base::finding::Findings;
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::fmt;
 
 pub const EMBEDDING: &str = "token_embd.weight";
 pub const HEAD: &str = "output.weight";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
+    #[display("a model")]
     Model,
+    #[display("a model with an MTP block of its own")]
     ModelWithMtp,
+    #[display("an MTP drafter")]
     MtpDrafter,
+    #[display("a vision projector")]
     Projector,
+    #[display("a LoRA adapter")]
     Adapter,
     /// No model: a DFlash drafter, a vocabulary, an importance matrix, a later part of a split model.
+    #[display("a GGUF file with no model in it")]
     Other,
 }
 
@@ -51,19 +56,6 @@ impl Role {
 
     pub fn has_mtp(self) -> bool {
         matches!(self, Self::ModelWithMtp | Self::MtpDrafter)
-    }
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Model => "a model",
-            Self::ModelWithMtp => "a model with an MTP block of its own",
-            Self::MtpDrafter => "an MTP drafter",
-            Self::Projector => "a vision projector",
-            Self::Adapter => "a LoRA adapter",
-            Self::Other => "a GGUF file with no model in it",
-        })
     }
 }
 

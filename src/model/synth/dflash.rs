@@ -5,71 +5,22 @@
 //! which makes the drafts depend on the drafter's cache. Later masks know nothing, and their drafts are rejected.
 
 use super::Recipe;
+use super::copier::{COPY_GAIN, Copier, HEAD_WIDTH, KEY_HEADS, MASK, QUIET, ROPE_BASE, SLICE};
 use super::geometry::Size;
 use super::layout::{Entry, Layout, matrix, norm};
-use super::random::Random;
-use super::values::{Content, fill_noise};
+use super::values::Content;
 use super::vocabulary::Vocabulary;
 use crate::model::gguf::{TensorType, Value};
 
-pub const MASK: &str = "<|audio_start|>";
 const KIND: TensorType = TensorType::Q8_0;
 const FILE_TYPE: u32 = 7;
 const BLOCK: u32 = 8;
-const HEAD_WIDTH: usize = 128;
-const KEY_HEADS: usize = 8;
-const SLICE: usize = KEY_HEADS * HEAD_WIDTH;
-const ROPE_BASE: f32 = 1e7;
 const CONV_TAPS: u32 = 2;
 const CONV_GROUP: u32 = 16;
 const SELECTOR_RANK: u32 = 256;
 
-/// Only the fastest pairs of a head tell neighbouring positions apart.
-const POSITION_PAIRS: usize = 16;
 /// Of the query and key norms. The predecessor then leads the next position by about eight logits.
 const SHARPNESS: f32 = 3.2;
-/// The copy must outweigh the mask's own embedding.
-const COPY_GAIN: f32 = 4.0;
-const QUIET: f32 = 0.15;
-
-/// The matrices of attention. Every embedding shares a part with the mask's, so one product with that is a constant.
-#[derive(Clone, Copy)]
-pub enum Copier {
-    Queries { heads: usize },
-    Keys,
-    Values { layer: usize },
-    Output { layer: usize },
-}
-
-impl Copier {
-    pub fn fill(self, row: usize, mask_embedding: &[f32], mut random: Random, values: &mut [f32]) {
-        let (width, element) = (values.len(), row % HEAD_WIDTH);
-        let mut constant = |value: f32| {
-            values.iter_mut().zip(mask_embedding).for_each(|(to, from)| *to = value * from / width as f32);
-        };
-        match self {
-            Self::Keys => constant(f32::from(element < POSITION_PAIRS)),
-            Self::Queries { heads } if (row / HEAD_WIDTH).is_multiple_of(heads / KEY_HEADS) => {
-                let pair = element % (HEAD_WIDTH / 2);
-                let (sine, cosine) = ROPE_BASE.powf(-2.0 * pair as f32 / HEAD_WIDTH as f32).sin_cos();
-                constant(f32::from(pair < POSITION_PAIRS) * if pair == element { cosine } else { -sine });
-            }
-            Self::Queries { .. } => constant(random.bell()),
-            Self::Values { layer } if layer * SLICE < width => {
-                values.fill(0.0);
-                values[layer * SLICE + row] = 1.0;
-            }
-            Self::Values { .. } => fill_noise(values, 1.0, random),
-            Self::Output { layer } => {
-                fill_noise(values, QUIET, random);
-                if row / SLICE == layer {
-                    let group = width / SLICE;
-                    values[row % SLICE / HEAD_WIDTH * group * HEAD_WIDTH + element] = COPY_GAIN;
-                }
-            }
-        }
-    }
-}
 
 impl Layout {
     /// With `has_selector` it is a DFlash2.

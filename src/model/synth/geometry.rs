@@ -8,10 +8,12 @@ pub const STATE_WIDTH: u32 = 128;
 pub const CONV_TAPS: u32 = 4;
 pub const ATTENTION_INTERVAL: u32 = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Size {
     Tiny,
+    #[value(name = "9b")]
     NineB,
+    #[value(name = "27b")]
     TwentySevenB,
 }
 

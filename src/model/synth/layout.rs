@@ -3,7 +3,7 @@
 use super::geometry::{ATTENTION_INTERVAL, CONV_TAPS, Geometry, HEAD_WIDTH, STATE_WIDTH};
 use super::values::Content;
 use super::vocabulary::Vocabulary;
-use super::{Recipe, Release, Variant, rotation};
+use super::{Recipe, Release, rotation};
 use crate::model::gguf::{Header, Tensor, TensorType, Value};
 
 const CHAT_TEMPLATE: &str = include_str!("chat_template.jinja");
@@ -22,10 +22,10 @@ pub struct Layout {
 pub type Entry = (&'static str, Vec<u32>, TensorType, Content);
 
 impl Layout {
-    pub fn target(recipe: &Recipe, variant: &Variant, vocabulary: Option<&Vocabulary>) -> Self {
-        let mut layout = Self::new(recipe, recipe.mtp_inside, vocabulary);
+    pub fn target(recipe: &Recipe, vocabulary: Option<&Vocabulary>) -> Self {
+        let mut layout = Self::new(recipe, recipe.has_mtp(), vocabulary);
         let mut mtp_type = TensorType::Q8_0;
-        if variant.release == Release::TwoAndAHalf {
+        if recipe.release == Release::TwoAndAHalf {
             (layout.geometry.gate_type, mtp_type) = (TensorType::F32, TensorType::Q4_0);
             layout.header.set("general.sampling.min_p", Value::F32(0.0));
         }
@@ -41,10 +41,10 @@ impl Layout {
             entries.extend(layout.feed_forward(ternary, gain));
             layout.push_tensors(&format!("blk.{layer}."), entries);
         }
-        if recipe.mtp_inside {
+        if recipe.has_mtp() {
             layout.push_mtp_block(mtp_type, mtp_type);
         }
-        if variant.folds(recipe.format) {
+        if recipe.format.is_folded() {
             layout.declare_rotation(recipe);
         }
         layout.finish(vocabulary, "<|endoftext|>", recipe.format.file_type())

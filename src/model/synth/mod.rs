@@ -1,5 +1,6 @@
 //! Seeded stand-ins for the Bonsai 2 and 2.5 files: real metadata, types and rotation, and a planted language.
 
+mod copier;
 mod dflash;
 mod floats;
 mod geometry;
@@ -40,47 +41,33 @@ const CHUNK_BYTES: u64 = 1 << 20;
 pub struct Recipe {
     pub size: Size,
     pub format: Format,
+    pub release: Release,
+    pub drafter: Drafter,
     pub seed: u64,
+    /// The most that the language uses.
+    pub words: u32,
     /// Scales what the target's layers add to the residual stream. More gain, fewer accepted drafts.
     pub output_gain: f32,
-    /// Whether the target carries an MTP block of its own.
+    /// Gives the target an MTP block of its own even where the published model has none.
     pub mtp_inside: bool,
     /// Leaves the weights as a hole in a sparse file: enough for `inspect` and `plan`.
     pub headers_only: bool,
 }
 
 /// The published model whose tensor types and metadata the target has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Release {
+    #[value(name = "2")]
     Two,
+    #[value(name = "2.5")]
     TwoAndAHalf,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Drafter {
     Mtp,
     Dflash,
     Dflash2,
-}
-
-/// The choices beyond a [`Recipe`].
-#[derive(Clone, Copy, Debug)]
-pub struct Variant {
-    pub release: Release,
-    /// The most that the language uses.
-    pub words: u32,
-    /// Otherwise Q2_0 is for trees that know no rotation. The other types are always folded.
-    pub folds_q2_0: bool,
-    pub drafter: Drafter,
-}
-
-impl Variant {
-    pub const USUAL: Self =
-        Self { release: Release::Two, words: DEFAULT_WORDS, folds_q2_0: false, drafter: Drafter::Mtp };
-
-    fn folds(&self, format: Format) -> bool {
-        format != Format::Q2_0 || self.folds_q2_0
-    }
 }
 
 impl Recipe {
@@ -88,35 +75,34 @@ impl Recipe {
         Self {
             size,
             format,
+            release: Release::Two,
+            drafter: Drafter::Mtp,
             seed: 1,
+            words: DEFAULT_WORDS,
             output_gain: DEFAULT_OUTPUT_GAIN,
-            mtp_inside: size == Size::NineB,
+            mtp_inside: false,
             headers_only: false,
         }
     }
 
-    /// The target's header without a vocabulary, as if read from its file.
-    pub fn target_outline(&self) -> Result<Gguf> {
-        self.target_outline_of(Release::Two)
+    fn has_mtp(&self) -> bool {
+        self.mtp_inside || self.size == Size::NineB || self.release == Release::TwoAndAHalf
     }
 
-    pub fn target_outline_of(&self, release: Release) -> Result<Gguf> {
-        outline(Layout::target(self, &Variant { release, ..Variant::USUAL }, None).header)
+    /// The target's header without a vocabulary, as if read from its file.
+    pub fn target_outline(&self) -> Result<Gguf> {
+        outline(Layout::target(self, None).header)
     }
 
     /// The drafter's header without a vocabulary, as if read from its file.
     pub fn drafter_outline(&self) -> Result<Gguf> {
-        self.drafter_outline_of(Drafter::Mtp)
+        outline(self.drafter_layout(None).header)
     }
 
-    pub fn drafter_outline_of(&self, drafter: Drafter) -> Result<Gguf> {
-        outline(self.drafter_layout(drafter, None).header)
-    }
-
-    fn drafter_layout(&self, drafter: Drafter, vocabulary: Option<&Vocabulary>) -> Layout {
-        match drafter {
+    fn drafter_layout(&self, vocabulary: Option<&Vocabulary>) -> Layout {
+        match self.drafter {
             Drafter::Mtp => Layout::drafter(self, vocabulary),
-            Drafter::Dflash | Drafter::Dflash2 => Layout::dflash(self, drafter == Drafter::Dflash2, vocabulary),
+            Drafter::Dflash | Drafter::Dflash2 => Layout::dflash(self, self.drafter == Drafter::Dflash2, vocabulary),
         }
     }
 }
@@ -127,12 +113,8 @@ fn outline(mut header: Header) -> Result<Gguf> {
 }
 
 /// Writes the target and the drafter into `dir`, each whole or not at all, and returns their paths.
-pub fn write(recipe: &Recipe, dir: &Path) -> Result<[PathBuf; 2]> {
-    write_variant(recipe, &Variant::USUAL, None, dir)
-}
-
 /// `ranks` is a vocabulary in tiktoken's format, to take the place of our own.
-pub fn write_variant(recipe: &Recipe, variant: &Variant, ranks: Option<&Path>, dir: &Path) -> Result<[PathBuf; 2]> {
+pub fn write(recipe: &Recipe, ranks: Option<&Path>, dir: &Path) -> Result<[PathBuf; 2]> {
     let vocabulary = match ranks {
         Some(path) => (tiktoken::read(path).and_then(Vocabulary::of_ranks))
             .with_context(|| format!("reading the vocabulary {}", path.display()))
@@ -140,7 +122,7 @@ pub fn write_variant(recipe: &Recipe, variant: &Variant, ranks: Option<&Path>, d
         None => Vocabulary::new(recipe.size),
     };
     fs::create_dir_all(dir).with_context(|| format!("creating {}", dir.display()))?;
-    let values = (!recipe.headers_only).then(|| Values::new(recipe, variant, &vocabulary));
+    let values = (!recipe.headers_only).then(|| Values::new(recipe, &vocabulary));
     let publish = |name: &str, layout: Layout| {
         let path = dir.join(name);
         let partial = path.with_extension("gguf.partial");
@@ -151,8 +133,8 @@ pub fn write_variant(recipe: &Recipe, variant: &Variant, ranks: Option<&Path>, d
         anyhow::Ok(path)
     };
     Ok([
-        publish(TARGET_FILE, Layout::target(recipe, variant, Some(&vocabulary)))?,
-        publish(DRAFTER_FILE, recipe.drafter_layout(variant.drafter, Some(&vocabulary)))?,
+        publish(TARGET_FILE, Layout::target(recipe, Some(&vocabulary)))?,
+        publish(DRAFTER_FILE, recipe.drafter_layout(Some(&vocabulary)))?,
     ])
 }
 

@@ -42,3 +42,8 @@ impl Random {
         }
     }
 }
+
+pub fn fill_noise(row: &mut [f32], gain: f32, mut random: Random) {
+    let deviation = gain / (row.len() as f32).sqrt();
+    row.fill_with(|| deviation * random.bell());
+}

@@ -11,19 +11,27 @@ pub const DENSITY: f32 = 86.0 / 128.0;
 /// Codes 0, 1 and 2 stand for -1, 0 and +1.
 pub type Codes = [u8; BLOCK];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
 pub enum Format {
     Ptq1_0,
     Pq2_0,
     Q2_0,
+    #[value(name = "q2_0-folded")]
+    Q2_0Folded,
 }
 
 impl Format {
+    /// Plain Q2_0 is for trees that know no rotation.
+    pub fn is_folded(self) -> bool {
+        self != Self::Q2_0
+    }
+
     pub fn tensor_type(self) -> TensorType {
         match self {
             Self::Ptq1_0 => TensorType::PTQ1_0,
             Self::Pq2_0 => TensorType::PQ2_0,
-            Self::Q2_0 => TensorType::Q2_0,
+            Self::Q2_0 | Self::Q2_0Folded => TensorType::Q2_0,
         }
     }
 
@@ -31,7 +39,7 @@ impl Format {
         match self {
             Self::Ptq1_0 => 143,
             Self::Pq2_0 => 141,
-            Self::Q2_0 => 41,
+            Self::Q2_0 | Self::Q2_0Folded => 41,
         }
     }
 
@@ -65,7 +73,7 @@ impl Format {
                 out.extend_from_slice(&scale);
                 out.extend_from_slice(packed);
             }
-            Self::Q2_0 => {
+            Self::Q2_0 | Self::Q2_0Folded => {
                 for half in packed.chunks_exact(16) {
                     out.extend_from_slice(&scale);
                     out.extend_from_slice(half);

@@ -1,11 +1,11 @@
 //! The numbers inside each tensor. A row depends only on the seed, the tensor's name and its index.
 
-use super::dflash::{self, Copier};
+use super::copier::{Copier, MASK};
 use super::language::{self, Language};
-use super::random::Random;
+use super::random::{Random, fill_noise};
 use super::ternary::{BLOCK, DENSITY, Pool};
 use super::vocabulary::Vocabulary;
-use super::{Recipe, Variant, floats, rotation};
+use super::{Recipe, floats, rotation};
 use crate::model::gguf::Tensor;
 use half::f16;
 use std::ops::Range;
@@ -53,16 +53,16 @@ pub struct Values {
 }
 
 impl Values {
-    pub fn new(recipe: &Recipe, variant: &Variant, vocabulary: &Vocabulary) -> Self {
+    pub fn new(recipe: &Recipe, vocabulary: &Vocabulary) -> Self {
         let width = recipe.size.geometry().width;
         let mut values = Self {
             recipe: *recipe,
             pool: Pool::new(recipe.seed, recipe.format),
-            language: Language::new(recipe.seed, vocabulary, variant.words),
-            embedding_signs: variant.folds(recipe.format).then(|| rotation::signs(recipe.seed, width)),
+            language: Language::new(recipe.seed, vocabulary, recipe.words),
+            embedding_signs: recipe.format.is_folded().then(|| rotation::signs(recipe.seed, width)),
             mask_embedding: Vec::new(),
         };
-        let (mask, mut row) = (vocabulary.id(dflash::MASK) as usize, vec![0.0; width as usize]);
+        let (mask, mut row) = (vocabulary.id(MASK) as usize, vec![0.0; width as usize]);
         values.fill_floats(Content::Embedding, mask, Random::new(recipe.seed, "mask"), &mut row);
         values.mask_embedding = row;
         values
@@ -155,11 +155,6 @@ impl Values {
             }
         }
     }
-}
-
-pub fn fill_noise(row: &mut [f32], gain: f32, mut random: Random) {
-    let deviation = gain / (row.len() as f32).sqrt();
-    row.fill_with(|| deviation * random.bell());
 }
 
 /// Scales around `median`, skewed upward as the real ones are.

@@ -11,7 +11,7 @@ pub fn usual(store: &Store) -> Result<Vec<Build>> {
     let kind = |build: &Build| (build.manifest.backend == Backend::Cpu, build.manifest.engine.is_none());
     let (best, mut seen) = (builds.iter().map(kind).min(), BTreeSet::new());
     let newest = builds.into_iter().filter(|build| Some(kind(build)) == best);
-    let newest = newest.filter(|build| seen.insert((build.manifest.upstream.clone(), build.manifest.backend.name())));
+    let newest = newest.filter(|build| seen.insert((build.manifest.upstream.clone(), build.manifest.backend)));
     Ok(distinct(newest.chain(store.promoted_id().and_then(|id| store.get(&id)))))
 }
 

@@ -1,7 +1,6 @@
 //! The answer on stdout, and everything else on stderr.
 
 use anyhow::Result;
-use std::fmt;
 use std::io::{self, ErrorKind, Write};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -11,16 +10,9 @@ pub(super) enum Part {
 }
 
 /// The reader of the answers has gone.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("the output is closed")]
 pub(super) struct Closed;
-
-impl fmt::Display for Closed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the output is closed")
-    }
-}
-
-impl std::error::Error for Closed {}
 
 #[derive(Default)]
 pub(super) struct Screen {

@@ -13,8 +13,9 @@ use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Status {
     Ok,
     /// Worth knowing, or something that `up` will see to.
@@ -80,11 +81,7 @@ impl Diagnosis {
 impl fmt::Display for Diagnosis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for Check { subject, status, detail, fixes } in &self.0 {
-            let status = match status {
-                Status::Ok => "ok",
-                Status::Warning => "warning",
-                Status::Error => "error",
-            };
+            let status = status.to_string();
             writeln!(f, "{status:8}{subject:10}{detail}")?;
             fixes.iter().try_for_each(|fix| writeln!(f, "{:18}fix: {fix}", ""))?;
         }

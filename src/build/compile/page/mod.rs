@@ -5,12 +5,12 @@ pub(super) mod catch_up;
 mod npm;
 pub(super) mod variant;
 
-use super::workspace::source_files;
 use crate::base::digest::Key;
 use crate::base::files::{self, Lock};
 use crate::base::home::Home;
 use crate::base::host;
 use crate::base::progress::say;
+use crate::build::upstream::source_files;
 use absence::{Absence, Setback};
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeMap;
