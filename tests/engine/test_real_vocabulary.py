@@ -85,3 +85,10 @@ def test_ambient_gets_its_decision(server, wire):
     decision = json.loads(call["function"]["arguments"])
     assert choice["finish_reason"] == "tool_calls" and [set(row) for row in decision["rows"]] == [{"text", "speaker"}]
     assert bool(choice["message"].get("reasoning_content")) == (wire == "streaming")
+
+
+def test_every_string_of_a_schema_ends_though_many_tokens_could_open_it(server):
+    names = [f"{letter}name" for letter in "abcde"]
+    schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
+    request = {"prompt": "hello", "json_schema": schema | {"additionalProperties": False}, "n_predict": 150, "seed": 1}
+    assert list(json.loads(server.post("/completion", request)["content"])) == names

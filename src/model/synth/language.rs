@@ -93,6 +93,10 @@ impl Language {
         for (piece, logit) in PREFERENCES {
             language.seeks[id(piece)][SHARED] = Some((ALWAYS, logit));
         }
+        // Only the lone quote leads to the words of a string. One that another token opened would never end.
+        for token in vocabulary.with_inner_quotes() {
+            language.seeks[token][SHARED] = Some((ALWAYS, -SUCCESSOR_LOGIT));
+        }
         language
     }
 

@@ -114,6 +114,11 @@ impl Vocabulary {
         self.ids[piece.as_bytes()]
     }
 
+    /// The tokens that have a double quote beside other characters, as `":"` has.
+    pub fn with_inner_quotes(&self) -> impl Iterator<Item = usize> {
+        (0..self.pieces.len()).filter(|&token| self.pieces[token].len() > 1 && self.pieces[token].contains(&b'"'))
+    }
+
     pub fn token_count(&self) -> usize {
         self.pieces.len()
     }
