@@ -2,26 +2,21 @@
 """Launches a few profiles, and holds what `plan` predicts against what the engine reports.
 
 On a card, which must be otherwise idle, it also holds the planned total against the driver's. The estimates to adjust
-are in src/setup/plan/empirical.rs, and the rules for features in src/setup/features/forecast.rs.
+are in src/setup/plan/empirical.rs, and the obstacles that it foresees in src/setup/forecast.rs.
 """
 
 import argparse
 import json
-import socket
 import subprocess
 import sys
-import tempfile
 import time
-import urllib.request
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
+
+from serving import files_of, get, parser_for, post, serving, used_device_mib
 
 MIB = 1 << 20
 TOTAL_TOLERANCE = 0.03
 EXACT = ("KV", "draft KV", "recurrent state", "journal")
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PROFILES = {
     "default": "",
     "two-slots": "--set slots=2 --set ubatch=1024 --set device_checkpoints=4",
@@ -63,40 +58,13 @@ def differences(plan: Any, report: Any) -> list[str]:
     return found
 
 
-def ask(url: str, deadline: float, body: object = None) -> Any:
-    data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
-    with DIRECT.open(request, timeout=max(deadline - time.monotonic(), 0.1)) as reply:
-        return json.load(reply)
-
-
-@contextmanager
-def serving(cli: str, selection: list[str], deadline: float) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [cli, "launch", "--force", f"--port={port}", *selection]
-    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
-        try:
-            while "Ready at" not in (said := Path(log.name).read_text(errors="replace")):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise OSError(f"the server did not get ready in time:\n{said[-2000:]}")
-                time.sleep(0.1)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
-
-
-def used_mib() -> int:
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return sum(map(int, subprocess.check_output(query, text=True).split()))
-
-
 def converse(url: str, turns: int, words: int, deadline: float) -> None:
     """Grows one conversation, so that long attention runs and checkpoints accumulate."""
     messages = []
     for turn in range(turns):
         messages.append({"role": "user", "content": f"{turn}" + " the room is quiet" * (words // turns // 4)})
-        ask(f"{url}/v1/chat/completions", deadline, {"messages": messages, "max_tokens": 8, "ignore_eos": True})
+        request = {"messages": messages, "max_tokens": 8, "ignore_eos": True}
+        post(f"{url}/v1/chat/completions", request, max(deadline - time.monotonic(), 0.1))
 
 
 def show(plan: Any, report: Any) -> None:
@@ -122,36 +90,32 @@ def check(args: argparse.Namespace, selection: list[str]) -> list[str]:
     if not answer.stdout:
         return [answer.stderr]
     plan = json.loads(answer.stdout)
-    idle = used_mib() if plan["device"] else None
-    with serving(args.cli, selection, deadline) as url:
-        report = ask(f"{url}/ambient", deadline)
+    idle = used_device_mib() if plan["device"] else None
+    with serving([args.cli, "launch", "--force", *selection], seconds=args.seconds) as url:
+        report = get(f"{url}/ambient")
         show(plan, report)
         found = differences(plan, report)
         if idle is not None:
-            loaded = used_mib() - idle
+            loaded = used_device_mib() - idle
             # A conversation takes minutes with work on the host, and then there is no pool to fill.
             if report["device"]:
                 converse(url, args.turns, args.words, deadline)
-            found += total_differences(plan, loaded, used_mib() - idle)
+            found += total_differences(plan, loaded, used_device_mib() - idle)
     return found
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cli", help="the ambient-engine binary")
-    parser.add_argument("server", help="a llama-server with the engine")
-    parser.add_argument("models", type=Path, help="a directory written by `synth`")
+    parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", choices=PROFILES, default=PROFILES, help="the profiles to launch")
     parser.add_argument("--seconds", type=float, default=120, help="the time limit for each")
     parser.add_argument("--turns", type=int, default=12, help="requests in the conversation")
     parser.add_argument("--words", type=int, default=6000, help="its final length")
     args = parser.parse_args()
-    files = [f"--server={args.server}", f"--model={args.models}/target.gguf", f"--drafter={args.models}/drafter.gguf"]
     wrong = []
     for name in args.only:
         print(f"{name}: {PROFILES[name]}", flush=True)
         try:
-            found = check(args, files + PROFILES[name].split())
+            found = check(args, files_of(args) + PROFILES[name].split())
         except OSError as error:
             found = [str(error)]
         print("".join(f"  WRONG {difference}\n" for difference in found), end="", flush=True)

@@ -4,8 +4,6 @@
 import argparse
 import ctypes
 import random
-import tempfile
-from pathlib import Path
 
 from serving import get, post, serving
 
@@ -48,12 +46,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("launch", nargs="+", help="after --, a launch command")
     args = parser.parse_args()
-    with tempfile.NamedTemporaryFile() as log, serving(args.launch, None, Path(log.name)) as url:
+    with serving(args.launch) as url:
         print(f"{take_spare_memory()} MiB of the card are free")
-        try:
-            converse(url)
-        except OSError as error:
-            raise SystemExit(f"{error}\n{Path(log.name).read_text(errors='replace')[-2000:]}") from None
+        converse(url)
 
 
 if __name__ == "__main__":

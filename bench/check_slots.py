@@ -9,14 +9,13 @@ import random
 import re
 import shutil
 import subprocess
-import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from serving import DIRECT, post, serving
+from serving import DIRECT, post, serving, used_device_mib
 
 SLOTS, CLIENTS, PARTS = 8, 10, 4
 # Captured graphs and checkpoints fill their bounds in the first half.
@@ -73,8 +72,7 @@ def memory_mib(url: str) -> dict[str, int]:
     status = Path("/proc", process.strip(), "status").read_text()
     readings = {"host": int(re.findall(r"RssAnon:\s+(\d+)", status)[0]) // 1024}
     if shutil.which("nvidia-smi"):
-        query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-        readings["device"] = int(subprocess.check_output(query).split()[0])
+        readings["device"] = used_device_mib()
     return readings
 
 
@@ -87,8 +85,7 @@ def main() -> None:
     parser.add_argument("launch", nargs="+", help="after --, a launch command")
     args = parser.parse_args()
     choices, outcomes, readings = random.Random(args.seed), collections.Counter[str](), []
-    launch = [*args.launch, f"--set=slots={SLOTS}"]
-    with tempfile.NamedTemporaryFile() as log, serving(launch, None, Path(log.name)) as url:
+    with serving([*args.launch, f"--set=slots={SLOTS}"]) as url:
         requests = [invent(choices, args.longest) for _ in range(args.kinds)]
         expected = [(request, answer(url, request)) for request in requests]
         for _ in range(PARTS):

@@ -5,7 +5,6 @@ and where the host's time goes in a round and in an ordinary turn.
 Tracing the card slows each launch a little, so the totals are above those of `ambient-engine bench`.
 """
 
-import argparse
 import bisect
 import collections
 import importlib
@@ -21,14 +20,14 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from serving import post, serving
+from serving import DEEP_PROMPT, files_of, parser_for, post, serving
 
 RECURRENT_LAYERS = 48
 # A longer gap is the host's; a shorter one lies between two kernels of a graph.
 HOST_GAP_US = 8
 GREEDY = {"prompt": "the", "n_predict": 120, "temperature": 0, "ignore_eos": True}
-PROMPT = {"prompt": [300 + index * 7919 % 3000 for index in range(4096)], "n_predict": 1}
-DEEP = GREEDY | {"prompt": [300 + index * 7919 % 3000 for index in range(10_000)], "n_predict": 200}
+PROMPT = {"prompt": DEEP_PROMPT[:4096], "n_predict": 1}
+DEEP = GREEDY | {"prompt": DEEP_PROMPT, "n_predict": 200}
 ROUND_START = "common_speculative_draft"
 # A setting, a request, and how many passes through the model to average.
 SCENES = {
@@ -106,15 +105,11 @@ def completing(request: object) -> Callable[[str], object]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cli", help="the ambient-engine binary")
-    parser.add_argument("server", help="the engine's llama-server")
-    parser.add_argument("models", type=Path, help="a directory written by `synth --size 27b`")
+    parser = parser_for(__doc__)
     parser.add_argument("--cupti", type=Path, default=Path("/usr/local/cuda"), help="holds include/cupti.h")
     parser.add_argument("--keep", type=Path, help="a directory for the raw traces")
     parser.add_argument("--only", choices=["card", "host"])
     args = parser.parse_args()
-    files = [f"--server={args.server}", f"--model={args.models}/target.gguf", f"--drafter={args.models}/drafter.gguf"]
     with tempfile.TemporaryDirectory() as scratch:
         tracer = Path(scratch, "trace.so")
 
@@ -122,7 +117,7 @@ def main() -> None:
             trace = Path(args.keep or scratch, re.sub(r"\W+", "-", name) + ".trace")
             trace.write_text("")
             env = os.environ | {loader: str(tracer), "AMBIENT_TRACE": str(trace)}
-            with serving([args.cli, "launch", *files, f"--set={setting}"], env, Path(scratch, "log")) as url:
+            with serving([args.cli, "launch", *files_of(args), f"--set={setting}"], env) as url:
                 asked = time.monotonic_ns()
                 ask(url)
             print(f"one {name}:")

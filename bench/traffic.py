@@ -1,22 +1,20 @@
 #!/usr/bin/env python3
 """Counts the bytes and instructions of a round at 10,000 tokens, with Nsight Compute (ncu)."""
 
-import argparse
 import contextlib
 import csv
 import json
 import os
-import socket
 import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from serving import get, post
+from serving import DEEP_PROMPT, files_of, free_port, get, parser_for, post
 
 METRICS = ["dram__bytes_read.sum", "dram__bytes_write.sum", "smsp__inst_executed.sum"]
 ROUNDS = 15
-REQUEST = {"prompt": [300 + index * 7919 % 3000 for index in range(10_000)], "temperature": 0, "ignore_eos": True}
+REQUEST = {"prompt": DEEP_PROMPT, "temperature": 0, "ignore_eos": True}
 
 
 def profile(server: list[str], url: str, table: Path) -> None:
@@ -47,16 +45,12 @@ def report(table: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cli", help="the ambient-engine binary")
-    parser.add_argument("server", help="the engine's llama-server")
-    parser.add_argument("models", type=Path, help="a directory written by `synth --size 27b`")
+    parser = parser_for(__doc__)
     parser.add_argument("--keep", type=Path, help="a directory for ncu's table")
     args = parser.parse_args()
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    files = [f"--server={args.server}", f"--model={args.models}/target.gguf", f"--drafter={args.models}/drafter.gguf"]
-    server = json.loads(subprocess.check_output([args.cli, "launch", *files, f"--port={port}", "--print", "--json"]))
+    port = free_port()
+    launch = [args.cli, "launch", *files_of(args), f"--port={port}", "--print", "--json"]
+    server = json.loads(subprocess.check_output(launch))
     with tempfile.TemporaryDirectory() as scratch:
         table = Path(args.keep or scratch, "traffic.csv")
         profile(server, f"http://127.0.0.1:{port}", table)

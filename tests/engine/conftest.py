@@ -49,7 +49,7 @@ class Decoded:
 
 @pytest.fixture(scope="session")
 def decoder(tmp_path_factory):
-    """Takes a compiled bench/decode.cpp."""
+    """Takes a compiled programs/decode.cpp."""
 
     @cache
     def run(binary, model, width=4, disable="", lora=None, tokens=36, cache=("f16", "f16")):
@@ -65,7 +65,7 @@ def decoder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def decode(decoder, program):
-    return decoder(program("../../bench/decode.cpp"))
+    return decoder(program("programs/decode.cpp"))
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ def their_decode(pristine_tree, lasting_env, decoder, tmp_path_factory):
     build = Path(lasting_env["AMBIENT_ENGINE_HOME"], "reference", tree.name)
     subprocess.run(["cmake", "-S", tree, "-B", build, *CMAKE_OPTIONS], check=True)
     subprocess.run(["cmake", "--build", build, "--target", "llama"], check=True)
-    source, binary = Path(__file__).parents[2] / "bench/decode.cpp", tmp_path_factory.mktemp("current") / "decode"
+    source, binary = Path(__file__).parent / "programs/decode.cpp", tmp_path_factory.mktemp("current") / "decode"
     includes = [f"-I{tree}/include", f"-I{tree}/ggml/include", "-Wno-deprecated-declarations"]
     links = [f"-L{build}/bin", f"-Wl,-rpath,{build}/bin", "-lllama", "-lggml-base"]
     subprocess.run(["g++", "-std=c++17", *includes, source, *links, "-o", binary], check=True)

@@ -1,4 +1,4 @@
-// Decodes seeded tokens a fixed number at a time, as a verify step does, and prints the median step in milliseconds.
+// Decodes seeded tokens a fixed number at a time, as a verify step does, and writes their logits to a file.
 #include "llama.h"
 
 #include <algorithm>
@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <string>
-#include <vector>
 
 // From llama-server's own variables.
 static ggml_type cache_type(const char *variable) {
@@ -20,8 +19,8 @@ static ggml_type cache_type(const char *variable) {
 }
 
 int main(int argc, char **argv) {
-    if (argc < 4) {
-        std::fprintf(stderr, "usage: %s MODEL TOKENS WIDTH [LOGITS_FILE [LORA]]\n", argv[0]);
+    if (argc < 5) {
+        std::fprintf(stderr, "usage: %s MODEL TOKENS WIDTH LOGITS_FILE [LORA]\n", argv[0]);
         return 2;
     }
     const int count = std::stoi(argv[2]), width = std::stoi(argv[3]);
@@ -45,8 +44,7 @@ int main(int argc, char **argv) {
     }
 
     const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
-    std::ofstream logits(argc > 4 ? argv[4] : "/dev/null", std::ios::binary);
-    std::vector<int64_t> times;
+    std::ofstream logits(argv[4], std::ios::binary);
     llama_batch batch = llama_batch_init(width, 0, 1);
     for (int first = 0; first < count; first += width) {
         batch.n_tokens = std::min(width, count - first);
@@ -56,16 +54,12 @@ int main(int argc, char **argv) {
             batch.n_seq_id[i] = batch.logits[i] = 1;
             batch.seq_id[i][0] = 0;
         }
-        const int64_t start = llama_time_us();
         if (llama_decode(context, batch) != 0) {
             return 1;
         }
         const float *rows = llama_get_logits(context);
-        times.push_back(llama_time_us() - start);
         logits.write(reinterpret_cast<const char *>(rows), sizeof(float) * vocabulary * batch.n_tokens);
     }
-    std::sort(times.begin(), times.end());
-    std::printf("%.3f\n", times[times.size() / 2] / 1000.0);
     llama_batch_free(batch);
     llama_free(context);
     llama_model_free(model);
