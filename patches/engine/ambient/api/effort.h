@@ -21,7 +21,7 @@ inline std::vector<std::string_view> efforts_nearest_to(std::string_view wanted)
     const auto rank = [](std::string_view effort) {
         return std::find(effort_scale.begin(), effort_scale.end(), effort) - effort_scale.begin();
     };
-    if (rank(wanted) == effort_scale.size()) {
+    if (size_t(rank(wanted)) == effort_scale.size()) {
         return {};
     }
     std::vector<std::string_view> efforts(effort_scale.rbegin(), effort_scale.rend());

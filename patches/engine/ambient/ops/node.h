@@ -46,6 +46,12 @@ inline cache_formats formats_of(const ggml_tensor *keys, const ggml_tensor *valu
 
 template <typename Op> struct op_traits;
 
+// The operation's first `ScalarBytes` ride in the node's parameters.
+template <op_id Id, size_t ScalarBytes> struct carried_as {
+    static constexpr op_id id = Id;
+    static constexpr size_t scalar_bytes = ScalarBytes;
+};
+
 // Points each of `fields` at the next source's data.
 template <typename... Pointers> void bind_sources(const ggml_tensor *node, Pointers *&...fields) {
     static_assert(sizeof...(fields) < GGML_MAX_SRC);
@@ -53,10 +59,8 @@ template <typename... Pointers> void bind_sources(const ggml_tensor *node, Point
     ((fields = *source ? static_cast<Pointers *>((*source)->data) : nullptr, source++), ...);
 }
 
-template <> struct op_traits<quantise_op> {
-    static constexpr op_id id = op_id::quantise;
-    static constexpr size_t scalar_bytes = offsetof(quantise_op, epsilon) + sizeof(float);
-
+template <>
+struct op_traits<quantise_op> : carried_as<op_id::quantise, offsetof(quantise_op, epsilon) + sizeof(float)> {
     // The side rows' results follow the records.
     static size_t record_bytes(const quantise_op &op) {
         return size_t(ambient::record_bytes(op.format)) * (op.width / block_weights) * op.columns;
@@ -76,10 +80,8 @@ template <> struct op_traits<quantise_op> {
     }
 };
 
-template <> struct op_traits<project_op> {
-    static constexpr op_id id = op_id::project;
-    static constexpr size_t scalar_bytes = offsetof(project_op, stack) + sizeof(matrix_stack::rows);
-
+template <>
+struct op_traits<project_op> : carried_as<op_id::project, offsetof(project_op, stack) + sizeof(matrix_stack::rows)> {
     static void bind(project_op &op, const ggml_tensor *node) {
         bind_sources(node, op.stack.weights[0], op.stack.weights[1], op.stack.weights[2], op.in, op.residual,
                      op.chosen);
@@ -87,10 +89,7 @@ template <> struct op_traits<project_op> {
     }
 };
 
-template <> struct op_traits<adapt_op> {
-    static constexpr op_id id = op_id::adapt;
-    static constexpr size_t scalar_bytes = offsetof(adapt_op, scale) + sizeof(float);
-
+template <> struct op_traits<adapt_op> : carried_as<op_id::adapt, offsetof(adapt_op, scale) + sizeof(float)> {
     static void bind(adapt_op &op, const ggml_tensor *node) {
         bind_sources(node, op.results[0], op.results[1], op.results[2], op.results[3], op.of_digits, op.up,
                      op.residual);
@@ -98,30 +97,22 @@ template <> struct op_traits<adapt_op> {
     }
 };
 
-template <> struct op_traits<recur_op> {
-    static constexpr op_id id = op_id::recur;
-    static constexpr size_t scalar_bytes = offsetof(recur_op, floor) + sizeof(length_floor);
-
+template <> struct op_traits<recur_op> : carried_as<op_id::recur, offsetof(recur_op, floor) + sizeof(length_floor)> {
     static void bind(recur_op &op, const ggml_tensor *node) {
         bind_sources(node, op.qkv, op.alpha, op.beta, op.conv, op.dt_bias, op.decay_rate, op.control, op.cache);
         op.out = static_cast<float *>(node->data);
     }
 };
 
-template <> struct op_traits<rotate_op> {
-    static constexpr op_id id = op_id::rotate;
-    static constexpr size_t scalar_bytes = offsetof(rotate_op, formats) + sizeof(cache_formats);
-
+template <>
+struct op_traits<rotate_op> : carried_as<op_id::rotate, offsetof(rotate_op, formats) + sizeof(cache_formats)> {
     static void bind(rotate_op &op, const ggml_tensor *node) {
         bind_sources(node, op.q, op.k, op.v, op.q_weight, op.k_weight, op.positions, op.cells, op.k_cache, op.v_cache);
         op.out = static_cast<float *>(node->data);
     }
 };
 
-template <> struct op_traits<attend_op> {
-    static constexpr op_id id = op_id::attend;
-    static constexpr size_t scalar_bytes = offsetof(attend_op, window) + sizeof(int32_t);
-
+template <> struct op_traits<attend_op> : carried_as<op_id::attend, offsetof(attend_op, window) + sizeof(int32_t)> {
     static void bind(attend_op &op, const ggml_tensor *node) {
         bind_sources(node, op.q, op.k_cache, op.v_cache, op.mask, op.runs);
         op.formats = formats_of(node->src[1], node->src[2]);
@@ -130,44 +121,30 @@ template <> struct op_traits<attend_op> {
     }
 };
 
-template <> struct op_traits<pick_op> {
-    static constexpr op_id id = op_id::pick;
-    static constexpr size_t scalar_bytes = offsetof(pick_op, first_draft) + sizeof(int32_t);
-
+template <> struct op_traits<pick_op> : carried_as<op_id::pick, offsetof(pick_op, first_draft) + sizeof(int32_t)> {
     static void bind(pick_op &op, const ggml_tensor *node) {
         bind_sources(node, op.logits, op.tokens, op.drafts);
         op.out = static_cast<int32_t *>(node->data);
     }
 };
 
-template <> struct op_traits<nominate_op> {
-    static constexpr op_id id = op_id::nominate;
-    static constexpr size_t scalar_bytes = offsetof(nominate_op, quota) + sizeof(int32_t);
-
+template <>
+struct op_traits<nominate_op> : carried_as<op_id::nominate, offsetof(nominate_op, quota) + sizeof(int32_t)> {
     static void bind(nominate_op &op, const ggml_tensor *node) { bind_sources(node, op.logits, op.scores, op.chosen); }
 };
 
-template <> struct op_traits<sift_op> {
-    static constexpr op_id id = op_id::sift;
-    static constexpr size_t scalar_bytes = offsetof(sift_op, rows) + sizeof(int32_t);
-
+template <> struct op_traits<sift_op> : carried_as<op_id::sift, offsetof(sift_op, rows) + sizeof(int32_t)> {
     static void bind(sift_op &op, const ggml_tensor *node) { bind_sources(node, op.logits); }
 };
 
-template <> struct op_traits<fetch_op> {
-    static constexpr op_id id = op_id::fetch;
-    static constexpr size_t scalar_bytes = offsetof(fetch_op, rows) + sizeof(int32_t);
-
+template <> struct op_traits<fetch_op> : carried_as<op_id::fetch, offsetof(fetch_op, rows) + sizeof(int32_t)> {
     static void bind(fetch_op &op, const ggml_tensor *node) {
         bind_sources(node, op.tokens, op.drafts);
         op.out = static_cast<uint8_t *>(node->data);
     }
 };
 
-template <> struct op_traits<mask_op> {
-    static constexpr op_id id = op_id::mask;
-    static constexpr size_t scalar_bytes = offsetof(mask_op, streams) + sizeof(int32_t);
-
+template <> struct op_traits<mask_op> : carried_as<op_id::mask, offsetof(mask_op, streams) + sizeof(int32_t)> {
     static void bind(mask_op &op, const ggml_tensor *node) {
         bind_sources(node, op.positions);
         op.out = static_cast<uint16_t *>(node->data);
