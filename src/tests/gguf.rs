@@ -95,6 +95,7 @@ fn no_damaged_header_makes_reading_inspecting_or_planning_panic() {
             device_checkpoints: random.bool(),
             copied_drafts: random.u64(..16),
             draft_head_on_host: random.bool(),
+            ..Runtime::default()
         };
         let (target, drafting) = (&file.header, Drafting::With(&file.header));
         let subject = Subject { target, drafting, projector_bytes: 0, adapter_bytes: 0, runtime };

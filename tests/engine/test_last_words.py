@@ -15,4 +15,4 @@ def test_the_reason_for_a_failure_is_never_lost(libraries, target):
     for _ in range(20):
         env = os.environ | {"AMBIENT_DISABLE": "?"}
         log = subprocess.run(command, env=env, preexec_fn=starve_the_logger, capture_output=True, text=True).stderr
-        assert "or some of matvec" in log and log.rstrip().endswith("failed to create context")
+        assert "or some of api matvec" in log and log.rstrip().endswith("failed to create context")

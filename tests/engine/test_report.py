@@ -1,17 +1,15 @@
 """GET /ambient: what the running engine says of itself."""
 
-import re
 import urllib.error
-from pathlib import Path
 
 import pytest
 
+from support.feature_table import FEATURES
 from support.other_models import as_mixture
 from support.room import Room
 from support.sandbox import wait_until
 
-TABLE = Path(__file__).parents[2] / "patches/engine/ambient/core/features.inc"
-COSTS = dict(re.findall(r'^AMBIENT_FEATURE\(\w+, "(.+?)", "(.+)"\)$', TABLE.read_text(), re.M))
+COSTS = {feature.name: feature.cost for feature in FEATURES.values()}
 MIB = 1 << 20
 
 
@@ -24,7 +22,7 @@ def memory(server):
 
 
 def test_a_sound_server_has_nothing_off_and_its_memory_follows_the_pool(engine_server):
-    with engine_server("draft-overlap", draft_copy=12) as server:
+    with engine_server(draft_copy=12) as server:
         assert server.get("/ambient")["device"] == "CPU"
         assert features(server, "off") == {} and set(features(server, "unused")) == {"draft-vocabulary"}
         assert set(features(server, "on")) == set(COSTS) - {"draft-vocabulary"}
@@ -46,6 +44,17 @@ def test_each_cause_is_named_with_its_cost_and_with_what_depends_on_it(engine_se
     assert all(entry["cost"] == COSTS[name] and entry["asked"] == (name == "rooms") for name, entry in off.items())
     assert "q8_0" in off["attention"]["why"] and "p-min" in off["draft-chain"]["why"]
     assert off["draft-hand-over"]["why"] == off["draft-chain"]["why"]
+
+
+def test_the_api_goes_off_alone_and_a_switch_takes_what_needs_its_feature(engine_server):
+    with engine_server("api,sampling") as server:
+        off = features(server, "off")
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            server.get(f"/v1/models/{server.get('/v1/models')['data'][0]['id']}")
+    assert {name: entry["asked"] for name, entry in off.items()} == {"api": True, "sampling": True, "sift": False}
+    with engine_server("sampling") as server:
+        model = server.get("/v1/models")["data"][0]["id"]
+        assert server.get(f"/v1/models/{model}")["id"] == model
 
 
 def test_an_adapter_that_a_request_turns_on_is_reported_from_then(engine_server, adapter):

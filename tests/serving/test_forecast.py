@@ -1,19 +1,18 @@
 """`plan` against the report of the real engine, which is the truth."""
 
 import json
-import runpy
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import check_plan
 import pytest
 
 from support.adapters import write_adapter
 from support.gguf_file import Gguf
 from support.other_models import as_mixture, projector
 
-CHECK_PLAN = runpy.run_path(str(Path(__file__).parents[2] / "bench/check_plan.py"))
 EIGHT_BIT = "--set cache_type_k=q8_0 --set cache_type_v=q8_0"
 # The arguments, AMBIENT_DISABLE, and a feature with the state that the case is there for.
 CASES = [
@@ -34,11 +33,14 @@ CASES = [
     ("--model {mixture} --set speculation=none", "", "state unused"),
     ("--model {inside} --set draft_vocabulary=3072", "sampling", "draft-vocabulary on"),
     ("--model {inside}", "draft-graph", "draft-chain unused"),
+    ("--set lora={embedding_lora}", "api", "draft-hand-over off"),
+    ("-- --rope-scaling yarn --rope-scale 2", "", "bundles off"),
+    ("--model {inside} --set draft_vocabulary=3072", "draft-head", "draft-vocabulary off"),
     ("", "all", "sampling off"),
     ("--set draft_vocabulary=512", "state,rooms", "draft-head off"),
     ("--set draft_vocabulary=512", "matvec,embedding,draft-layer", "draft-fetch off"),
     ("--set speculation=none", "matvec,gemm,checkpoints", "gemm off"),
-    ("", "fuse-gate,draft-chain,draft-overlap", "attention off"),
+    ("", "fuse-gate,draft-chain", "attention off"),
     ("--set draft_vocabulary=512", "draft-graph,share", "draft-vocabulary off"),
 ]
 
@@ -55,6 +57,7 @@ def files(
         "mixture": as_mixture(tiny_model("q2_0") / "target.gguf", root / "mixture.gguf"),
         "projector": projector(root / "mmproj.gguf", Gguf.read(target).keys["qwen35.embedding_length"][1]),
         "feed_forward_lora": write_adapter(Gguf.read(target), root / "feed-forward.gguf", {"blk.0.ffn_up": 4}),
+        "embedding_lora": write_adapter(Gguf.read(target), root / "embedding.gguf", {"token_embd": 4}),
         "attention_lora": write_adapter(Gguf.read(target), root / "attention.gguf", {"blk.3.attn_output": 4}),
     }
 
@@ -79,7 +82,7 @@ def test_the_plan_predicts_the_report(
         report, log = server.get("/ambient"), server.log
     states = {feature["name"]: feature["state"] for feature in report["features"]}
     name, state = expected.split()
-    assert (states[name], CHECK_PLAN["differences"](plan, report)) == (state, [])
+    assert (states[name], check_plan.differences(plan, report)) == (state, [])
     assert ("warning: the fast path" in log) == ("off" in states.values())
 
 
@@ -88,7 +91,7 @@ def test_the_comparison_finds_a_wrong_state_and_a_wrong_size() -> None:
         items = [{"name": "KV", "loaded_bytes": 7, "peak_bytes": 7}]
         plan = {"features": [{"name": "mask", "state": "on"}], "device": items, "host": []}
         memory = [{"name": name, "device_bytes": device_bytes, "host_bytes": host_bytes}]
-        return CHECK_PLAN["differences"](plan, {"features": [{"name": "mask", "state": state}], "memory": memory})
+        return check_plan.differences(plan, {"features": [{"name": "mask", "state": state}], "memory": memory})
 
     assert differences() == []
     assert len(differences(state="off")) == len(differences(device_bytes=8)) == 1

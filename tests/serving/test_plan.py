@@ -101,10 +101,9 @@ def test_the_plan_says_which_fast_paths_will_be_off_and_their_cost(rig: Rig) -> 
     assert re.search("attention and bundles are off .*decoding is slower", said("cache_type=bf16"))
     assert re.search("draft-chain.* are off .*above 0.*a tenth slower", said("draft_min_probability=0.5"))
 
-    rig.use_engine_without("--spec-draft-window")
-    assert re.search("matvec, gemm.* are off .*adapter.*half the speed", said(f"lora={adapter}"))
-    assert re.search("attention and bundles are off .*F16.*decoding is slower", said("cache_type=q8_0"))
-    assert "fast paths matvec, gemm" in rig.ok("plan", *rig.files, "--", "--lora-scaled", f"{adapter}:0.5").stdout
+    adapter = write_gguf(rig.root / "table.gguf", {"general.type": "adapter"}, name="token_embd.weight.lora_a")
+    assert re.search("embedding and draft-hand-over are off .*adapter.*the card waits", said(f"lora={adapter}"))
+    assert "fast paths embedding" in rig.ok("plan", *rig.files, "--", "--lora-scaled", f"{adapter}:0.5").stdout
 
 
 def test_compute_holds_the_scratch_of_the_products_and_a_staged_layer_of_a_cache_on_the_host(rig: Rig) -> None:
@@ -112,10 +111,10 @@ def test_compute_holds_the_scratch_of_the_products_and_a_staged_layer_of_a_cache
         device = mib(json.loads(rig.ok("plan", "--json", *rig.files, "--", *arguments).stdout), "device")
         return [device["compute"], device["draft compute"]]
 
-    recent = compute()
-    assert compute("-c", "65536", "--cache-type-k", "q8_0", "--cache-type-v", "q8_0") == recent
-    rig.use_engine_without("--spec-draft-window")
-    assert compute("-c", "65536") > compute() > recent
+    least = compute()
+    assert compute("-c", "65536", "--cache-type-k", "q8_0", "--cache-type-v", "q8_0") == least
+    rig.env["AMBIENT_DISABLE"] = "attention,draft-chain"
+    assert compute("-c", "65536") > compute() > least
 
     ours, on_host, partly = compute(), compute("--no-kv-offload"), compute("-ngl", "40")
     rig.env["AMBIENT_DISABLE"] = "all"

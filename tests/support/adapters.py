@@ -22,9 +22,11 @@ def write_adapter(model, path, ranks, strength=0.3, seed=1):
     tensors, random = {}, np.random.default_rng(seed)
     for name, rank in ranks.items():
         width, rows = model.tensors[f"{name}.weight"].shape
+        # The embedding's first matrix is itself a table to look up.
+        first, results = ((rank, rows), width) if name == "token_embd" else ((width, rank), rows)
         for half, shape, deviation in (
-            ("a", (width, rank), width**-0.5),
-            ("b", (rank, rows), strength * rank**0.5 / 4),
+            ("a", first, width**-0.5),
+            ("b", (rank, results), strength * rank**0.5 / 4),
         ):
             values = deviation * random.standard_normal(prod(shape), np.float32)
             tensors[f"{name}.weight.lora_{half}"] = Tensor(shape, F16, values.astype("<f2").tobytes())

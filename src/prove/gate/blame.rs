@@ -100,4 +100,16 @@ mod tests {
             assert_eq!(find(features, passes_without), Blame::Feature(cures[2].to_owned()));
         }
     }
+
+    #[test]
+    fn the_api_is_never_off_while_another_feature_is_on_trial() {
+        let features = || crate::setup::features::table().map(|(name, _)| name.to_owned()).collect::<Vec<_>>();
+        for faulty in features() {
+            let passes_without = |list: &str| {
+                assert!(list == "api" || !list.split(',').any(|name| name == "api"), "{list}");
+                list == "all" || list.split(',').any(|name| name == faulty)
+            };
+            assert_eq!(find(features, passes_without), Blame::Feature(faulty.clone()));
+        }
+    }
 }

@@ -1,8 +1,8 @@
 //! The fast paths, and the words for those that are off.
 
+use crate::base::table::printable;
 use serde::{Deserialize, Serialize};
 
-const TABLE: &str = include_str!("../../../patches/engine/ambient/core/features.inc");
 /// One cause can turn off twenty features. The table lists the dearest first, and JSON output has them all.
 const COSTS_SAID: usize = 3;
 
@@ -34,14 +34,6 @@ pub enum State {
     Unknown,
 }
 
-/// Each feature's name, and what its loss costs.
-pub fn table() -> impl Iterator<Item = (&'static str, &'static str)> {
-    TABLE.lines().filter(|line| line.starts_with("AMBIENT_FEATURE(")).filter_map(|line| {
-        let mut quoted = line.split('"').skip(1).step_by(2);
-        quoted.next().zip(quoted.next())
-    })
-}
-
 /// One sentence for each cause that turns some of these features off, with what that costs.
 pub fn losses<'a>(features: impl IntoIterator<Item = &'a Feature>) -> Vec<String> {
     let off: Vec<_> = features.into_iter().filter(|feature| feature.state == State::Off).collect();
@@ -66,7 +58,7 @@ fn sentence(group: &[&Feature], why: Option<&str>) -> String {
         text += "; and more";
     }
     // The words may come from any server, and go to a terminal.
-    text.replace(char::is_control, " ")
+    printable(&text)
 }
 
 fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
@@ -85,13 +77,6 @@ mod tests {
 
     fn feature(name: &str, state: State, why: &str, cost: &str) -> Feature {
         Feature { name: name.into(), state, why: Some(why.into()), asked: false, cost: Some(cost.into()) }
-    }
-
-    #[test]
-    fn every_entry_of_the_table_is_read() {
-        let entries = TABLE.lines().filter(|line| !line.is_empty() && !line.starts_with("//"));
-        assert_eq!(table().count(), entries.count());
-        assert!(table().any(|(name, cost)| name == "fuse-norm" && cost.starts_with("decoding")));
     }
 
     #[test]

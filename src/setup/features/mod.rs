@@ -2,10 +2,10 @@
 
 mod feature;
 mod forecast;
-mod geometry;
 mod report;
+mod table;
 
-pub use feature::{Feature, State, losses, table};
-pub use forecast::{Conditions, Devices, Forecast, Mtp};
-pub use geometry::{PlainProducts, is_offloaded};
+pub use feature::{Feature, State, losses};
+pub use forecast::Forecast;
 pub use report::{Memory, ROUTE, RTX_OCCUPANCY_NOTE, Report};
+pub use table::table;

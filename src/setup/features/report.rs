@@ -34,7 +34,7 @@ pub struct Memory {
 }
 
 impl Report {
-    /// Reads the answer to a GET of [`ROUTE`]. A stock or older server has no such route, and gives `None`.
+    /// Reads the answer to a GET of [`ROUTE`]. A stock server has no such route, and gives `None`.
     pub fn from_answer(status: u16, body: &str) -> Result<Option<Self>> {
         match status {
             200 => {}

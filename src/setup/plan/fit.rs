@@ -2,7 +2,7 @@
 
 use super::empirical::MIB;
 use super::remedies::{Remedy, Search};
-use super::{Drafting, Item, Layout, Plan, Subject};
+use super::{Drafting, Item, Plan, Subject};
 use crate::setup::profile::Profile;
 use anyhow::Result;
 use serde::Serialize;
@@ -31,21 +31,21 @@ pub struct Fit {
 
 impl Available {
     /// The host's peak is left out: its caches rarely fill, and are the user's to bound.
-    pub fn holds(&self, plan: &Plan) -> bool {
+    fn holds(&self, plan: &Plan) -> bool {
         self.device_bytes.is_none_or(|bytes| Item::total(&plan.device).peak_bytes <= bytes)
             && Item::total(&plan.host).loaded_bytes <= self.host_bytes
+    }
+
+    pub fn would_hold(&self, profile: &Profile, subject: &Subject) -> bool {
+        Plan::new(profile, subject).is_ok_and(|plan| self.holds(&plan))
     }
 }
 
 impl Fit {
     pub fn new(profile: &Profile, subject: &Subject, available: Available) -> Result<Self> {
-        Self::laid_out(profile, subject, Layout::default(), available)
-    }
-
-    pub fn laid_out(profile: &Profile, subject: &Subject, layout: Layout, available: Available) -> Result<Self> {
-        let plan = Plan::laid_out(profile, subject, layout)?;
+        let plan = Plan::new(profile, subject)?;
         let fits = available.holds(&plan);
-        let remedies = if fits { Vec::new() } else { alternatives(profile, subject, layout, available, &plan) };
+        let remedies = if fits { Vec::new() } else { alternatives(profile, subject, available, &plan) };
         let (alternatives, alternative_costs) = remedies.into_iter().map(|it| (it.wording, it.cost)).unzip();
         let (device_total, host_total) = (Item::total(&plan.device), Item::total(&plan.host));
         Ok(Self { plan, device_total, host_total, available, fits, alternatives, alternative_costs })
@@ -72,20 +72,11 @@ impl Fit {
     }
 }
 
-fn alternatives(
-    profile: &Profile,
-    subject: &Subject,
-    layout: Layout,
-    available: Available,
-    plan: &Plan,
-) -> Vec<Remedy> {
+fn alternatives(profile: &Profile, subject: &Subject, available: Available, plan: &Plan) -> Vec<Remedy> {
     let base = Profile { context: Some(plan.tokens_per_slot), total_context: None, ..profile.clone() };
-    let holds = |profile: &Profile, subject: &Subject| {
-        Plan::laid_out(profile, subject, layout).is_ok_and(|plan| available.holds(&plan))
-    };
-    let fits = |profile: &Profile| holds(profile, subject);
-    let mut changes = Search { fits: &fits, reads_quantised: layout.reads_quantised }.single_changes(&base);
-    if holds(&base, &Subject { drafting: Drafting::Off, ..*subject }) {
+    let fits = |profile: &Profile| available.would_hold(profile, subject);
+    let mut changes = Search { fits: &fits, reads_quantised: subject.runtime.reads_quantised }.single_changes(&base);
+    if available.would_hold(&base, &Subject { drafting: Drafting::Off, ..*subject }) {
         changes.push(Remedy::of("speculation", "none", "no accuracy; decoding at about half the speed"));
     }
     changes

@@ -42,7 +42,7 @@ pub enum Drafting<'a> {
 }
 
 /// How the server that will run uses memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Runtime {
     /// The card's compute capability; `None` when the model runs on the CPU.
     pub architecture: Option<u32>,
@@ -52,11 +52,6 @@ pub struct Runtime {
     /// The most tokens that a round drafts by copying from the context.
     pub copied_drafts: u64,
     pub draft_head_on_host: bool,
-}
-
-/// Where the buffers lie, beyond what a [`Runtime`] says.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Layout {
     /// The KV caches and the recurrent state stay in host memory, though the layers run on a card.
     pub caches_on_host: bool,
     /// All slots share one KV cache, so each attends over all of it.
@@ -108,27 +103,23 @@ impl Item {
 
 impl Plan {
     pub fn new(profile: &Profile, subject: &Subject) -> Result<Self> {
-        Self::laid_out(profile, subject, Layout::default())
-    }
-
-    pub fn laid_out(profile: &Profile, subject: &Subject, layout: Layout) -> Result<Self> {
+        let runtime = subject.runtime;
         let shape = Shape::of(subject.target).context("cannot plan for this model")?;
         let cache_type = |name: &str| TensorType::named(name).with_context(|| format!("{name} is not a cache type"));
         let cache_types = [cache_type(&profile.cache_type_k)?, cache_type(&profile.cache_type_v)?];
         let total = Some(profile.context_total()).filter(|&total| total > 0).unwrap_or(shape.trained_context);
         let tokens_per_slot = (total / profile.slots).next_multiple_of(CONTEXT_STEP);
         let tokens =
-            if layout.unified_cache { total.next_multiple_of(CONTEXT_STEP) } else { tokens_per_slot * profile.slots };
-        let sizing = Sizing { profile, layout, tokens, tokens_per_slot, copied_drafts: subject.runtime.copied_drafts };
+            if runtime.unified_cache { total.next_multiple_of(CONTEXT_STEP) } else { tokens_per_slot * profile.slots };
+        let sizing = Sizing { profile, runtime, tokens, tokens_per_slot };
         let kv_bytes_per_token = shape.attention_layers * shape.layer_token_bytes(cache_types[0], cache_types[1])?;
         let weights = WeightBytes::of(subject.target, shape.layers);
         let draft = sizing.draft(subject, &shape, weights)?;
-        let runtime = subject.runtime;
 
         let is_drafting = !matches!(subject.drafting, Drafting::Off);
         let (depth, journal_depth) = if is_drafting { (profile.draft_max, sizing.journal_depth()) } else { (0, 0) };
         let (states, journal) = if runtime.journal { (1, shape.journal_bytes(journal_depth)) } else { (1 + depth, 0) };
-        let (pooled, host_checkpoint_bytes) = sizing.checkpoints(&shape, runtime, draft.kv);
+        let (pooled, host_checkpoint_bytes) = sizing.checkpoints(&shape, draft.kv);
 
         let layered = [
             Item::fixed("weights", weights.trunk),
@@ -142,10 +133,10 @@ impl Plan {
                 peak_bytes: shape.state_bytes * pooled,
             },
             Item::fixed("LoRA", subject.adapter_bytes),
-            Item::fixed("LoRA terms", if layout.repacks_adapters { subject.adapter_bytes } else { 0 }),
+            Item::fixed("LoRA terms", if runtime.repacks_adapters { subject.adapter_bytes } else { 0 }),
         ];
         let is_partly_offloaded = runtime.architecture.is_some() && (1..shape.layers).contains(&profile.gpu_layers);
-        let compute = sizing.compute(&shape, cache_types, layout.caches_on_host || is_partly_offloaded);
+        let compute = sizing.compute(&shape, cache_types, runtime.caches_on_host || is_partly_offloaded);
         let projector_compute = if subject.projector_bytes > 0 { empirical::PROJECTOR_COMPUTE } else { 0 };
         let whole = [
             Item::fixed("draft weights", draft.weights),
@@ -159,7 +150,7 @@ impl Plan {
             Item::fixed("process", empirical::HOST_PROCESS),
             Item::fixed("token embedding", weights.embedding + draft.embedding),
             Item::on_demand("checkpoints", host_checkpoint_bytes),
-            sizing.host_cache(&shape, runtime),
+            sizing.host_cache(&shape),
         ];
         let mut device = Vec::new();
         if let Some(architecture) = runtime.architecture {
@@ -167,7 +158,7 @@ impl Plan {
             let all = shape.layers + 1;
             let layered = layered.map(|item| (item, profile.gpu_layers.min(all)));
             for (item, offloaded) in layered.into_iter().chain(whole.map(|item| (item, all))) {
-                let stays = layout.caches_on_host && CACHES.contains(&item.name)
+                let stays = runtime.caches_on_host && CACHES.contains(&item.name)
                     || profile.mmproj_on_host && item.name == "projector";
                 let (near, far) = split(item, if stays { 0 } else { offloaded }, all);
                 device.push(near);
@@ -205,23 +196,22 @@ struct DraftBytes {
 /// The buffers that grow with the context and the batch.
 struct Sizing<'a> {
     profile: &'a Profile,
-    layout: Layout,
+    runtime: Runtime,
     /// Over all slots.
     tokens: u64,
     tokens_per_slot: u64,
-    copied_drafts: u64,
 }
 
 impl Sizing<'_> {
     /// Copied drafts deepen the journal only as far as a micro-batch holds them for every slot.
     fn journal_depth(&self) -> u64 {
         let room = (self.ubatch() / self.profile.slots).saturating_sub(2 + self.profile.draft_max);
-        self.profile.draft_max + self.copied_drafts.min(room)
+        self.profile.draft_max + self.runtime.copied_drafts.min(room)
     }
 
     /// How many keys a token may attend to.
     fn keys(&self) -> u64 {
-        if self.layout.unified_cache { self.tokens } else { self.tokens_per_slot }
+        if self.runtime.unified_cache { self.tokens } else { self.tokens_per_slot }
     }
 
     fn ubatch(&self) -> u64 {
@@ -249,9 +239,9 @@ impl Sizing<'_> {
         }
         let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
         let kv = (layers * token_bytes).saturating_mul(self.tokens);
-        let compute = match self.layout.chains_drafts {
+        let compute = match self.runtime.chains_drafts {
             true => self.ubatch() * shape.width * empirical::LIVE_DRAFTER_ROWS * F32_BYTES,
-            false => self.compute(&shape, [keys, values], self.layout.caches_on_host),
+            false => self.compute(&shape, [keys, values], self.runtime.caches_on_host),
         };
         let compute = compute.saturating_add(self.scratch(&shape));
         Ok(DraftBytes { embedding, weights, kv, compute, features: 0 })
@@ -261,7 +251,7 @@ impl Sizing<'_> {
     fn block_drafting(&self, dflash: &Dflash, shape: &Shape, token_bytes: u64) -> (u64, u64) {
         let (window, windowed) =
             (dflash.window.unwrap_or(0).min(self.tokens), dflash.windowed_layers.min(shape.layers));
-        let windows = match self.layout.unified_cache {
+        let windows = match self.runtime.unified_cache {
             true => (window * self.profile.slots + self.ubatch()).next_multiple_of(CONTEXT_STEP),
             false => (window + self.ubatch()).next_multiple_of(CONTEXT_STEP) * self.profile.slots,
         };
@@ -280,12 +270,12 @@ impl Sizing<'_> {
     }
 
     /// How many checkpoints the device's pool holds at most, and the bytes of those on the host.
-    fn checkpoints(&self, shape: &Shape, runtime: Runtime, draft_kv: u64) -> (u64, u64) {
+    fn checkpoints(&self, shape: &Shape, draft_kv: u64) -> (u64, u64) {
         let Profile { checkpoints, device_checkpoints, slots, .. } = *self.profile;
         if shape.state_bytes == 0 {
             return (0, 0);
         }
-        if runtime.device_checkpoints {
+        if self.runtime.device_checkpoints {
             let pooled = device_checkpoints.min(checkpoints * slots);
             return (pooled, shape.state_bytes.saturating_mul(checkpoints * slots - pooled));
         }
@@ -295,16 +285,16 @@ impl Sizing<'_> {
     }
 
     /// Beyond its budget, the engine locks room for two states ahead, and copies four before they leave the pool.
-    fn host_cache(&self, shape: &Shape, runtime: Runtime) -> Item {
+    fn host_cache(&self, shape: &Shape) -> Item {
         let budget = self.profile.cache_ram_mib.unwrap_or(0);
-        let state = if runtime.device_checkpoints && budget != 0 { shape.state_bytes } else { 0 };
+        let state = if self.runtime.device_checkpoints && budget != 0 { shape.state_bytes } else { 0 };
         let peak_bytes = u64::try_from(budget).unwrap_or(0) * MIB + 6 * state;
         Item { name: "host cache", loaded_bytes: 3 * state, peak_bytes }
     }
 
     /// The mask and the embedded tokens of one micro-batch, which exist on both sides.
     fn inputs(&self, shape: &Shape) -> u64 {
-        let mask = if self.layout.has_no_mask { 0 } else { self.keys() * empirical::MASK_BYTES };
+        let mask = if self.runtime.has_no_mask { 0 } else { self.keys() * empirical::MASK_BYTES };
         self.ubatch() * (mask + 2 * shape.width * F32_BYTES)
     }
 
@@ -314,14 +304,14 @@ impl Sizing<'_> {
         let feed_forward = self.ubatch() * row * F32_BYTES;
         let attention = if self.profile.flash_attention == "off" {
             self.ubatch() * self.keys() * shape.heads * F32_BYTES
-        } else if self.layout.reads_quantised {
+        } else if self.runtime.reads_quantised {
             self.ubatch().max(empirical::ATTENTION_PARTS) * shape.heads * empirical::ATTENTION_PART_BYTES
         } else {
             // Flash attention widens one layer's quantised cache to f16.
             let widened = |kind, width: u64| if kind == TensorType::F16 { 0 } else { 2 * width };
             (widened(key, shape.key_width) + widened(value, shape.value_width)) * self.tokens
         };
-        let outputs = self.profile.slots * (1 + self.profile.draft_max + self.copied_drafts);
+        let outputs = self.profile.slots * (1 + self.profile.draft_max + self.runtime.copied_drafts);
         let logits = outputs * shape.vocabulary * F32_BYTES;
         // A cache that stays on the host is copied to the card a layer at a time.
         let layer_bytes = shape.layer_token_bytes(key, value).unwrap_or(0).saturating_mul(self.tokens);
@@ -334,8 +324,8 @@ impl Sizing<'_> {
     }
 
     fn target_scratch(&self, shape: &Shape) -> u64 {
-        let unpacked = if self.layout.unpacks_matrices { 2 * shape.width * shape.feed_forward } else { 0 };
-        let kept = if self.layout.keeps_scratch { empirical::KEPT_SCRATCH } else { 0 };
+        let unpacked = if self.runtime.unpacks_matrices { 2 * shape.width * shape.feed_forward } else { 0 };
+        let kept = if self.runtime.keeps_scratch { empirical::KEPT_SCRATCH } else { 0 };
         (self.scratch(shape) + unpacked).max(kept)
     }
 }

@@ -9,8 +9,8 @@ use std::path::Path;
 
 const ARGUMENTS: &str = "EXTRA_ARGS";
 /// Variables that are meant for the server's environment.
-const PASSED_ON: [&str; 7] =
-    ["CUDA_", "GGML_", "LLAMA_ARG_", "AMBIENT_DISABLE", "AMBIENT_PREFETCH", "AMBIENT_RTX_OCCUPANCY", "LD_LIBRARY_PATH"];
+const PASSED_ON: [&str; 6] =
+    ["CUDA_", "GGML_", "LLAMA_ARG_", "AMBIENT_DISABLE", "AMBIENT_RTX_OCCUPANCY", "LD_LIBRARY_PATH"];
 
 /// Whether a file of unknown kind starts with an upper-case name, which no TOML profile does.
 pub fn is_likely(text: &str) -> bool {

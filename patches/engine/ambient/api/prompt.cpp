@@ -6,6 +6,7 @@
 #include "ambient/tree/chat.h"
 #include "ambient/tree/wording.h"
 #include "chat.h"
+#include "json-schema-to-grammar.h"
 #include "llama.h"
 
 #include <algorithm>
@@ -151,18 +152,6 @@ void ask_for_format_in_words(common_chat_templates_inputs &inputs) {
     inputs.messages.insert(inputs.messages.begin(), instruction);
 }
 
-std::string grammar_literal(const std::string &text) {
-    std::string literal = "\"";
-    for (const char letter : text) {
-        literal += letter == '\n'   ? "\\n"
-                   : letter == '\r' ? "\\r"
-                   : letter == '"'  ? "\\\""
-                   : letter == '\\' ? "\\\\"
-                                    : std::string(1, letter);
-    }
-    return literal + "\"";
-}
-
 // As upstream names a rule: each run of other characters becomes one dash.
 std::string rule_name(const std::string &text) {
     std::string name;
@@ -182,7 +171,7 @@ constexpr std::string_view any_text = wording::any_text_rule;
 
 // Where `any_text` ends the parameter's rule, whose name begins as given.
 size_t find_any_text(const std::string &grammar, const std::string &rule, const std::string &parameter) {
-    const std::string opening = "\n" + rule, name = " " + grammar_literal(parameter) + " ";
+    const std::string opening = "\n" + rule, name = " " + gbnf_format_literal(parameter) + " ";
     for (size_t start = grammar.find(opening); start != std::string::npos; start = grammar.find(opening, start + 1)) {
         const auto line = std::string_view(grammar).substr(start + 1, grammar.find('\n', start + 1) - start);
         if (const size_t tail = line.find(any_text); tail != std::string::npos && line.find(name) < tail) {
@@ -202,9 +191,9 @@ void enforce_listed_strings(std::string &grammar, const common_chat_tool &tool, 
         }
         std::string choices;
         for (const std::string &value : values) {
-            choices += (choices.empty() ? "" : " | ") + grammar_literal(value);
+            choices += (choices.empty() ? "" : " | ") + gbnf_format_literal(value);
         }
-        grammar.replace(tail, any_text.size(), " (" + choices + ") " + grammar_literal("\n</parameter>\n") + "\n");
+        grammar.replace(tail, any_text.size(), " (" + choices + ") " + gbnf_format_literal("\n</parameter>\n") + "\n");
     }
 }
 
@@ -253,10 +242,8 @@ bool show_the_same(const tool_list &left, const tool_list &right) {
 
 } // namespace
 
-bool is_adapted() { return disabled_features() != all_features; }
-
 common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs inputs) {
-    if (!is_adapted() || !inputs.use_jinja) {
+    if (!enabled(feature::api) || !inputs.use_jinja) {
         return common_chat_templates_apply(templates, inputs);
     }
     const tool_list offered = inputs.tools, callable = take_demands(templates, inputs);

@@ -12,9 +12,6 @@ namespace ambient::api {
 // and `effort` (the one that the thinking budget implies).
 inline constexpr const char *demands_argument = "ambient_demands";
 
-// With AMBIENT_DISABLE=all, the API is upstream's.
-bool is_adapted();
-
 // In place of common_chat_templates_apply. The prompt shows the tools as they were sent, whatever the grammar allows.
 common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs inputs);
 

@@ -3,6 +3,7 @@
 #include "ambient/api/prompt.h"
 #include "ambient/api/replies.h"
 #include "ambient/api/requests.h"
+#include "ambient/core/switches.h"
 #include "ambient/tree/wording.h"
 #include "server-chat.h"
 #include "server-context.h"
@@ -134,7 +135,7 @@ server_http_res_ptr model_by_name(const handler &list_models, const server_http_
 } // namespace
 
 void adapt_routes(server_routes &routes, const server_http_context &http, const common_params &params, bool is_router) {
-    if (!is_adapted() || is_router) {
+    if (!enabled(feature::api) || is_router) {
         return;
     }
     const limits defaults{params.sampling.reasoning_budget_tokens, params.n_predict};

@@ -102,13 +102,13 @@ struct state_reader : llama_io_read_i {
 
 } // namespace
 
-const char *sequence_memory::obstacle(const llama_context *model, const llama_context *drafter) {
+obstacle sequence_memory::obstacle(const llama_context *model, const llama_context *drafter) {
     if (!hybrid_of(model)) {
-        return "the model's memory is of another kind";
+        return obstacle::other_memory;
     }
     const bool is_plain = !drafter || dynamic_cast<llama_kv_cache *>(drafter->get_memory()) ||
                           dynamic_cast<llama_kv_cache_iswa *>(drafter->get_memory());
-    return is_plain ? nullptr : "the drafter keeps more than a KV cache";
+    return unless(is_plain, obstacle::drafter_memory);
 }
 
 sequence_memory::sequence_memory(llama_context *model, llama_context *drafter)

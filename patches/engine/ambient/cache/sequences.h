@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ambient/cache/checkpoint.h"
+#include "ambient/core/findings.h"
 
 class llama_kv_cache;
 
@@ -10,8 +11,8 @@ namespace ambient {
 // Its caller sees to it that no decode is running.
 class LLAMA_API sequence_memory {
   public:
-    // Why the engine cannot keep checkpoints for these contexts, or null. `drafter` may be null.
-    static const char *obstacle(const llama_context *model, const llama_context *drafter);
+    // Why the engine cannot keep checkpoints for these contexts. `drafter` may be null.
+    static ambient::obstacle obstacle(const llama_context *model, const llama_context *drafter);
 
     sequence_memory(llama_context *model, llama_context *drafter);
 

@@ -2,38 +2,79 @@
 
 #include "llama-impl.h"
 
-namespace ambient {
+#include <functional>
+#include <utility>
 
-bool findings::note(feature_set features, finding found) {
-    const unsigned before = changes;
+namespace ambient {
+namespace {
+
+using namespace feature_sets;
+
+enum obstacle_effect { idles, stops, limits };
+
+struct obstacle_entry {
+    obstacle_effect effect;
+    feature_set features;
+    const char *why;
+};
+
+constexpr obstacle_entry obstacle_table[] = {
+#define AMBIENT_OBSTACLE(identifier, effect, features, why) {effect, features, why},
+#include "ambient/core/features.inc"
+};
+
+void log_obstacle(feature_set features, const char *why) {
+    if ((features & graph) == graph) {
+        LLAMA_LOG_WARN("ambient: the engine is off: %s\n", why);
+        return;
+    }
     for (size_t i = 0; i < feature_count; i++) {
-        if ((features & only(feature(i))) && noted[i].state == standing::on) {
-            noted[i] = found;
-            changes++;
+        if (features & only(feature(i))) {
+            LLAMA_LOG_WARN("ambient: %s is off: %s\n", feature_table[i].name, why);
         }
     }
-    return changes != before;
 }
 
-bool findings::allow(feature which, const char *obstacle) {
-    const char *why = enabled(which) ? obstacle : switched_off;
-    if (why) {
-        turn_off(only(which), feature_names[int(which)], why);
+} // namespace
+
+bool findings::meet(obstacle found) {
+    if (found == obstacle::none) {
+        return false;
     }
-    return !why;
-}
-
-void findings::turn_off(feature_set features, const char *what, const char *why) {
-    if (note(features, {standing::off, why}) && logs) {
-        LLAMA_LOG_WARN("ambient: %s is off: %s\n", what, why);
+    const obstacle_entry &entry = obstacle_table[size_t(found)];
+    const feature_set features = entry.features & scope;
+    if (std::exchange(struck[size_t(found)], features) != features) {
+        changes++;
+        if (logs && entry.effect != idles) {
+            log_obstacle(features, entry.why);
+        }
     }
+    return true;
 }
 
-void findings::leave_unused(feature_set features, const char *why) { note(features, {standing::unused, why}); }
+bool findings::rule_out(feature which) const {
+    feature_set absent = 0;
+    for (size_t i = 0; i < struck.size(); i++) {
+        absent |= obstacle_table[i].effect == limits ? nothing : struck[i];
+    }
+    return with_dependents(absent) & only(which);
+}
+
+void findings::include(const findings &others) {
+    std::transform(struck.begin(), struck.end(), others.struck.begin(), struck.begin(), std::bit_or());
+}
 
 finding findings::of(feature which) const {
-    const finding found = noted[int(which)];
-    return found.state == standing::unused || enabled(which) ? found : finding{standing::off, switched_off};
+    for (size_t i = 0; i < struck.size(); i++) {
+        const obstacle_entry &entry = obstacle_table[i];
+        if (entry.effect != idles && !enabled(which)) {
+            return {standing::off, "AMBIENT_DISABLE"};
+        }
+        if ((entry.effect == stops ? with_dependents(struck[i]) : struck[i]) & only(which)) {
+            return {entry.effect == idles ? standing::unused : standing::off, entry.why};
+        }
+    }
+    return {};
 }
 
 } // namespace ambient

@@ -12,62 +12,83 @@
 namespace ambient {
 
 enum class feature {
-#define AMBIENT_FEATURE(identifier, name, cost) identifier,
+#define AMBIENT_FEATURE(identifier, ...) identifier,
 #include "ambient/core/features.inc"
-#undef AMBIENT_FEATURE
 };
-
-inline constexpr const char *feature_names[] = {
-#define AMBIENT_FEATURE(identifier, name, cost) name,
-#include "ambient/core/features.inc"
-#undef AMBIENT_FEATURE
-};
-
-// Of features that earlier releases had. They are accepted, and turn nothing off.
-inline constexpr const char *retired_names[] = {"draft-overlap"};
-
-inline constexpr size_t feature_count = std::size(feature_names);
 
 using feature_set = uint64_t;
 
 constexpr feature_set only(feature which) { return feature_set(1) << int(which); }
-constexpr feature_set features_from(feature first, feature last) { return 2 * only(last) - only(first); }
 
+// The words in which the table writes a set.
+namespace feature_sets {
+inline constexpr feature_set nothing = 0;
+#define AMBIENT_FEATURE(identifier, ...) inline constexpr feature_set identifier = only(feature::identifier);
+#define AMBIENT_GROUP(identifier, features) inline constexpr feature_set identifier = features;
+#include "ambient/core/features.inc"
+
+struct feature_entry {
+    const char *name;
+    feature_set needs;
+    const char *cost;
+};
+
+inline constexpr feature_entry feature_table[] = {
+#define AMBIENT_FEATURE(identifier, name, needs, purpose, cost) {name, needs, cost},
+#include "ambient/core/features.inc"
+};
+} // namespace feature_sets
+
+using feature_sets::feature_table;
+inline constexpr size_t feature_count = std::size(feature_table);
 inline constexpr feature_set all_features = (feature_set(1) << feature_count) - 1;
-inline constexpr feature_set graph_features = features_from(feature::matvec, feature::captures);
-inline constexpr feature_set draft_features = features_from(feature::draft_graph, feature::draft_hand_over);
 
-// A misspelt name throws: it would otherwise pass for a comparison.
-inline feature_set parse_features(std::string list) {
-    std::replace(list.begin(), list.end(), ',', ' ');
-    std::istringstream names(list);
-    feature_set features = 0;
-    for (std::string name; names >> name;) {
-        const auto found = std::find(std::begin(feature_names), std::end(feature_names), name);
-        if (name == "all") {
-            features = all_features;
-        } else if (found != std::end(feature_names)) {
-            features |= only(feature(found - std::begin(feature_names)));
-        } else if (std::count(std::begin(retired_names), std::end(retired_names), name) == 0) {
-            std::string message = "AMBIENT_DISABLE names no feature '" + name + "'; use all, or some of";
-            for (const char *known : feature_names) {
-                message += std::string(" ") + known;
-            }
-            throw std::runtime_error(message);
-        }
+// One pass is enough, because a feature is listed after those that it needs.
+inline feature_set with_dependents(feature_set features) {
+    for (size_t i = 0; i < feature_count; i++) {
+        features |= feature_table[i].needs & features ? only(feature(i)) : 0;
     }
     return features;
 }
 
-inline feature_set disabled_features() {
-    static const feature_set features = [] {
-        const char *list = std::getenv("AMBIENT_DISABLE");
-        return parse_features(list ? list : "");
-    }();
-    return features;
+inline feature_set features_named(const std::string &name) {
+    std::string known;
+    for (size_t i = 0; i < feature_count; i++) {
+        if (name == feature_table[i].name) {
+            return only(feature(i));
+        }
+        known += std::string(" ") + feature_table[i].name;
+    }
+    // A misspelt name would otherwise pass for a comparison.
+    if (name != "all") {
+        throw std::runtime_error("AMBIENT_DISABLE names no feature '" + name + "'; use all, or some of" + known);
+    }
+    return all_features;
 }
 
-inline bool enabled(feature which) { return !(disabled_features() & only(which)); }
+// Those that AMBIENT_DISABLE names.
+inline feature_set disabled_features() {
+    static const feature_set named = [] {
+        const char *given = std::getenv("AMBIENT_DISABLE");
+        std::string list = given ? given : "";
+        std::replace(list.begin(), list.end(), ',', ' ');
+        std::istringstream names(list);
+        feature_set features = 0;
+        for (std::string name; names >> name;) {
+            features |= features_named(name);
+        }
+        return features;
+    }();
+    return named;
+}
+
+inline bool is_named(feature which) { return disabled_features() & only(which); }
+
+// Whether AMBIENT_DISABLE names neither the feature nor one that it needs.
+inline bool enabled(feature which) {
+    static const feature_set off = with_dependents(disabled_features());
+    return !(off & only(which));
+}
 
 inline bool is_set(const char *variable) {
     const char *value = std::getenv(variable);

@@ -10,7 +10,7 @@
 namespace ambient {
 namespace {
 
-bool bundles(const llama_context *context) { return !bundle_obstacle(context->get_model(), context->get_cparams()); }
+bool bundles(const llama_context *context) { return can_bundle(context->get_model(), context->get_cparams()); }
 
 // Only the engine's own memory cuts a batch into bundles.
 bool bundles_runs(const llama_context *target) { return takes_snapshots(target) && bundles(target); }

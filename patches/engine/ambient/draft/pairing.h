@@ -1,5 +1,4 @@
-// Which of the drafting features a drafter and its target can use together. Each answer is noted in the drafter's
-// findings.
+// Which of the drafting features a drafter and its target can use together. Obstacles are noted for the report.
 #pragma once
 
 #include "llama.h"

@@ -6,23 +6,6 @@
 
 namespace ambient {
 
-namespace {
-
-// The list is of rows of the model's head, and the model's graph keeps it up.
-const char *obstacle(const llama_context *target, const llama_context *drafter) {
-    const context_state &models = *state_of(target), &drafters = *state_of(drafter);
-    if (const char *why = models.features.of(feature::state).why) {
-        return why;
-    }
-    if (models.device != drafters.device) {
-        return "the drafter is on another device than the model";
-    }
-    return llama_get_model(target) == llama_get_model(drafter) ? nullptr
-                                                               : drafters.features.of(feature::draft_head).why;
-}
-
-} // namespace
-
 bool draft_vocabulary::narrows(const llama_model &model) {
     const int64_t asked = options().draft_vocabulary;
     return asked > 0 && 4 * asked <= 3 * int64_t(model.vocab.n_tokens());
@@ -31,7 +14,11 @@ bool draft_vocabulary::narrows(const llama_model &model) {
 draft_vocabulary::draft_vocabulary(const llama_context *target, const llama_context *drafter) {
     const llama_model &model = *llama_get_model(target);
     context_state &state = *state_of(drafter);
-    if (!narrows(model) || !state.features.allow(feature::draft_vocabulary, obstacle(target, drafter))) {
+    // The list is of rows of the model's head, and the model's graph keeps it up.
+    const context_state &models = *state_of(target);
+    if (!narrows(model) || models.features.rule_out(feature::draft_vocabulary) ||
+        !state.features.allow(feature::draft_vocabulary,
+                              unless(models.device == state.device, obstacle::other_device))) {
         return;
     }
     const int32_t tokens = int32_t(model.vocab.n_tokens()), groups = ceil_div(tokens, token_groups::most_members);

@@ -1,12 +1,9 @@
 #include "ambient/graph/builder.h"
 
-#include "ambient/core/switches.h"
 #include "ambient/graph/placement.h"
 
 namespace ambient {
 namespace {
-
-feature product_feature(int64_t columns) { return columns <= invariant_columns ? feature::matvec : feature::gemm; }
 
 std::optional<weight_format> dense_format(const ggml_tensor *weight) {
     constexpr std::pair<ggml_type, weight_format> formats[] = {{GGML_TYPE_Q4_0, weight_format::q4_0},
@@ -26,7 +23,7 @@ std::optional<weight_format> dense_format(const ggml_tensor *weight) {
 std::unique_ptr<bundle_input> bundle_of(const llama_model &model, const llm_graph_params &params) {
     const context_state &own = *params.cparams.ambient;
     const bool as_run = only_measures(params.ubatch) && dynamic_cast<const bundled *>(params.mctx) &&
-                        own.attends_itself.has_value() && !bundle_obstacle(model, params.cparams);
+                        own.attends_itself.has_value() && can_bundle(model, params.cparams);
     return as_run ? std::make_unique<bundle_input>(int32_t(params.ubatch.n_tokens))
                   : std::make_unique<bundle_input>(params.mctx);
 }
@@ -81,28 +78,17 @@ bool builder::is_adapted(const matrix &candidate) const {
            });
 }
 
-// The report's features of the graph are about the model's alone.
-bool builder::allows(feature which, const char *obstacle) const {
-    return is_drafter && !(only(which) & draft_features) ? enabled(which) && !obstacle
-                                                         : own.features.allow(which, obstacle);
-}
-
-const char *builder::product_obstacle(const matrix &candidate, int64_t columns) const {
+obstacle builder::product_obstacle(const matrix &candidate) const {
     const std::optional<fold> folded = folding(candidate.weight);
-    if (!enabled(product_feature(columns))) {
-        return switched_off;
-    }
     if (!folded) {
-        return "a weight is not folded PTQ1_0, PQ2_0 or Q2_0";
+        return obstacle::unfolded_weight;
     }
-    if ((folded->block_size != 1024 && folded->block_size != 4096) ||
-        (folded->head_size != 0 && folded->head_size != delta_head)) {
-        return "it needs Hadamard blocks of 1024 or 4096, and heads of 128";
-    }
-    if (!is_resident(model, candidate.weight)) {
-        return "a weight is on another device than the layers";
-    }
-    return candidate.scale ? "a weight has a scale of its own" : nullptr;
+    return first_of({
+        {folded->block_size != 1024 && folded->block_size != 4096, obstacle::rotation_shape},
+        {folded->head_size != 0 && folded->head_size != delta_head, obstacle::rotation_shape},
+        {!is_resident(model, candidate.weight), obstacle::distant_weight},
+        {candidate.scale != nullptr, obstacle::scaled_weight},
+    });
 }
 
 // Whether this is one of a drafter's own matrices, and our product takes it.
@@ -112,11 +98,9 @@ bool builder::is_dense(const matrix &candidate) const {
         return false;
     }
     const bool fits = dense_format(candidate.weight) && !is_rotated(model, candidate.weight);
-    const char *obstacle = !fits ? "it needs Q4_0, Q8_0, Q4_K or Q6_K weights, and widths in multiples of 1024"
-                           : is_adapted(candidate) ? "a weight has an adapter or a scale"
-                                                   : nullptr;
+    const obstacle found = fits ? unless(!is_adapted(candidate), obstacle::adapted_drafter) : obstacle::drafter_type;
     // The processor keeps some types in an order of its own, for kernels that are faster there. That is no loss.
-    return allows(feature::draft_layer, obstacle) && is_resident(model, candidate.weight);
+    return allows(feature::draft_layer, found) && is_resident(model, candidate.weight);
 }
 
 fold builder::input_form(const matrix &reader) const {
@@ -124,14 +108,11 @@ fold builder::input_form(const matrix &reader) const {
     return folded ? *folded : fold{*dense_format(reader.weight), 0, nullptr, 0, 0};
 }
 
-// What keeps a weight from the one product keeps it from the other, whichever width meets it first.
 bool builder::is_ours(const matrix &candidate, int64_t columns) const {
     if (!folding(candidate.weight) && is_dense(candidate)) {
         return columns <= narrow_columns;
     }
-    const bool narrow = allows(feature::matvec, product_obstacle(candidate, 1));
-    const bool wide = allows(feature::gemm, product_obstacle(candidate, invariant_columns + 1));
-    return columns <= invariant_columns ? narrow : wide;
+    return !own.features.meet(product_obstacle(candidate)) && enabled(product_of(columns));
 }
 
 bool builder::is_plain_f32(const ggml_tensor *weight) const {
@@ -145,8 +126,8 @@ bool builder::fuses(const pending_input &input) const {
     const bool fits = (!input.weight || is_plain_f32(input.weight)) &&
                       (input.kind != prologue::gated_norm || input.weight->ne[0] == delta_head) &&
                       (input.kind != prologue::attention_gate || n_embd_head_v == attention_head);
-    return input.kind == prologue::none ||
-           allows(needed, fits ? nullptr : "it needs F32 norms and heads of the usual size");
+    const obstacle otherwise = needed == feature::fuse_norm ? obstacle::norm_type : obstacle::gate_shape;
+    return input.kind == prologue::none || allows(needed, unless(fits, otherwise));
 }
 
 // The quantiser reads the side matrices once for every few columns, which does not pay in a wide batch.

@@ -32,6 +32,8 @@ inline bool only_measures(const llama_ubatch &batch) {
 // Some trees mix the rows of images with tokens.
 inline bool is_text(const llama_ubatch &batch) { return batch.token && !batch.embd; }
 
+inline feature product_of(int64_t columns) { return columns <= invariant_columns ? feature::matvec : feature::gemm; }
+
 struct matrix {
     ggml_tensor *weight;
     ggml_tensor *scale;
@@ -55,20 +57,20 @@ class builder : public llm_build_delta_net_base {
     // The chosen rows of a matrix that `is_ours`, times a narrow input.
     ggml_tensor *project_chosen(ggml_tensor *columns, const matrix &whole, ggml_tensor *chosen);
 
-    // Whether a feature may run, given what stands in its way, or null. The answer is noted for the report.
-    bool allows(feature which, const char *obstacle) const;
+    // Whether a feature may run, given what stands in its way, which is noted for the report.
+    bool allows(feature which, obstacle found) const { return own.features.allow(which, found); }
 
-    // Whether `project` would use our kernels, and if not, why.
+    // Whether `project` would use our kernels, and what in the matrix keeps them away.
     bool is_ours(const matrix &candidate, int64_t columns) const;
-    const char *product_obstacle(const matrix &candidate, int64_t columns) const;
+    obstacle product_obstacle(const matrix &candidate) const;
 
     ggml_tensor *compute(pending_input &input);
 
     // The embeddings of a run of the batch's tokens, without adapters. Null where ggml has to look them up.
     ggml_tensor *embed_on_device(ggml_tensor *table, rows run);
 
-    // Why the card cannot unpack this table's rows, or null.
-    const char *unpack_obstacle(ggml_tensor *table) const;
+    // Why the card cannot unpack this table's rows.
+    obstacle unpack_obstacle(ggml_tensor *table) const;
 
     // Whether the next two may be used, for `reader`: the card itself can take rows from the context's table.
     bool can_fetch(feature reader, ggml_tensor *table) const;

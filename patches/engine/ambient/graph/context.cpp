@@ -13,15 +13,10 @@ bool has_one_mtp_layer(const llama_model &model) {
 }
 
 void prepare_sifting(context_state &state, const llama_model &model) {
-    const char *obstacle = nullptr;
-    if (!enabled(feature::sampling)) {
-        obstacle = switched_off;
-    } else if (model.vocab.n_tokens() > sifted_row::most_tokens) {
-        obstacle = "the vocabulary has over 262,144 tokens";
-    }
-    if (state.features.allow(feature::sift, obstacle)) {
+    const bool fits = model.vocab.n_tokens() <= sifted_row::most_tokens;
+    if (state.features.allow(feature::sift, unless(fits, obstacle::large_vocabulary))) {
         state.sifting = sieve::create(state.device);
-        state.features.allow(feature::sift, state.sifting ? nullptr : "the host could not lock memory for it");
+        state.features.meet(unless(state.sifting != nullptr, obstacle::unlocked_logits));
     }
 }
 
@@ -37,51 +32,45 @@ void borrow_kernels(context_state &state, const llama_model &drafter, const llam
 
 const context_handle &state_of(const llama_context *context) { return context->get_cparams().ambient; }
 
-const char *causal_obstacle(const llama_model &model, const llama_cparams &cparams) {
-    if (cparams.kv_unified) {
-        return "the KV cache is unified";
-    }
-    return !cparams.causal_attn || model.hparams.use_alibi ? "the attention is not plainly causal" : nullptr;
+obstacle causal_obstacle(const llama_model &model, const llama_cparams &cparams) {
+    return cparams.kv_unified ? obstacle::unified_cache
+                              : unless(cparams.causal_attn && !model.hparams.use_alibi, obstacle::not_causal);
 }
 
-const char *bundle_obstacle(const llama_model &model, const llama_cparams &cparams) {
-    if (!enabled(feature::bundles)) {
-        return switched_off;
-    }
-    if (!cparams.ambient->attends_itself.value_or(true)) {
-        return "it needs the engine's attention";
-    }
-    return causal_obstacle(model, cparams);
+bool can_bundle(const llama_model &model, const llama_cparams &cparams) {
+    context_state &state = *cparams.ambient;
+    return state.features.allow(feature::bundles, causal_obstacle(model, cparams)) &&
+           state.attends_itself.value_or(true);
 }
 
 llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,
                               const llama_cparams &cparams) {
     forget_vocabulary_index();
-    // A context without weights only measures, and on the fork its model does not look folded.
-    context_state &state = *(cparams.ambient = std::make_shared<context_state>(!is_empty(model)));
+    cparams.ambient = std::make_shared<context_state>();
+    context_state &state = *cparams.ambient;
     const bool drafts = params.ctx_type == LLAMA_CONTEXT_TYPE_MTP;
-    if (model.arch != LLM_ARCH_QWEN35) {
-        state.features.leave_unused(graph_features | draft_features, "the model is not qwen35");
+    // The hand-over has a half in each context.
+    const feature_set scope = drafts ? feature_sets::drafter : ~feature_sets::drafter | feature_sets::draft_hand_over;
+    // A context without weights only measures, and on the fork its model does not look folded.
+    state.features = findings(scope, /*logs*/ !is_empty(model));
+    if (state.features.meet(unless(model.arch == LLM_ARCH_QWEN35, obstacle::not_qwen35))) {
         borrow_kernels(state, model, cparams.ctx_other);
-    } else if (const char *why = engine_obstacle(model, cparams)) {
-        state.features.turn_off(drafts ? draft_features : graph_features, drafts ? "draft-graph" : "the engine", why);
-    } else if (!drafts) {
-        state.device = engine_device(model);
-        ask_for_whole_masks(cparams);
-        if (state.features.allow(feature::state, state_obstacle(model))) {
-            prepare_sifting(state, model);
-            // The parameters are the context's own, and live as long as its memory.
-            const auto may_bundle = [&] {
-                return state.features.allow(feature::bundles, bundle_obstacle(model, cparams));
-            };
-            return new recurrent_memory(model, params, cparams, state.device, may_bundle);
-        }
-    } else if (state.features.allow(feature::draft_graph,
-                                    has_one_mtp_layer(model) ? nullptr : "it needs one MTP layer")) {
-        state.device = engine_device(model);
-        ask_for_whole_masks(cparams);
+        return nullptr;
     }
-    return nullptr;
+    if (state.features.meet(engine_obstacle(model, cparams))) {
+        return nullptr;
+    }
+    if (drafts && !state.features.allow(feature::draft_graph, unless(has_one_mtp_layer(model), obstacle::mtp_layers))) {
+        return nullptr;
+    }
+    state.device = engine_device(model);
+    ask_for_whole_masks(cparams);
+    if (drafts || !state.features.allow(feature::state, state_obstacle(model))) {
+        return nullptr;
+    }
+    prepare_sifting(state, model);
+    // The parameters are the context's own, and live as long as its memory.
+    return new recurrent_memory(model, params, cparams, state.device, [&] { return can_bundle(model, cparams); });
 }
 
 } // namespace ambient

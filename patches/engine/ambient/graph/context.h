@@ -17,8 +17,6 @@ namespace ambient {
 class low_rank_terms;
 
 struct context_state {
-    explicit context_state(bool logs) : features(logs) {}
-
     findings features;
 
     // Where the engine's graph runs; null if the graph is upstream's.
@@ -43,11 +41,11 @@ struct context_state {
 
 LLAMA_API const context_handle &state_of(const llama_context *context);
 
-// Why a token may see anything but the earlier tokens of its own stream of the KV cache, or null.
-const char *causal_obstacle(const llama_model &model, const llama_cparams &cparams);
+// Why a token may see anything but the earlier tokens of its own stream of the KV cache.
+obstacle causal_obstacle(const llama_model &model, const llama_cparams &cparams);
 
-// Why the context's micro-batches cannot be bundles, or null.
-const char *bundle_obstacle(const llama_model &model, const llama_cparams &cparams);
+// Whether the context's micro-batches can be bundles.
+bool can_bundle(const llama_model &model, const llama_cparams &cparams);
 
 // Decides what the engine does for a new context. Returns its memory, or null where that is left to upstream.
 llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,

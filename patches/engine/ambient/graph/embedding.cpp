@@ -5,16 +5,13 @@
 
 namespace ambient {
 
-const char *builder::unpack_obstacle(ggml_tensor *table) const {
-    if (!enabled(feature::embedding)) {
-        return switched_off;
-    }
+obstacle builder::unpack_obstacle(ggml_tensor *table) const {
     if (!table->buffer || !ggml_backend_buffer_is_host(table->buffer)) {
-        return "the embedding table is not in host memory";
+        return obstacle::distant_table;
     }
     ggml_tensor *row = ggml_new_tensor_1d(ctx0, table->type, table->ne[0]);
     const ggml_tensor *lookup = ggml_get_rows(ctx0, row, ggml_new_tensor_1d(ctx0, GGML_TYPE_I32, 1));
-    return ggml_backend_supports_op(backend, lookup) ? nullptr : "the device cannot look up the embedding table's type";
+    return unless(ggml_backend_supports_op(backend, lookup), obstacle::table_type);
 }
 
 bool builder::can_fetch(feature reader, ggml_tensor *table) const {

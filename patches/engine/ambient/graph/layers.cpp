@@ -25,25 +25,24 @@ ggml_tensor *layer_builder::stored(int index, const cache_view *cache, bool valu
     return cache->runs ? ggml_reshape_4d(ctx0, all, n_embd_head_k, n_head_kv, all->ne[1], all->ne[2]) : seen;
 }
 
-const char *layer_builder::rotation_obstacle(int index, const cache_view *cache) const {
+obstacle layer_builder::rotation_obstacle(int index, const cache_view *cache) const {
     const llama_layer &layer = model.layers[index];
     const ggml_tensor *keys = stored(index, cache, false), *values = stored(index, cache, true);
-    if (!cparams.flash_attn || keys->ne[2] % attention_tile != 0) {
-        return "it needs flash attention";
-    }
     const cache_rotations spread = rotations_of(*cache, index);
     const auto has_size = [](const ggml_tensor *transform, int size) { return !transform || transform->ne[0] == size; };
-    if (!cache_format_of(keys->type) || !cache_format_of(values->type) || !formats_of(keys, values).has_kernels() ||
-        !has_size(spread.keys, key_spread) || !has_size(spread.values, value_spread)) {
-        return "it needs a KV cache of f16, q8_0 or q4_0, or q8_0 keys with q4_0 values";
-    }
-    if (rope_type != LLAMA_ROPE_TYPE_IMROPE || ext_factor != 0.0f || freq_scale != 1.0f || attn_factor != 1.0f) {
-        return "RoPE is scaled";
-    }
+    const bool reads_cache = cache_format_of(keys->type) && cache_format_of(values->type) &&
+                             formats_of(keys, values).has_kernels() && has_size(spread.keys, key_spread) &&
+                             has_size(spread.values, value_spread);
+    const bool is_scaled = ext_factor != 0.0f || freq_scale != 1.0f || attn_factor != 1.0f;
     const bool fits = n_embd_head_k == attention_head && n_embd_head_v == attention_head &&
                       n_head <= max_attention_group * n_head_kv && is_plain_f32(layer.attn_q_norm) &&
                       is_plain_f32(layer.attn_k_norm);
-    return fits ? nullptr : "it needs heads of 256, at most 8 to a key head, and F32 norms";
+    return first_of({
+        {!cparams.flash_attn || keys->ne[2] % attention_tile != 0, obstacle::no_flash_attention},
+        {!reads_cache, obstacle::cache_type},
+        {is_scaled || rope_type != LLAMA_ROPE_TYPE_IMROPE, obstacle::scaled_rope},
+        {!fits, obstacle::attention_shape},
+    });
 }
 
 // The output projection's quantiser joins the parts.
@@ -53,16 +52,10 @@ bool layer_builder::attends_itself(int index, const cache_view *cache, int64_t t
     if (cparams.auto_fa) {
         return false;
     }
-    const int64_t widest = is_drafter ? 1 : invariant_columns + 1;
-    const char *obstacle = !is_ours(output, 1)       ? product_obstacle(output, 1)
-                           : is_ours(output, widest) ? nullptr
-                                                     : product_obstacle(output, widest);
-    if (!obstacle) {
-        obstacle = enabled(feature::fuse_gate) ? rotation_obstacle(index, cache) : switched_off;
-    }
-    const bool is_allowed = allows(feature::attention, obstacle);
+    const bool is_allowed =
+        allows(feature::attention, is_ours(output, 1) ? rotation_obstacle(index, cache) : obstacle::unfit_output);
     own.attends_itself = own.attends_itself.value_or(true) && is_allowed;
-    return is_allowed && (!is_drafter || is_ours(output, tokens));
+    return is_allowed && is_ours(output, tokens);
 }
 
 ggml_tensor *layer_builder::rotate_and_store(projections in, int index, cache_view *cache, ggml_tensor *positions) {

@@ -41,7 +41,7 @@ class layer_builder : public builder {
     };
 
     ggml_tensor *stored(int index, const cache_view *cache, bool values) const;
-    const char *rotation_obstacle(int index, const cache_view *cache) const;
+    obstacle rotation_obstacle(int index, const cache_view *cache) const;
     bool attends_itself(int index, const cache_view *cache, int64_t tokens) const;
     float score_scale() const;
     ggml_tensor *heads(ggml_tensor *all, int64_t count);

@@ -7,8 +7,8 @@ namespace ambient {
 
 // Images are ordered in two dimensions, and a unified cache mixes sequences in one stream.
 bool layer_builder::can_mask() const {
-    const char *obstacle = cparams.flash_attn ? causal_obstacle(model, cparams) : "it needs flash attention";
-    return is_text(ubatch) && allows(feature::mask, obstacle);
+    const obstacle found = cparams.flash_attn ? causal_obstacle(model, cparams) : obstacle::no_flash_attention;
+    return is_text(ubatch) && allows(feature::mask, found);
 }
 
 ggml_tensor *layer_builder::own_mask(const ggml_tensor *upstreams, const llama_kv_cache &cache) {

@@ -192,15 +192,17 @@ class mtp_graph : public layer_builder {
         return build_norm(stream, weight, nullptr, LLM_NORM_RMS, index);
     }
 
-    const char *head_obstacle(const llama_model &target) const {
-        return target.output && ggml_are_same_shape(target.output, model.output)
-                   ? product_obstacle({target.output, target.output_s}, n_outputs)
-                   : "the model's head has another shape than the drafter's";
+    obstacle head_obstacle(const matrix &candidate) const {
+        if (!candidate.weight || !ggml_are_same_shape(candidate.weight, model.output)) {
+            return obstacle::head_shape;
+        }
+        return unless(product_obstacle(candidate) == obstacle::none, obstacle::unfit_head);
     }
 
     // The target's ternary head is half the size of a drafter's own, and already on the device.
     matrix head() const {
-        if (own.target && own.target != &model && allows(feature::draft_head, head_obstacle(*own.target))) {
+        if (own.target && own.target != &model && enabled(product_of(n_outputs)) &&
+            allows(feature::draft_head, head_obstacle({own.target->output, own.target->output_s}))) {
             return {own.target->output, nullptr};
         }
         return layer.nextn.shared_head_head ? matrix{layer.nextn.shared_head_head, layer.nextn.shared_head_head_s}
@@ -214,7 +216,7 @@ class mtp_graph : public layer_builder {
 
     ggml_tensor *likeliest_token(ggml_tensor *hidden, int32_t step) {
         ggml_tensor *chosen = own.round->nominated().chosen;
-        if (chosen && !allows(feature::draft_vocabulary, product_obstacle(head(), 1))) {
+        if (chosen && !allows(feature::draft_vocabulary, head_obstacle(head()))) {
             chosen = nullptr;
         }
         ggml_tensor *scores = chosen ? project_chosen(hidden, head(), chosen) : logits(hidden);

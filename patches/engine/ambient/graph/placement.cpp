@@ -1,6 +1,5 @@
 #include "ambient/graph/placement.h"
 
-#include "ambient/core/findings.h"
 #include "ambient/ops/layout.h"
 
 #include <algorithm>
@@ -21,45 +20,43 @@ bool has_merged_matrices(const llama_layer &layer) {
     return layer.ssm_out ? !layer.wqkv || !layer.ssm_alpha : layer.wo && !layer.wq;
 }
 
-} // namespace
-
-const char *engine_obstacle(const llama_model &model, const llama_cparams &cparams) {
-    if (disabled_features() == all_features) {
-        return switched_off;
-    }
-    const ggml_backend_dev_t device = engine_device(model);
+bool is_spread(const llama_model &model) {
     for (uint32_t layer = 0; layer < model.hparams.n_layer(); layer++) {
-        if (model.dev_layer(layer) != device) {
-            return "the layers are spread over several devices";
+        if (model.dev_layer(layer) != engine_device(model)) {
+            return true;
         }
     }
-    if (!is_cpu(device) && !is_cuda(device)) {
-        return "it has kernels for CUDA and the CPU only";
-    }
-    if (!is_cpu(device) && !cparams.offload_kqv) {
-        return "the caches are kept off the GPU";
-    }
-    if (model.cls_out || std::any_of(model.layers.begin(), model.layers.end(), has_merged_matrices)) {
-        return "the file has merged matrices or a classifier";
-    }
-    return model.hparams.swa_type == LLAMA_SWA_TYPE_NONE ? nullptr : "the model has sliding-window attention";
+    return false;
 }
 
-const char *state_obstacle(const llama_model &model) {
+bool has_f32_gates(const llama_layer &layer) {
+    const auto is_f32 = [](const ggml_tensor *tensor) { return !tensor || tensor->type == GGML_TYPE_F32; };
+    return is_f32(layer.ssm_conv1d) && is_f32(layer.ssm_dt) && is_f32(layer.ssm_a);
+}
+
+} // namespace
+
+obstacle engine_obstacle(const llama_model &model, const llama_cparams &cparams) {
+    const ggml_backend_dev_t device = engine_device(model);
+    const bool is_merged = std::any_of(model.layers.begin(), model.layers.end(), has_merged_matrices);
+    return first_of({
+        {disabled_features() == all_features, obstacle::all_disabled},
+        {is_spread(model), obstacle::spread_layers},
+        {!is_cpu(device) && !is_cuda(device), obstacle::other_backend},
+        {!is_cpu(device) && !cparams.offload_kqv, obstacle::caches_on_host},
+        {is_merged || model.cls_out, obstacle::merged_matrices},
+        {model.hparams.swa_type != LLAMA_SWA_TYPE_NONE, obstacle::sliding_window},
+    });
+}
+
+obstacle state_obstacle(const llama_model &model) {
     const llama_hparams &hparams = model.hparams;
     if (hparams.ssm_d_state != delta_head || hparams.ssm_d_inner != hparams.ssm_dt_rank * delta_head ||
         hparams.ssm_d_conv != conv_history + 1 || hparams.ssm_n_group == 0 ||
         hparams.ssm_dt_rank % hparams.ssm_n_group != 0) {
-        return "it needs heads of 128 and a convolution of 4";
+        return obstacle::recurrent_shape;
     }
-    for (const llama_layer &layer : model.layers) {
-        for (const ggml_tensor *tensor : {layer.ssm_conv1d, layer.ssm_dt, layer.ssm_a}) {
-            if (tensor && tensor->type != GGML_TYPE_F32) {
-                return "the convolution or the gates are not F32";
-            }
-        }
-    }
-    return nullptr;
+    return unless(std::all_of(model.layers.begin(), model.layers.end(), has_f32_gates), obstacle::recurrent_type);
 }
 
 bool is_resident(const llama_model &model, const ggml_tensor *tensor) {

@@ -1,16 +1,17 @@
 // What the engine can do for a model where it was loaded.
 #pragma once
 
+#include "ambient/core/findings.h"
 #include "llama-cparams.h"
 #include "llama-model.h"
 
 namespace ambient {
 
-// Why the engine leaves this context to upstream altogether, or null. Otherwise all layers are on `engine_device`.
-const char *engine_obstacle(const llama_model &model, const llama_cparams &cparams);
+// Why the engine leaves this context to upstream altogether. Otherwise all layers are on `engine_device`.
+obstacle engine_obstacle(const llama_model &model, const llama_cparams &cparams);
 
-// Why the recurrent state stays upstream's although the engine runs, or null.
-const char *state_obstacle(const llama_model &model);
+// Why the recurrent state stays upstream's although the engine runs.
+obstacle state_obstacle(const llama_model &model);
 
 inline ggml_backend_dev_t engine_device(const llama_model &model) { return model.dev_layer(0); }
 

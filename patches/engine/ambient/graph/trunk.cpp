@@ -104,8 +104,7 @@ class trunk : public layer_builder {
         const bool is_changed = is_adapted({model.tok_embd, nullptr}) || hparams.n_embd_inp() != n_embd ||
                                 hparams.f_embedding_scale != 0.0f;
         const bool is_plain =
-            is_text(ubatch) &&
-            allows(feature::embedding, is_changed ? "the embedding has an adapter or a scale" : nullptr);
+            is_text(ubatch) && allows(feature::embedding, unless(!is_changed, obstacle::adapted_table));
         reads_drafts = is_plain && is_round && can_fetch(feature::embedding, model.tok_embd);
         if (reads_drafts) {
             return embed_with_drafts(model.tok_embd);

@@ -84,13 +84,13 @@ bool needs_checkpoints(const llama_context *context) {
     return llama_model_is_hybrid(model) && llama_model_n_swa(model) == 0;
 }
 
-const char *checkpoint_obstacle(const llama_context *model, const llama_context *drafter, const common_params &params) {
+obstacle checkpoint_obstacle(const llama_context *model, const llama_context *drafter, const common_params &params) {
     if (params.n_ctx_checkpoints <= 0) {
-        return "--ctx-checkpoints is 0";
+        return obstacle::no_checkpoints;
     }
     for (const common_adapter_lora_info &adapter : params.lora_adapters) {
         if (llama_adapter_get_alora_n_invocation_tokens(adapter.ptr) > 0) {
-            return "an adapter starts to act inside the prompt";
+            return obstacle::late_adapter;
         }
     }
     return sequence_memory::obstacle(model, drafter);

@@ -15,8 +15,8 @@ bool uses(const common_params &params, common_speculative_type type);
 // Whether the model is of the kind whose checkpoints the engine places.
 bool needs_checkpoints(const llama_context *model);
 
-// Why it does not all the same, or null.
-const char *checkpoint_obstacle(const llama_context *model, const llama_context *drafter, const common_params &params);
+// Why it does not all the same.
+obstacle checkpoint_obstacle(const llama_context *model, const llama_context *drafter, const common_params &params);
 
 // The parts of a slot, whose type is private to server-context.cpp. They last until the model is loaded again.
 struct slot_parts {

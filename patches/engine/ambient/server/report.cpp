@@ -7,115 +7,46 @@
 #include "ambient/server/prefixes.h"
 #include "ambient/text/tokenise.h"
 
+#include <nlohmann/json.hpp>
+
 #include <mutex>
 
 namespace ambient {
 namespace {
 
-constexpr const char *feature_costs[] = {
-#define AMBIENT_FEATURE(identifier, name, cost) cost,
-#include "ambient/core/features.inc"
-#undef AMBIENT_FEATURE
-};
+using document = nlohmann::ordered_json;
 
-// Where the first is off, the code that would run the second is never reached. Causes come before their effects.
-constexpr std::pair<feature, feature_set> needed_by[] = {
-    {feature::state, only(feature::mask) | only(feature::sift) | only(feature::bundles)},
-    {feature::checkpoints, only(feature::rooms)},
-    {feature::draft_graph, draft_features},
-    {feature::draft_chain, features_from(feature::draft_vocabulary, feature::draft_hand_over)},
-    {feature::draft_fetch, only(feature::draft_hand_over)},
-};
-
-// Why a feature has nothing to do, or null.
-const char *idleness(feature which, const served_contexts &served) {
-    if ((only(which) & draft_features) && !served.drafts_with_mtp) {
-        return "there is no MTP drafter";
-    }
-    switch (which) {
-    case feature::checkpoints:
-    case feature::rooms:
-        return needs_checkpoints(served.model) ? nullptr : "the model is not a hybrid with whole attention";
-    case feature::tokenise:
-        return cuts_by_message(llama_model_get_vocab(llama_get_model(served.model)))
-                   ? nullptr
-                   : "the tokeniser is of another kind";
-    case feature::draft_head:
-        return llama_get_model(served.drafter) == llama_get_model(served.model) ? "the drafter is inside the model"
-                                                                                : nullptr;
-    case feature::draft_vocabulary:
-        return draft_vocabulary::narrows(*llama_get_model(served.model))
-                   ? nullptr
-                   : "--spec-draft-vocab is 0, or most of the vocabulary";
-    case feature::draft_copy:
-        return options().copied_drafts > 0 ? nullptr : "--spec-draft-copy is 0";
-    default:
-        return nullptr;
-    }
-}
-
+// Those of both contexts, and what only the server can see.
 findings findings_of(const served_contexts &served) {
-    findings all(/*logs*/ false);
-    const findings &models = state_of(served.model)->features;
-    const findings &drafters = served.drafts_with_mtp ? state_of(served.drafter)->features : models;
-    const auto pass_on = [&](finding cause, feature_set effects) {
-        if (cause.state == standing::off) {
-            all.turn_off(effects, "", cause.why);
-        } else if (cause.state == standing::unused) {
-            all.leave_unused(effects, cause.why);
-        }
-    };
-    for (size_t i = 0; i < feature_count; i++) {
-        const feature which = feature(i);
-        if (const char *why = idleness(which, served)) {
-            all.leave_unused(only(which), why);
-        }
-        pass_on((only(which) & draft_features ? drafters : models).of(which), only(which));
+    const llama_model *model = llama_get_model(served.model);
+    findings all;
+    all.meet(unless(served.drafts_with_mtp, obstacle::no_drafter));
+    all.meet(unless(needs_checkpoints(served.model), obstacle::not_hybrid));
+    all.meet(unless(cuts_by_message(llama_model_get_vocab(model)), obstacle::other_tokeniser));
+    all.meet(unless(draft_vocabulary::narrows(*model), obstacle::no_shortlist));
+    all.meet(unless(options().copied_drafts > 0, obstacle::no_copies));
+    all.meet(unless(enabled(feature::matvec) || enabled(feature::gemm), obstacle::products_disabled));
+    all.meet(unless(!served.has_projector, obstacle::projector));
+    all.meet(served.checkpoint_obstacle);
+    all.include(state_of(served.model)->features);
+    if (served.drafts_with_mtp) {
+        all.meet(unless(llama_get_model(served.drafter) != model, obstacle::drafter_inside));
+        all.include(state_of(served.drafter)->features);
     }
-    all.allow(feature::checkpoints, served.checkpoint_obstacle);
-    for (const auto &[cause, effects] : needed_by) {
-        pass_on(all.of(cause), effects);
-    }
-    // These are parts of the ternary products.
-    if (all.of(feature::gemm).state == standing::off) {
-        pass_on(all.of(feature::matvec), features_from(feature::share, feature::fuse_gate));
-    }
-    if (served.drafts_with_mtp && all.of(feature::embedding).state == standing::off) {
-        pass_on(all.of(feature::embedding), only(feature::draft_hand_over));
-    }
-    all.allow(feature::tokenise, served.has_projector ? "a projector is loaded" : nullptr);
     return all;
 }
 
-// Every text here is a literal or a device's name, and none needs escaping.
-std::string member(const char *key, const std::string &text) { return "\"" + std::string(key) + "\":\"" + text + "\""; }
-std::string truth(bool value) { return value ? "true" : "false"; }
-
-std::string features_json(const findings &all) {
+document entry_of(feature which, finding found) {
     constexpr const char *states[] = {"on", "off", "unused"};
-    std::string list;
-    for (size_t i = 0; i < feature_count; i++) {
-        const finding found = all.of(feature(i));
-        list += (i ? ",{" : "{") + member("name", feature_names[i]) + "," + member("state", states[int(found.state)]);
-        if (found.state != standing::on) {
-            list += "," + member("why", found.why);
-        }
-        if (found.state == standing::off) {
-            list += ",\"asked\":" + truth(!enabled(feature(i))) + "," + member("cost", feature_costs[i]);
-        }
-        list += "}";
+    document entry = {{"name", feature_table[int(which)].name}, {"state", states[int(found.state)]}};
+    if (found.state != standing::on) {
+        entry["why"] = found.why;
     }
-    return list;
-}
-
-std::string memory_json(const std::vector<memory_item> &items) {
-    std::string list;
-    for (const memory_item &item : items) {
-        list += (list.empty() ? "{" : ",{") + member("name", item.name) +
-                ",\"device_bytes\":" + std::to_string(item.device_bytes) +
-                ",\"host_bytes\":" + std::to_string(item.host_bytes) + "}";
+    if (found.state == standing::off) {
+        entry["asked"] = is_named(which);
+        entry["cost"] = feature_table[int(which)].cost;
     }
-    return list;
+    return entry;
 }
 
 // The route is registered before there is a server to own this.
@@ -123,7 +54,7 @@ struct {
     std::mutex mutex;
     std::weak_ptr<const context_state> subject; // gone while the server sleeps
     const char *device = nullptr;
-    findings features{false};
+    findings features;
     std::vector<memory_item> memory;
     bool exists = false;
 } published;
@@ -153,10 +84,21 @@ server_http_res_ptr report_route(const server_http_req &) {
         answer->status = 404; // a router, which has no model of its own
         return answer;
     }
-    answer->data = "{\"format\":1," + (published.device ? member("device", published.device) : "\"device\":null") +
-                   ",\"rtx_occupancy\":" + truth(at_rtx_occupancy()) + ",\"features\":[" +
-                   features_json(published.features) + "],\"memory\":[" +
-                   (published.subject.expired() ? "" : memory_json(published.memory)) + "]}";
+    document features = document::array(), memory = document::array();
+    for (size_t i = 0; i < feature_count; i++) {
+        features.push_back(entry_of(feature(i), published.features.of(feature(i))));
+    }
+    for (const memory_item &item : published.subject.expired() ? std::vector<memory_item>() : published.memory) {
+        memory.push_back({{"name", item.name}, {"device_bytes", item.device_bytes}, {"host_bytes", item.host_bytes}});
+    }
+    const document report = {
+        {"format", 1},
+        {"device", published.device ? document(published.device) : document()},
+        {"rtx_occupancy", at_rtx_occupancy()},
+        {"features", features},
+        {"memory", memory},
+    };
+    answer->data = report.dump();
     return answer;
 }
 

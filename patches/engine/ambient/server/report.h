@@ -1,7 +1,7 @@
 // GET /ambient: each feature on or off and why, and the memory in use, as JSON.
 #pragma once
 
-#include "llama.h"
+#include "ambient/core/findings.h"
 #include "server-http.h"
 
 namespace ambient {
@@ -11,7 +11,7 @@ struct served_contexts {
     llama_context *drafter; // may be null
     bool drafts_with_mtp;
     bool has_projector;
-    const char *checkpoint_obstacle; // may be null
+    obstacle checkpoint_obstacle;
 };
 
 // Changes whenever the features' part of the report would.

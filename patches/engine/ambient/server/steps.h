@@ -24,7 +24,8 @@ template <typename Slot> class server_steps {
         served = {any.ctx_tgt, any.ctx_dft, any.ctx_dft && uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_MTP),
                   any.mctx != nullptr, checkpoint_obstacle(any.ctx_tgt, any.ctx_dft, params)};
         prefixes.reset();
-        if (enabled(feature::checkpoints) && needs_checkpoints(served.model) && !served.checkpoint_obstacle) {
+        if (enabled(feature::checkpoints) && needs_checkpoints(served.model) &&
+            served.checkpoint_obstacle == obstacle::none) {
             std::vector<slot_parts> parts;
             for (Slot &slot : slots) {
                 parts.push_back({&slot.prompt, &slot.lora, &slot.task, &slot.t_last_used});

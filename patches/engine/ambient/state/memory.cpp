@@ -36,7 +36,7 @@ size_t recurrent_layers(const llama_hparams &hparams) {
 uint32_t journal_depth(const llama_cparams &cparams) {
     const int32_t asked = int32_t(cparams.n_rs_seq);
     const int32_t most = std::min<int32_t>(narrow_columns - 1, int32_t(cparams.n_ubatch / cparams.n_seq_max) - 2);
-    const bool copies = asked > 0 && asked < most && enabled(feature::draft_copy);
+    const bool copies = asked > 0 && asked < most && !is_named(feature::draft_copy);
     return asked + (copies ? std::min(options().copied_drafts, most - asked) : 0);
 }
 
