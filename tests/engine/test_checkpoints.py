@@ -10,7 +10,7 @@ from support.other_models import as_mixture, projector
 from support.room import Room
 from support.turns import CHAT, ask, assert_alike, assert_like_cold, common_start, ordinary_turn, prompt_tokens
 
-STATE_MAGIC, APPENDIX_MARK = b"\x01SMA", b"AMSLOT\x00\x01"
+STATE_MAGIC, APPENDIX_MARK = b"\x01SMA", b"AMSLOT\x00"
 
 
 def room(seed=1, lines=4):

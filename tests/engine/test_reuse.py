@@ -59,7 +59,7 @@ def test_a_replaced_tool_result_is_read_from_its_own_start(quick_server):
         assert wasted(server, loop, lambda: loop.edit(1 + 2 * 9)) <= 16
         assert wasted(server, loop, loop.interrupt) <= 4
         loop.keeps_thoughts = False
-        for change in (loop.speak, loop.speak):
+        for change in (loop.interrupt, loop.speak, loop.speak):
             wasted(server, loop, change)
         assert wasted(server, loop, loop.interrupt) <= 4, "the template drops the thinking since the user's message"
 
@@ -133,7 +133,9 @@ def test_an_erased_slot_is_forgotten(quick_server, tmp_path):
     with quick_server("", "--slot-save-path", tmp_path, cache_dir=tmp_path / "cache") as server:
         room = Room(1, 300, 4)
         cold = processed(server, room)
+        processed(server, Room(2, 300, 4))
         await_cache(server)
+        assert list(tmp_path.glob("cache/*/*"))
         server.post("/slots/0?action=erase", {})
         await_cache(server)
         assert list(tmp_path.glob("cache/*/*")) == [] and processed(server, room) == cold

@@ -1,8 +1,10 @@
 """A room's turns on a real server, and whether one that reused a state answers as a cold run does."""
 
+import subprocess
 from itertools import takewhile
 from math import inf, sqrt
 from operator import eq
+from pathlib import Path
 
 from support.sandbox import wait_until
 
@@ -21,6 +23,14 @@ def ask(server, speaker, **fields):
 def await_cache(server):
     """Until what is due has reached the host and the disk."""
     wait_until(lambda: not any(server.metrics()[f"cache_{work}"] for work in ("copying", "writing")))
+
+
+def process_of(server):
+    return int(subprocess.check_output(["pgrep", "-P", str(server.process.pid)]))
+
+
+def anonymous_mib(server):
+    return int(Path(f"/proc/{process_of(server)}/status").read_text().split("RssAnon:")[1].split()[0]) >> 10
 
 
 def prompt_tokens(server, speaker):

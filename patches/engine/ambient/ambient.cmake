@@ -18,7 +18,7 @@ ambient_add(llama core/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp 
 set(AMBIENT_PROMPTS api/prompt.cpp api/schema.cpp api/pattern.cpp)
 set(AMBIENT_ROUTES api/routes.cpp api/requests.cpp api/messages.cpp api/responses.cpp)
 ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
-ambient_add(server-context server/prefixes.cpp server/report.cpp ${AMBIENT_ROUTES})
+ambient_add(server-context cache/slots/*.cpp server/report.cpp ${AMBIENT_ROUTES})
 
 if (TARGET server-context)
     target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)

@@ -24,7 +24,7 @@ void require(bool holds, const char *what) {
 float *contents(snapshot &taken) {
     void *start = taken.on_device ? ggml_backend_buffer_get_base(taken.on_device.get()) : nullptr;
     if (!start) {
-        taken.on_host->for_each_piece(0, bytes, [&](uint8_t *only, size_t, size_t) { start = only; });
+        taken.on_host->for_each_block([&](uint8_t *only, size_t) { start = only; });
     }
     return static_cast<float *>(start);
 }
@@ -61,7 +61,8 @@ int main(int argc, char **argv) {
         pool->settle();
         require(pool->device_bytes() <= capacity * bytes, "the pool is within its size");
         if (snapshot *leaving = random() % 2 ? pool->next_to_mirror() : nullptr) {
-            pool->mirror(*leaving);
+            transfer copies(*pool->memory.host);
+            leaving->on_host = pool->host_copy(copies, *leaving);
         }
         starved += pool->device_bytes() == 0;
         full += pool->device_bytes() == capacity * bytes;

@@ -1,7 +1,7 @@
 // Drives random decodes, rollbacks, snapshots, restores, copies and evictions over several sequences, and demands the
 // logits and the recurrent state of a straight replay, bit for bit.   Usage: state_property MODEL SEED STEPS POOL
 #include "ambient/core/options.h"
-#include "ambient/state/snapshots.h"
+#include "ambient/state/memory.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -38,6 +38,8 @@ class session {
     }
     ~session() { llama_free(context); }
 
+    ambient::recurrent_memory &ours() { return dynamic_cast<ambient::recurrent_memory &>(*memory); }
+
     // Appends to each sequence named. Returns the logits of the batch's last token.
     std::vector<float> decode(const std::map<llama_seq_id, tokens> &additions) {
         llama_batch batch = llama_batch_init(256, 0, 1);
@@ -68,9 +70,9 @@ class session {
         const llama_pos last = llama_memory_seq_pos_max(memory, id) + llama_pos(added.size());
         const auto snapshot = ambient::request_snapshot(context, id, last);
         const std::vector<float> logits = decode({{id, added}});
-        ambient::restore_snapshot(context, id, *snapshot);
+        ours().restore(id, *snapshot);
         const std::vector<uint8_t> state = save(id, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
-        return {logits, {state.end() - ambient::snapshot_bytes(context), state.end()}};
+        return {logits, {state.end() - ours().pool.bytes(), state.end()}};
     }
 
     const int vocabulary;
@@ -168,7 +170,7 @@ class property {
         std::shuffle(snapshots.begin(), snapshots.end(), random);
         for (const auto &[start, snapshot] : snapshots) {
             if (start.size() <= text[id].size() && std::equal(start.begin(), start.end(), text[id].begin())) {
-                ambient::restore_snapshot(tested.context, id, *snapshot);
+                tested.ours().restore(id, *snapshot);
                 require(llama_memory_seq_rm(tested.memory, id, llama_pos(start.size()), -1), "trimming the KV cache");
                 text[id] = start;
                 live[id] = 0;

@@ -40,7 +40,8 @@ struct checkpoint {
     // The first pages. Until it has all, it is of use only while a slot holds its tokens.
     std::vector<std::shared_ptr<const kv_page>> pages;
 
-    uint64_t last_use = 0; // in requests
+    uint64_t last_use = 0;  // in requests
+    bool is_shared = false; // whether two requests have gone on from it in different ways
 
     size_t all_pages() const { return size_t((tokens + kv_page::most_tokens - 1) / kv_page::most_tokens); }
     bool is_paged() const { return pages.size() == all_pages(); }
@@ -48,6 +49,13 @@ struct checkpoint {
     int64_t tokens_in_page(size_t page) const { return end_of_page(page) - int64_t(page) * kv_page::most_tokens; }
     bool starts(const prefix &text) const { return text.shares(*prompt, tokens); }
     bool is_continued_by(const prefix &next) const { return next.shares(*prompt, telling_tokens); }
+
+    // A copy that another thread may read: its state is these bytes, which the pool does not move.
+    checkpoint detached(std::shared_ptr<const blob> values) const {
+        checkpoint copy = *this;
+        copy.state.values = std::make_shared<snapshot>(snapshot{0, state.values->position, 0, nullptr, values});
+        return copy;
+    }
 };
 
 } // namespace ambient

@@ -5,11 +5,11 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cinttypes>
 #include <csignal>
+#include <cstring>
 #include <set>
 #include <utility>
 
@@ -18,14 +18,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t mark = 0x0100434b53444d41; // "AMDSKC" and a version
+constexpr uint64_t mark = 0x0200434b53444d41; // "AMDSKC" and a version
 constexpr const char *of_state = ".state", *of_page = ".page", *unfinished = ".partial";
+
+// A folder's lock file says this while the folder holds no conversation.
+constexpr std::string_view only_instructions = "instructions";
 
 // Shorter instructions are read as soon as they are loaded.
 constexpr int64_t least_tokens = 32;
 
 // A disk wears, so writing as much as the limit takes this long. The last write, at the end, does not wait.
-constexpr std::chrono::duration<double> time_to_fill = std::chrono::minutes(30);
+constexpr std::chrono::minutes time_to_fill(30);
 
 std::string name_of(uint64_t value) { return format("%016" PRIx64, value); }
 
@@ -47,36 +50,115 @@ std::vector<fs::path> files_in(const fs::path &folder) {
     return found;
 }
 
-size_t bytes_in(const fs::path &folder) {
+size_t bytes_of(const std::vector<fs::path> &files) {
     size_t bytes = 0;
-    for (const fs::path &file : files_in(folder)) {
-        bytes += fs::file_size(file);
+    for (const fs::path &file : files) {
+        std::error_code missing;
+        const size_t size = fs::file_size(file, missing);
+        bytes += missing ? 0 : size;
     }
     return bytes;
 }
+
+std::string lock_of(const fs::path &folder) { return folder.string() + ".lock"; }
 
 // Returns an open file that holds the lock, or -1.
 int lock(const fs::path &folder) {
-    const int file = open((folder.string() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    return file >= 0 && flock(file, LOCK_EX | LOCK_NB) != 0 ? close(file), -1 : file;
+    const int file = open(lock_of(folder).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (file >= 0 && flock(file, LOCK_EX | LOCK_NB) != 0) {
+        close(file);
+        return -1;
+    }
+    return file;
 }
 
-// A little more than its files take, without the pages that are in `counted`. Adds its own to those.
-size_t count_bytes(const checkpoint &each, const blob &state, std::set<const blob *> &counted) {
+// A little more than one of its files takes: that of a page, or after those the state's.
+size_t bytes_for(const checkpoint &each, size_t file) {
     constexpr size_t of_framing = 256;
-    size_t bytes = state.size + each.state.framing.size() + each.state.of_drafter.size() + of_framing +
-                   (each.tokens + 2 * each.pages.size()) * sizeof(llama_token) + of_framing * each.prompt->media.size();
-    for (const auto &page : each.pages) {
-        if (counted.insert(page->rows.get()).second) {
-            bytes += page->rows->size + page->cells.size() * sizeof(cell) + of_framing;
-        }
+    if (file < each.pages.size()) {
+        return each.pages[file]->rows->size + each.pages[file]->cells.size() * sizeof(cell) + of_framing;
     }
-    return bytes;
+    return each.state.values->on_host->size + each.state.framing.size() + each.state.of_drafter.size() +
+           each.tokens * sizeof(llama_token) + of_framing * (1 + each.prompt->media.size());
+}
+
+// A file names its folder and itself, so it serves nowhere else.
+void pass_head(record_file &record, const fs::path &file) {
+    const std::string name = file.parent_path().filename() / file.filename();
+    checksum sum;
+    sum.add(name.data(), name.size());
+    record.expect(mark, "another release wrote it");
+    record.expect(sum.value, "it was made for other tokens, weights or settings");
+}
+
+// A file that cannot be read is deleted, so that it is written again.
+template <typename Read> bool read(const fs::path &file, host_tier &tier, Read contents) try {
+    record_file record(file, 0, tier);
+    pass_head(record, file);
+    contents(record);
+    return true;
+} catch (const std::exception &error) {
+    LLAMA_LOG_WARN("ambient: passing over %s: %s\n", file.c_str(), error.what());
+    std::error_code ignored;
+    fs::remove(file, ignored);
+    return false;
+}
+
+// Writes one of a checkpoint's files, in the order of `bytes_for`.
+void write(checkpoint &each, size_t number, const fs::path &file) {
+    const fs::path partial = fs::path(file).replace_extension(unfinished);
+    try {
+        record_file record(partial);
+        fs::permissions(partial, fs::perms::owner_read | fs::perms::owner_write);
+        pass_head(record, file);
+        if (number < each.pages.size()) {
+            kv_page page = *each.pages[number];
+            record.list(page.cells);
+            record.values(page.rows);
+        } else {
+            record.point(each);
+            record.values(each.state.values->on_host);
+        }
+        record.seal();
+        fs::rename(partial, file);
+    } catch (const std::exception &) {
+        fs::remove(partial);
+        throw;
+    }
 }
 
 } // namespace
 
-disk_mirror::disk_mirror(settings given) : given(given), folder(given.root / name_of(given.identity)) {}
+void disk_mirror::trim_folders(const path &root, const path &own, size_t room) {
+    std::error_code ignored;
+    std::multimap<fs::file_time_type, path, std::greater<>> others;
+    for (const fs::directory_entry &entry : fs::directory_iterator(root, ignored)) {
+        if (entry.is_directory(ignored) && entry.path() != own && is_name(entry.path().filename())) {
+            others.emplace(entry.last_write_time(ignored), entry.path());
+        }
+    }
+    size_t bytes = 0;
+    for (const auto &[time, other] : others) {
+        const int file = lock(other);
+        if (file < 0) {
+            continue;
+        }
+        std::string contents;
+        std::ifstream(lock_of(other)) >> contents;
+        bytes += contents == only_instructions ? bytes_of(files_in(other)) : 0;
+        if (contents != only_instructions || bytes > room) {
+            for (const path &each : files_in(other)) {
+                fs::remove(each, ignored);
+            }
+            fs::remove(other, ignored);
+        }
+        close(file);
+    }
+}
+
+disk_mirror::disk_mirror(settings given) : given(given), folder(given.root / name_of(given.identity)) {
+    trim_folders(given.root, folder, SIZE_MAX);
+}
 
 disk_mirror::~disk_mirror() {
     if (writer.joinable()) {
@@ -92,74 +174,83 @@ disk_mirror::~disk_mirror() {
 }
 
 bool disk_mirror::keeps(const checkpoint &each) const {
-    return each.tokens >= least_tokens &&
-           each.kind <= (given.keeps_conversations ? place_kind::passing : place_kind::instructions);
+    const bool is_conversation = given.keeps_conversations && each.kind != place_kind::fleeting;
+    return each.tokens >= least_tokens && (each.kind == place_kind::instructions ? each.is_shared : is_conversation);
 }
 
-fs::path disk_mirror::file_of(uint64_t name, const char *extension) const {
-    return folder / (name_of(name) + extension);
-}
-
-checkpoint disk_mirror::read(const path &file, const sequence_memory &memory,
-                             std::map<uint64_t, std::shared_ptr<const kv_page>> &pages) {
-    const auto opened = [&](const path &name) {
-        record_file record(name, 0, *memory.host);
-        record.expect(mark, "another release wrote it");
-        record.expect(given.identity, "it was made with other weights or settings");
-        return record;
-    };
-    filed_checkpoint found;
-    std::vector<uint64_t> page_names;
-    record_file record = opened(file);
-    record.point(found);
-    record.list(page_names);
-    if (file != file_of(names[found.values] = record.seal(), of_state) || page_names.size() != found.kept.all_pages()) {
-        throw std::runtime_error("the file is damaged");
-    }
-    for (const uint64_t name : keeps(found.kept) ? page_names : std::vector<uint64_t>()) {
-        if (!pages.count(name)) {
-            auto page = std::make_shared<kv_page>();
-            try {
-                record_file of_one_page = opened(file_of(name, of_page));
-                of_one_page.page(*page);
-                if ((names[page->rows] = of_one_page.seal()) != name) {
-                    throw std::runtime_error("it has another page's name");
-                }
-            } catch (const std::exception &error) {
-                throw std::runtime_error("one of its pages cannot be read: " + std::string(error.what()));
-            }
-            pages[name] = page;
+// Those of its pages, and then of its state. Each is named by a chained hash of the tokens up to its end.
+std::vector<fs::path> disk_mirror::files_of(const checkpoint &each) const {
+    const prefix &text = *each.prompt;
+    checksum sum = {given.identity};
+    sum.add(text.adapters.data(), text.adapters.size());
+    std::vector<path> files;
+    auto image = text.media.begin();
+    for (size_t page = 0; page < each.all_pages(); page++) {
+        sum.add(&text.tokens[page * kv_page::most_tokens], each.tokens_in_page(page) * sizeof(llama_token));
+        for (; image != text.media.end() && image->first < each.end_of_page(page); ++image) {
+            sum.add(image->second.data(), image->second.size());
         }
-        if (!memory.fits(*pages[name], found.kept.tokens_in_page(found.kept.pages.size()))) {
-            throw std::runtime_error("one of its pages is for another cache");
-        }
-        found.kept.pages.push_back(pages[name]);
+        files.push_back(folder / (name_of(sum.value) + of_page));
     }
-    return found.revived();
+    files.push_back(folder / (name_of(sum.value) + of_state));
+    return files;
 }
 
 std::vector<checkpoint> disk_mirror::load(const sequence_memory &memory, size_t host_bytes) {
     std::vector<checkpoint> loaded;
-    std::map<uint64_t, std::shared_ptr<const kv_page>> pages;
-    std::set<const blob *> counted;
-    size_t bytes = 0;
+    std::map<path, std::shared_ptr<const kv_page>> pages;
+    const auto read_page = [&](const path &file, int64_t tokens) {
+        return read(file, *memory.host, [&](record_file &record) {
+            kv_page page;
+            record.list(page.cells);
+            record.values(page.rows);
+            record.seal();
+            require(memory.fits(page, tokens), "it is for another cache");
+            pages[file] = std::make_shared<kv_page>(std::move(page));
+        });
+    };
+    const auto read_checkpoint = [&](record_file &record) {
+        checkpoint found;
+        record.point(found);
+        found.is_shared = true; // since no other instructions are written
+        if (!keeps(found)) {
+            return;
+        }
+        const std::vector<path> files = files_of(found);
+        size_t bytes = blob::rounded(record.bytes_left());
+        for (size_t i = 0; i < found.all_pages(); i++) {
+            bytes += pages.count(files[i]) ? 0 : blob::rounded(found.tokens_in_page(i) * memory.token_bytes());
+        }
+        if (bytes > host_bytes) {
+            unloaded.push_back(found);
+            return;
+        }
+        host_bytes -= bytes;
+        record.values(found.state.values->on_host);
+        record.seal();
+        for (size_t i = 0; i < found.all_pages(); i++) {
+            require(pages.count(files[i]) || read_page(files[i], found.tokens_in_page(i)), "it lacks a page");
+            found.pages.push_back(pages[files[i]]);
+        }
+        loaded.push_back(found);
+    };
     for (const path &file : files_in(folder)) {
-        try {
-            if (file.extension() == of_state && bytes < host_bytes) {
-                if (checkpoint found = read(file, memory, pages); keeps(found)) {
-                    bytes += count_bytes(found, *found.state.values->on_host, counted);
-                    loaded.push_back(std::move(found));
-                }
-            }
-        } catch (const std::exception &error) {
-            LLAMA_LOG_WARN("ambient: passing over %s: %s\n", file.c_str(), error.what());
+        if (file.extension() == of_state) {
+            read(file, *memory.host, read_checkpoint);
         }
     }
     LLAMA_LOG_INFO("ambient: loaded %zu checkpoints from %s\n", loaded.size(), folder.c_str());
     return loaded;
 }
 
-void disk_mirror::follow(std::vector<filed_checkpoint> wanted) {
+void disk_mirror::erase_unloaded(const prefix &start) {
+    unloaded.remove_if([&](const checkpoint &each) { return each.prompt->shares(start, start.size()); });
+}
+
+void disk_mirror::follow(ranking wanted) {
+    for (const checkpoint &each : unloaded) {
+        wanted.emplace(0, each);
+    }
     const std::lock_guard<std::mutex> lock(mutex);
     pending = std::move(wanted);
     statistics().is_writing = true;
@@ -172,128 +263,99 @@ void disk_mirror::follow(std::vector<filed_checkpoint> wanted) {
 void disk_mirror::keep_up() {
     // A limit on the size of files is then an error like a full disk, and not the end of the process.
     sigset_t too_large;
-    sigemptyset(&too_large), sigaddset(&too_large, SIGXFSZ), pthread_sigmask(SIG_BLOCK, &too_large, nullptr);
+    sigemptyset(&too_large);
+    sigaddset(&too_large, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &too_large, nullptr);
 
-    std::unique_lock<std::mutex> lock(mutex);
-    while (changed.wait(lock, [&] { return pending || is_ending; }), pending) {
-        std::vector<filed_checkpoint> wanted = *std::exchange(pending, std::nullopt);
+    using clock = std::chrono::steady_clock;
+    clock::time_point next_write;
+    std::optional<ranking> due;
+    for (std::unique_lock<std::mutex> lock(mutex); pending || due || !is_ending;) {
+        const auto wake = due ? next_write : clock::now() + time_to_fill;
+        changed.wait_until(lock, wake, [&] { return pending || is_ending; });
+        due = pending ? std::exchange(pending, std::nullopt) : std::move(due);
+        const bool may_write = is_ending || clock::now() >= next_write;
         lock.unlock();
-        const double share = double(write(std::move(wanted))) / double(given.most_bytes);
+        const double share = due ? double(update(*due, may_write)) / double(given.most_bytes) : 0;
+        if (may_write) {
+            next_write = clock::now() + std::chrono::duration_cast<clock::duration>(share * time_to_fill);
+            due.reset();
+        }
         lock.lock();
-        statistics().is_writing = pending.has_value();
-        changed.wait_for(lock, share * time_to_fill, [&] { return is_ending; });
+        statistics().is_writing = pending || due;
     }
 }
 
+// False if another server writes to it.
 bool disk_mirror::take_folder() {
     if (fs::create_directories(given.root)) {
         fs::permissions(given.root, fs::perms::owner_all);
     }
-    if (lock_file < 0 && (lock_file = lock(folder)) < 0) {
-        return errno == EWOULDBLOCK ? false : throw std::system_error(errno, std::generic_category());
+    lock_file = lock_file < 0 ? lock(folder) : lock_file;
+    if (lock_file < 0) {
+        require(errno == EWOULDBLOCK, std::strerror(errno));
+        return false;
     }
     fs::create_directory(folder);
     fs::permissions(folder, fs::perms::owner_all);
     return true;
 }
 
-// What other weights, settings and builds have left gives way, the oldest first.
-void disk_mirror::trim_others(size_t own_bytes) const {
-    std::multimap<fs::file_time_type, path, std::greater<>> others;
-    for (const fs::directory_entry &entry : fs::directory_iterator(given.root)) {
-        if (entry.is_directory() && entry.path() != folder && is_name(entry.path().filename())) {
-            others.emplace(entry.last_write_time(), entry.path());
-        }
-    }
-    for (const auto &[time, other] : others) {
-        if (const int file = lock(other); file >= 0) {
-            std::error_code ignored;
-            if ((own_bytes += bytes_in(other)) > given.most_bytes) {
-                for (const path &each : files_in(other)) {
-                    fs::remove(each, ignored);
-                }
-                fs::remove(other, ignored);
+// Takes what does not fit off the list first. False if the folder is not ours to change.
+bool disk_mirror::delete_unlisted(ranking &due) {
+    size_t bytes = 0;
+    std::set<path> staying;
+    for (auto each = due.begin(); each != due.end();) {
+        const std::vector<path> files = files_of(each->second);
+        size_t more = 0;
+        for (size_t i = 0; i < files.size(); i++) {
+            if (!staying.count(files[i])) {
+                more += each->second.is_paged() ? bytes_for(each->second, i) : bytes_of({files[i]});
             }
-            close(file);
+        }
+        const bool fits = bytes + more <= given.most_bytes;
+        if (fits) {
+            bytes += more;
+            staying.insert(files.begin(), files.end());
+        }
+        each = fits ? std::next(each) : due.erase(each);
+    }
+    if ((due.empty() && !fs::exists(folder)) || !take_folder()) {
+        return false;
+    }
+    for (const path &each : files_in(folder)) {
+        if (!staying.count(each)) {
+            fs::remove(each);
         }
     }
-}
-
-// Returns its name.
-template <typename Write>
-uint64_t disk_mirror::file(const std::shared_ptr<const blob> &bytes, const char *extension, size_t &written,
-                           Write contents) {
-    if (const auto known = names.find(bytes); known != names.end() && fs::exists(file_of(known->second, extension))) {
-        return known->second;
-    }
-    const path partial = file_of(0, unfinished);
-    fs::remove(partial);
-    record_file record(partial);
-    fs::permissions(partial, fs::perms::owner_read | fs::perms::owner_write);
-    written += bytes->size;
-    record.expect(mark, "");
-    record.expect(given.identity, "");
-    contents(record);
-    const uint64_t name = record.seal();
-    fs::rename(partial, file_of(name, extension));
-    return names[bytes] = name;
+    std::ofstream(lock_of(folder)) << (given.keeps_conversations ? "" : only_instructions);
+    trim_folders(given.root, folder, given.most_bytes - bytes);
+    return true;
 }
 
 // Returns the bytes that it wrote. Old files go first, so that the limit holds throughout.
-size_t disk_mirror::write(std::vector<filed_checkpoint> wanted) {
-    size_t written = 0, bytes = 0;
+size_t disk_mirror::update(ranking &due, bool may_write) {
+    size_t written = 0;
     try {
-        std::set<const blob *> counted;
-        std::set<path> staying;
-        const auto spare = [&](const std::shared_ptr<const blob> &each, const char *extension) {
-            if (const auto known = names.find(each); known != names.end()) {
-                staying.insert(file_of(known->second, extension));
-            }
-        };
-        for (auto each = wanted.begin(); each != wanted.end();) {
-            std::set<const blob *> with_it = counted;
-            const size_t more = count_bytes(each->kept, *each->values, with_it);
-            if (bytes + more > given.most_bytes) {
-                each = wanted.erase(each);
-                continue;
-            }
-            bytes += more, counted = std::move(with_it);
-            spare(each->values, of_state);
-            for (const auto &page : each++->kept.pages) {
-                spare(page->rows, of_page);
-            }
-        }
-        if ((wanted.empty() && !fs::exists(folder)) || !take_folder()) {
+        if (!delete_unlisted(due)) {
             return 0;
         }
-        for (const path &each : files_in(folder)) {
-            if (!staying.count(each)) {
-                fs::remove(each);
+        for (auto &[worth, each] : due) {
+            const std::vector<path> files = files_of(each);
+            for (size_t i = 0; may_write && each.is_paged() && i < files.size(); i++) {
+                if (!fs::exists(files[i])) {
+                    written += bytes_for(each, i);
+                    write(each, i, files[i]);
+                }
             }
         }
-        trim_others(bytes);
-        for (filed_checkpoint &each : wanted) {
-            std::vector<uint64_t> page_names;
-            for (const auto &page : each.kept.pages) {
-                kv_page copy = *page;
-                page_names.push_back(file(page->rows, of_page, written, [&](record_file &to) { to.page(copy); }));
-            }
-            file(each.values, of_state, written, [&](record_file &to) { to.point(each), to.list(page_names); });
-        }
-        has_failed = false;
-        statistics().disk_bytes = bytes_in(folder);
+        has_failed = has_failed && !may_write;
+        statistics().disk_bytes = bytes_of(files_in(folder));
     } catch (const std::exception &error) {
-        std::error_code ignored;
-        if (lock_file >= 0) {
-            fs::remove(file_of(0, unfinished), ignored);
-        }
         if (!std::exchange(has_failed, true)) {
             LLAMA_LOG_WARN("ambient: cannot write the cache to %s, so a restart will read its prompts again: %s\n",
                            folder.c_str(), error.what());
         }
-    }
-    for (auto each = names.begin(); each != names.end();) {
-        each = each->first.expired() ? names.erase(each) : std::next(each);
     }
     return written;
 }

@@ -1,6 +1,6 @@
 // The checkpoints that outlive a restart. A thread keeps a folder the same as a list of them.
 //
-// A checkpoint is one file and each page another, named by their checksums, so shared pages are written once. The
+// A checkpoint is one file and each page another, named by their tokens, so shared pages are written once. The
 // folder is named by all that made them. One server writes to it at a time, and others only read it as they start.
 #pragma once
 
@@ -8,6 +8,7 @@
 #include "ambient/cache/sequences.h"
 
 #include <filesystem>
+#include <list>
 #include <optional>
 
 namespace ambient {
@@ -21,6 +22,13 @@ class LLAMA_API disk_mirror {
         bool keeps_conversations;
     };
 
+    // By their worth. Each is detached.
+    using ranking = std::multimap<double, checkpoint, std::greater<>>;
+
+    // Of the folders that no server is using, besides `own`, it deletes those that may hold conversations. Then the
+    // oldest give way until the rest fit the room.
+    static void trim_folders(const std::filesystem::path &root, const std::filesystem::path &own, size_t room);
+
     explicit disk_mirror(settings given);
 
     // Writes what is still to be written.
@@ -28,11 +36,14 @@ class LLAMA_API disk_mirror {
 
     bool keeps(const checkpoint &each) const;
 
-    // Passes over damaged files, and over what would take more of the host's memory.
+    // Passes over damaged files. What would take more of the host's memory stays on the disk, unloaded.
     std::vector<checkpoint> load(const sequence_memory &memory, size_t host_bytes);
 
-    // The first are kept if not all fit.
-    void follow(std::vector<filed_checkpoint> wanted);
+    // The first are kept if not all fit. Files are deleted at once, and written as the disk's wear allows.
+    void follow(ranking wanted);
+
+    // Those that start so go with the next `follow`.
+    void erase_unloaded(const prefix &start);
 
   private:
     using path = std::filesystem::path;
@@ -40,27 +51,20 @@ class LLAMA_API disk_mirror {
     const settings given;
     const path folder;
     int lock_file = -1;
-
-    // The checksums of the files of pages and states, by their bytes. Only one thread at a time uses this.
-    std::map<std::weak_ptr<const blob>, uint64_t, std::owner_less<>> names;
+    std::list<checkpoint> unloaded; // without pages and values
     bool has_failed = false;
 
     std::mutex mutex;
     std::condition_variable changed;
-    std::optional<std::vector<filed_checkpoint>> pending;
+    std::optional<ranking> pending;
     bool is_ending = false;
     std::thread writer;
 
-    path file_of(uint64_t name, const char *extension) const;
-    checkpoint read(const path &file, const sequence_memory &memory,
-                    std::map<uint64_t, std::shared_ptr<const kv_page>> &pages);
-
+    std::vector<path> files_of(const checkpoint &each) const;
     void keep_up();
+    size_t update(ranking &due, bool may_write);
     bool take_folder();
-    void trim_others(size_t own_bytes) const;
-    size_t write(std::vector<filed_checkpoint> wanted);
-    template <typename Write>
-    uint64_t file(const std::shared_ptr<const blob> &bytes, const char *extension, size_t &written, Write contents);
+    bool delete_unlisted(ranking &due);
 };
 
 } // namespace ambient

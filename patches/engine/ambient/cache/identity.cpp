@@ -1,18 +1,17 @@
 #include "ambient/cache/identity.h"
 
-#include "ambient/cache/records.h"
 #include "ambient/core/switches.h"
 #include "ambient/tree/batch.h"
+#include "llama-context.h"
 
 #include <filesystem>
-#include <stdexcept>
 
 namespace ambient {
 
-uint64_t sample_of(const std::string &path) {
+uint64_t sample_of(const std::string &path, hash_kind kind) {
     constexpr uint64_t samples = 1024;
     const uint64_t size = std::filesystem::file_size(path);
-    checksum sum = {size};
+    checksum sum = {size, kind};
     std::ifstream file(path, std::ios::binary);
     std::vector<char> sample(std::min<uint64_t>(size, 1024));
     for (uint64_t i = 0; i <= samples; i++) {
@@ -29,17 +28,22 @@ uint64_t identity_of(const sequence_memory &memory, const std::vector<std::strin
                                   uint64_t(std::filesystem::last_write_time(path).time_since_epoch().count())};
         sum.add(marks, sizeof marks);
     }
-    const batch_rows probe = {{1, 0, 0, false}, {2, 1, 0, false}, {3, 2, 0, true}};
+    // These hardly move the first positions, so the probe would miss a small change.
+    const llama_cparams &given = memory.model->get_cparams();
+    const double rope[] = {given.rope_freq_base,  given.rope_freq_scale,  double(given.n_ctx_orig_yarn),
+                           given.yarn_ext_factor, given.yarn_attn_factor, given.yarn_beta_fast,
+                           given.yarn_beta_slow};
+    sum.add(rope, sizeof rope);
+
+    const batch_rows rows = {{1, 0, 0, false}, {2, 1, 0, false}, {3, 2, 0, true}};
+    checkpoint probe;
+    probe.tokens = int64_t(rows.size());
     memory.clear(0);
-    const bool is_decoded = decode_rows(memory.model, probe) == 0;
-    const auto page = is_decoded ? memory.save_page(0, 0, int64_t(probe.size())) : nullptr;
-    memory.host->wait();
+    transfer copies(*memory.host);
+    const bool is_saved = decode_rows(memory.model, rows) == 0 && memory.save_pages(copies, 0, probe, 1);
     memory.clear(0);
-    if (!page) {
-        throw std::runtime_error("the model failed to decode");
-    }
-    page->rows->for_each_piece(0, page->rows->size,
-                               [&](uint8_t *start, size_t, size_t bytes) { sum.add(start, bytes); });
+    require(is_saved, "the model failed to decode");
+    probe.pages[0]->rows->for_each_block([&](uint8_t *start, size_t bytes) { sum.add(start, bytes); });
     return sum.value;
 }
 

@@ -1,7 +1,6 @@
 #include "ambient/cache/places.h"
 
 #include <algorithm>
-#include <map>
 
 namespace ambient {
 namespace {
@@ -11,11 +10,6 @@ constexpr int lasting_messages = 3;
 
 // Clients that rewrite their history change it just before the last user message, ahead of some closing words.
 constexpr int64_t history_margin = 16;
-
-// One token at least is always decoded, and a template may end its prompt with an empty thought that it later drops.
-constexpr int64_t end_margin = 4;
-
-using place_map = std::map<int64_t, place_kind>;
 
 bool is_input(const message_start &message) {
     return message.role == message_start::user || message.role == message_start::tool;
@@ -30,7 +24,8 @@ void thin_out(place_map &places, int64_t done, int64_t most, place_kind least, p
             if (each->second >= least && each->second <= last) {
                 count++;
                 if (each->first - before < least_saved) {
-                    worst = each, least_saved = each->first - before;
+                    worst = each;
+                    least_saved = each->first - before;
                 }
             }
         }
@@ -60,7 +55,7 @@ int64_t outline::telling_tokens() const {
     return std::min(tokens - end_margin, ends_on_reply ? messages.back().tokens : tokens);
 }
 
-std::vector<place> outline::places(int64_t done, int64_t shared, const limits &allowed) const {
+place_map outline::places(int64_t done, int64_t shared, const limits &allowed) const {
     place_map found;
     const auto add = [&](int64_t at, place_kind kind) {
         if (at > done && at < tokens) {
@@ -74,7 +69,8 @@ std::vector<place> outline::places(int64_t done, int64_t shared, const limits &a
         const bool moves = is_last && rewrites_history();
         if ((is_user && users++ < lasting_messages) ||
             (is_input(message) && !moves && message.tokens > last_lasting + allowed.spacing)) {
-            add(last_lasting = message.tokens, has_spoken ? place_kind::lasting : place_kind::instructions);
+            last_lasting = message.tokens;
+            add(message.tokens, has_spoken ? place_kind::lasting : place_kind::instructions);
         } else if (is_input(message) && !is_last) {
             add(message.tokens, place_kind::boundary);
         }
@@ -99,12 +95,7 @@ std::vector<place> outline::places(int64_t done, int64_t shared, const limits &a
                              : ends_on_user     ? place_kind::boundary
                                                 : place_kind::passing);
     thin_out(found, done, allowed.most, place_kind::instructions, place_kind::fleeting);
-
-    std::vector<place> all;
-    for (const auto &[at, kind] : found) {
-        all.push_back({at, kind});
-    }
-    return all;
+    return found;
 }
 
 } // namespace ambient

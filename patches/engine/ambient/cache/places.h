@@ -6,7 +6,7 @@
 
 #include "llama.h"
 
-#include <cstdint>
+#include <map>
 #include <vector>
 
 namespace ambient {
@@ -20,10 +20,11 @@ enum class place_kind : int32_t {
     fleeting,     // likewise, and only while a slot holds its tokens
 };
 
-struct place {
-    int64_t tokens; // before it
-    place_kind kind;
-};
+// By the number of tokens before each.
+using place_map = std::map<int64_t, place_kind>;
+
+// One token at least is always decoded, and a template may end its prompt with an empty thought that it later drops.
+constexpr int64_t end_margin = 4;
 
 struct message_start {
     enum { system, user, assistant, tool } role;
@@ -49,8 +50,8 @@ class LLAMA_API outline {
         int64_t boundaries;  // of which so many may lie at other messages
     };
 
-    // The places after `done` tokens, in order. Some earlier prompt agreed with this one on `shared` tokens.
-    std::vector<place> places(int64_t done, int64_t shared, const limits &allowed) const;
+    // The places after `done` tokens. Some earlier prompt agreed with this one on `shared` tokens.
+    place_map places(int64_t done, int64_t shared, const limits &allowed) const;
 
   private:
     std::vector<message_start> messages;

@@ -30,6 +30,8 @@ struct prefix {
         return count <= std::min(size(), other.size()) && (count <= 0 || is_equal_for(other, count));
     }
 
+    bool extends(const prefix &start) const { return start.size() < size() && shares(start, start.size()); }
+
     prefix first(int64_t count) const {
         return {adapters, {tokens.begin(), tokens.begin() + count}, {media.begin(), media.lower_bound(count)}};
     }

@@ -1,35 +1,31 @@
 #include "ambient/cache/records.h"
 
+#include "ambient/tree/xxhash.h"
+
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
 #include <stdexcept>
 
 namespace ambient {
-namespace {
 
-void require(bool holds, const char *otherwise = "the file is damaged") {
+void checksum::add(const void *start, size_t bytes) {
+    const auto hash = [&](const void *from, size_t count) -> uint64_t {
+        return kind == hash_kind::xxh3 ? XXH3_64bits(from, count)
+                                       : std::hash<std::string_view>()({static_cast<const char *>(from), count});
+    };
+    const uint64_t pair[] = {value, hash(start, bytes)};
+    value = hash(pair, sizeof pair);
+}
+
+void require(bool holds, const char *otherwise) {
     if (!holds) {
         throw std::runtime_error(otherwise);
     }
 }
 
-} // namespace
-
-filed_checkpoint filed_checkpoint::of(const checkpoint &source) {
-    filed_checkpoint filed = {source, source.state.values->position, source.state.values->on_host};
-    filed.kept.state.values = nullptr;
-    return filed;
-}
-
-checkpoint filed_checkpoint::revived() const {
-    checkpoint whole = kept;
-    whole.state.values = std::make_shared<snapshot>(snapshot{0, position, 0, nullptr, values});
-    return whole;
-}
-
-record_file::record_file(const std::string &path, size_t offset, host_tier &tier)
-    : file(path, std::ios::in | std::ios::binary), tier(&tier), left(std::filesystem::file_size(path)) {
+record_file::record_file(const std::string &path, size_t offset, host_tier &tier, hash_kind kind)
+    : file(path, std::ios::in | std::ios::binary), tier(&tier), left(std::filesystem::file_size(path)), sum{0, kind} {
     require(offset <= left && file.seekg(offset));
     left -= offset;
 }
@@ -61,31 +57,24 @@ void record_file::expect(uint64_t value, const char *otherwise) {
     require(found == value, otherwise);
 }
 
-uint64_t record_file::seal() {
-    const uint64_t value = sum.value;
-    expect(value, "the file is damaged");
+void record_file::seal() {
+    expect(sum.value, "the file is damaged");
     if (!tier && !file.flush()) {
         throw std::runtime_error(std::strerror(errno));
     }
-    return value;
 }
 
 void record_file::values(std::shared_ptr<const blob> &all) {
     const size_t size = length(all ? all->size : 0, 1);
     if (tier) {
-        require(bool(all = tier->allocate(size)), "the host has no memory for it");
+        all = tier->allocate(size);
+        require(all != nullptr, "the host has no memory for it");
     }
-    all->for_each_piece(0, size, [&](uint8_t *start, size_t, size_t piece) { bytes(start, piece); });
+    all->for_each_block([&](uint8_t *start, size_t count) { bytes(start, count); });
 }
 
-void record_file::page(kv_page &one) {
-    list(one.cells);
-    values(one.rows);
-}
-
-void record_file::point(filed_checkpoint &one) {
-    checkpoint &kept = one.kept;
-    prefix text = tier ? prefix() : kept.prompt->first(kept.tokens);
+void record_file::point(checkpoint &one) {
+    prefix text = tier ? prefix() : one.prompt->first(one.tokens);
     list(text.adapters);
     list(text.tokens);
     std::vector<std::pair<int64_t, std::string>> media(text.media.begin(), text.media.end());
@@ -94,18 +83,20 @@ void record_file::point(filed_checkpoint &one) {
         plain(first);
         list(id);
     }
-    int64_t telling_tokens = std::min(kept.telling_tokens, kept.tokens);
+    int64_t telling_tokens = std::min(one.telling_tokens, one.tokens);
+    llama_pos position = tier ? 0 : one.state.values->position;
     plain(telling_tokens);
-    plain(kept.kind);
-    plain(one.position);
-    list(kept.state.framing);
-    list(kept.state.of_drafter);
-    values(one.values);
+    plain(one.kind);
+    plain(position);
+    list(one.state.framing);
+    list(one.state.of_drafter);
     if (tier) {
-        require(text.size() > 0 && one.position >= 0);
+        require(text.size() > 0 && position >= 0);
         text.media = {media.begin(), media.end()};
-        kept.tokens = text.size(), kept.telling_tokens = telling_tokens;
-        kept.prompt = std::make_shared<prefix>(std::move(text));
+        one.tokens = text.size();
+        one.telling_tokens = telling_tokens;
+        one.prompt = std::make_shared<prefix>(std::move(text));
+        one.state.values = std::make_shared<snapshot>(snapshot{0, position});
     }
 }
 

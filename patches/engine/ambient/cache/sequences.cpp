@@ -9,6 +9,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <tuple>
+#include <utility>
 
 namespace ambient {
 namespace {
@@ -17,9 +18,8 @@ llama_memory_hybrid *hybrid_of(const llama_context *context) {
     return dynamic_cast<llama_memory_hybrid *>(context->get_memory());
 }
 
-snapshot_pool *pool_of(const llama_context *context) {
-    auto *ours = dynamic_cast<recurrent_memory *>(context->get_memory());
-    return ours ? &ours->pool : nullptr;
+recurrent_memory *ours_of(const llama_context *context) {
+    return dynamic_cast<recurrent_memory *>(context->get_memory());
 }
 
 struct indexed_cell : cell {
@@ -53,8 +53,11 @@ std::vector<uint32_t> add_cells(llama_kv_cache &cache, llama_seq_id sequence, co
     llama_ubatch ubatch = scratch.ubatch_reserve(count, 1);
     ubatch.seq_id_unq[0] = sequence;
     for (uint32_t i = 0; i < count; i++) {
-        ubatch.pos[i] = cells[i].position, ubatch.pos[count + i] = cells[i].y, ubatch.pos[2 * count + i] = cells[i].x;
-        ubatch.n_seq_id[i] = 1, ubatch.seq_id[i] = &sequence;
+        ubatch.pos[i] = cells[i].position;
+        ubatch.pos[count + i] = cells[i].y;
+        ubatch.pos[2 * count + i] = cells[i].x;
+        ubatch.n_seq_id[i] = 1;
+        ubatch.seq_id[i] = &sequence;
     }
     const llama_kv_cache::slot_info found = cache.find_slot(ubatch, false);
     if (found.empty()) {
@@ -78,9 +81,9 @@ struct state_writer : llama_io_write_i {
 };
 
 struct state_reader : llama_io_read_i {
-    state_reader(host_tier &host, const recurrent_state &state) : host(host), state(state) {}
+    state_reader(host_tier &host, const recurrent_state &state) : copies(host), state(state) {}
 
-    host_tier &host;
+    transfer copies;
     const recurrent_state &state;
     size_t framing_bytes = 0, tensor_bytes = 0;
 
@@ -88,14 +91,14 @@ struct state_reader : llama_io_read_i {
         if (bytes > size - used) {
             throw std::runtime_error("a checkpoint is shorter than the state");
         }
-        return (used += bytes) - bytes;
+        return std::exchange(used, used + bytes);
     }
     void read(void *to, size_t bytes) override {
         std::memcpy(to, state.framing.data() + take(framing_bytes, bytes, state.framing.size()), bytes);
     }
     void read_tensor(ggml_tensor *tensor, size_t offset, size_t bytes) override {
         const blob &values = *state.values->on_host;
-        host.copy_in(tensor, offset, values, take(tensor_bytes, bytes, values.size), bytes);
+        copies.copy_in(tensor, offset, values, take(tensor_bytes, bytes, values.size), bytes);
     }
     size_t n_bytes() override { return framing_bytes + tensor_bytes; }
 };
@@ -112,7 +115,7 @@ const char *sequence_memory::obstacle(const llama_context *model, const llama_co
 }
 
 sequence_memory::sequence_memory(llama_context *model, llama_context *drafter)
-    : model(model), drafter(drafter), pool(pool_of(model)),
+    : model(model), drafter(drafter), pool(ours_of(model) ? &ours_of(model)->pool : nullptr),
       host(pool ? pool->memory.host : std::make_shared<host_tier>(model->get_model().dev_output())) {
     caches.push_back({hybrid_of(model)->get_mem_attn(), {}, INT32_MAX});
     if (auto *both = drafter ? dynamic_cast<llama_kv_cache_iswa *>(drafter->get_memory()) : nullptr) {
@@ -172,39 +175,46 @@ bool sequence_memory::fits(const kv_page &page, int64_t tokens) const {
            std::all_of(page.cells.begin(), page.cells.begin() + tokens, is_there);
 }
 
-std::shared_ptr<const kv_page> sequence_memory::save_page(llama_seq_id sequence, int64_t first, int64_t end) const {
+// The cells are listed once for all the pages, since that takes as long as the context is.
+bool sequence_memory::save_pages(transfer &copies, llama_seq_id sequence, checkpoint &owner, size_t most) const {
     await_decodes();
-    const std::vector<indexed_cell> models = cells_in(*caches[0].cache, sequence);
-    auto page = std::make_shared<kv_page>();
-    if (int64_t(models.size()) < end || !(page->rows = host->allocate((end - first) * bytes_of_token))) {
-        return nullptr;
+    std::vector<std::vector<indexed_cell>> listed;
+    for (const cache_view &each : caches) {
+        listed.push_back(cells_in(*each.cache, sequence));
     }
-    std::vector<indexed_cell> all(models.begin() + first, models.begin() + end);
-    for (size_t which = 1; which < caches.size(); which++) {
-        const std::vector<indexed_cell> drafters = cells_in(*caches[which].cache, sequence);
-        const auto is_before = [](const cell &a, const cell &b) { return a.position < b.position; };
-        auto next = std::lower_bound(drafters.begin(), drafters.end(), models[first], is_before);
-        for (int64_t token = first; token < end; token++) {
-            const bool has_cell = next != drafters.end() && next->position == models[token].position;
-            all.push_back(has_cell ? *next++ : indexed_cell{{}, -1});
+    const std::vector<indexed_cell> &models = listed[0];
+    for (; most > 0 && !owner.is_paged(); most--) {
+        const int64_t first = owner.pages.size() * kv_page::most_tokens, end = owner.end_of_page(owner.pages.size());
+        kv_page page = {{}, host->allocate((end - first) * bytes_of_token)};
+        if (!page.rows || int64_t(models.size()) < end) {
+            return false;
         }
+        std::vector<int32_t> indices;
+        for (const std::vector<indexed_cell> &cells : listed) {
+            const auto is_before = [](const cell &a, const cell &b) { return a.position < b.position; };
+            auto next = &cells == &models ? models.begin() + first
+                                          : std::lower_bound(cells.begin(), cells.end(), models[first], is_before);
+            for (int64_t token = first; token < end; token++) {
+                const bool has_cell = next != cells.end() && next->position == models[token].position;
+                const indexed_cell found = has_cell ? *next++ : indexed_cell{{}, -1};
+                page.cells.push_back(found);
+                indices.push_back(found.index);
+            }
+        }
+        // A row that is left out would hold what its block held before, and might reach the disk.
+        if (std::count(indices.begin(), indices.end(), -1) > 0) {
+            page.rows->for_each_block([](uint8_t *start, size_t bytes) { std::memset(start, 0, bytes); });
+        }
+        for_each_run(sequence, indices, [&](ggml_tensor *tensor, size_t offset, size_t at, size_t bytes) {
+            copies.copy_out(tensor, offset, *page.rows, at, bytes);
+        });
+        owner.pages.push_back(std::make_shared<kv_page>(std::move(page)));
     }
-    std::vector<int32_t> indices;
-    for (const indexed_cell &each : all) {
-        page->cells.push_back(each);
-        indices.push_back(each.index);
-    }
-    // A row that is left out would hold what its block held before, and might reach the disk.
-    if (std::count(indices.begin(), indices.end(), -1) > 0) {
-        page->rows->for_each_piece(0, page->rows->size, [](uint8_t *at, size_t, size_t n) { std::memset(at, 0, n); });
-    }
-    for_each_run(sequence, indices, [&](ggml_tensor *tensor, size_t offset, size_t at, size_t bytes) {
-        host->copy_out(tensor, offset, *page->rows, at, bytes);
-    });
-    return page;
+    return true;
 }
 
-bool sequence_memory::load_pages(llama_seq_id sequence, const checkpoint &source, int64_t first) const {
+bool sequence_memory::load_pages(transfer &copies, llama_seq_id sequence, const checkpoint &source,
+                                 int64_t first) const {
     await_decodes();
     const llama_pos last = source.pages.back()->cells[source.tokens_in_page(source.pages.size() - 1) - 1].position;
     for (size_t number = first / kv_page::most_tokens; number < source.pages.size(); number++) {
@@ -230,7 +240,7 @@ bool sequence_memory::load_pages(llama_seq_id sequence, const checkpoint &source
             }
         }
         for_each_run(sequence, indices, [&](ggml_tensor *tensor, size_t offset, size_t at, size_t bytes) {
-            host->copy_in(tensor, offset, *page.rows, at, bytes);
+            copies.copy_in(tensor, offset, *page.rows, at, bytes);
         });
     }
     // A window may have moved on before the last page was saved. Upstream would refuse to go on after such a gap.
@@ -251,7 +261,6 @@ void sequence_memory::keep_cells(llama_seq_id sequence, int64_t tokens) const {
 }
 
 void sequence_memory::copy_cells(llama_seq_id from, llama_seq_id to) const {
-    host->wait();
     await_decodes();
     for (const cache_view &each : caches) {
         each.cache->seq_rm(to, -1, -1);
@@ -275,35 +284,34 @@ recurrent_state sequence_memory::save_state(llama_seq_id sequence) const {
     state_writer saved;
     model->get_memory()->state_write(saved, sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
     const std::shared_ptr<const blob> values = host->allocate(saved.tensor_bytes);
+    transfer copies(*host);
     size_t at = 0;
     for (const auto &[tensor, offset, bytes] : saved.spans) {
         if (values) {
-            host->copy_out(tensor, offset, *values, at, bytes);
+            copies.copy_out(tensor, offset, *values, at, bytes);
         }
         at += bytes;
     }
-    host->wait();
     const llama_pos position = model->get_memory()->seq_pos_max(sequence);
     return {std::make_shared<snapshot>(snapshot{sequence, position, 0, nullptr, values}), saved.framing, {}};
 }
 
 bool sequence_memory::load_state(llama_seq_id sequence, const recurrent_state &state) const {
-    bool fits = true;
     if (state.framing.empty()) {
-        if ((fits = pool && (state.values->on_device || state.values->on_host->size == pool->bytes()))) {
-            restore_snapshot(model, sequence, *state.values);
+        const bool fits = pool && (state.values->on_device || state.values->on_host->size == pool->bytes());
+        if (fits) {
+            ours_of(model)->restore(sequence, *state.values);
         }
-    } else {
-        await_decodes();
-        try {
-            state_reader saved(*host, state);
-            model->get_memory()->state_read(saved, sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
-        } catch (const std::exception &) {
-            fits = false;
-        }
+        return fits;
     }
-    host->wait();
-    return fits;
+    await_decodes();
+    try {
+        state_reader saved(*host, state);
+        model->get_memory()->state_read(saved, sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
+        return true;
+    } catch (const std::exception &) {
+        return false;
+    }
 }
 
 } // namespace ambient

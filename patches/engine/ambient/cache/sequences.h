@@ -22,13 +22,16 @@ class LLAMA_API sequence_memory {
     // Of a page, for each token. It is zero without flash attention, whose values do not lie in rows.
     size_t token_bytes() const { return bytes_of_token; }
 
+    // Of a state in the pool, in whole blocks of the host.
+    size_t state_bytes() const { return pool ? blob::rounded(pool->bytes()) : 0; }
+
     bool fits(const kv_page &page, int64_t tokens) const;
 
-    // Only starts the copies. Null if the host has no memory.
-    std::shared_ptr<const kv_page> save_page(llama_seq_id sequence, int64_t first, int64_t end) const;
+    // Adds up to `most` of the pages that the checkpoint lacks. False if the host has no memory.
+    bool save_pages(transfer &copies, llama_seq_id sequence, checkpoint &owner, size_t most) const;
 
     // Adds the tokens from `first` on, after those that the sequence has. False if the cache has no room.
-    bool load_pages(llama_seq_id sequence, const checkpoint &source, int64_t first) const;
+    bool load_pages(transfer &copies, llama_seq_id sequence, const checkpoint &source, int64_t first) const;
 
     void keep_cells(llama_seq_id sequence, int64_t tokens) const;
     void copy_cells(llama_seq_id from, llama_seq_id to) const;

@@ -77,9 +77,12 @@ bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
 
 void *function_named(const char *name) {
     const page_locker lock = [](void *start, size_t bytes) {
-        if ((bytes ? cudaHostRegister(start, bytes, cudaHostRegisterPortable) : cudaHostUnregister(start))) {
+        const cudaError_t error =
+            bytes ? cudaHostRegister(start, bytes, cudaHostRegisterPortable) : cudaHostUnregister(start);
+        if (error != cudaSuccess) {
             cudaGetLastError();
         }
+        return error == cudaSuccess;
     };
     return std::strcmp(name, page_locker_name) == 0 ? reinterpret_cast<void *>(lock) : nullptr;
 }

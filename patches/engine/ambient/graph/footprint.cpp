@@ -56,7 +56,7 @@ class tally {
             add("recurrent state", type, row_bytes * ours->layout.snapshot_floats());
             add("journal", type, row_bytes * (ours->layout.row_floats() - ours->layout.snapshot_floats()));
             add("checkpoint pool", type, ours->pool.device_bytes());
-            add("host cache", ggml_backend_cpu_buffer_type(), ours->pool.memory.host->locked_bytes());
+            add("host cache", ggml_backend_cpu_buffer_type(), ours->pool.memory.host->allocated_bytes());
         }
     }
 

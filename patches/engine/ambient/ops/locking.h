@@ -9,7 +9,7 @@ namespace ambient {
 // The name under which the backend gives it out.
 constexpr const char *page_locker_name = "ambient_lock_pages";
 
-// Zero bytes unlock them. A failure is not reported: copies to such memory are only slower.
-using page_locker = void (*)(void *start, size_t bytes);
+// Zero bytes unlock them. False if the driver refuses.
+using page_locker = bool (*)(void *start, size_t bytes);
 
 } // namespace ambient

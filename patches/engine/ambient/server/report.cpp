@@ -1,10 +1,10 @@
 #include "ambient/server/report.h"
 
+#include "ambient/cache/slots/settings.h"
 #include "ambient/core/options.h"
 #include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
 #include "ambient/graph/footprint.h"
-#include "ambient/server/prefixes.h"
 #include "ambient/text/tokenise.h"
 
 #include <mutex>

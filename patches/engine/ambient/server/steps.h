@@ -1,8 +1,8 @@
 // What the server calls as it loads and decodes. A template, because the slot's type is private to server-context.cpp.
 #pragma once
 
+#include "ambient/cache/slots/keeper.h"
 #include "ambient/draft/drafter.h"
-#include "ambient/server/prefixes.h"
 #include "ambient/server/report.h"
 #include "ambient/server/schedule.h"
 #include "ambient/server/verifier.h"
@@ -23,19 +23,21 @@ template <typename Slot> class server_steps {
         const Slot &any = slots.front();
         served = {any.ctx_tgt, any.ctx_dft, any.ctx_dft && uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_MTP),
                   any.mctx != nullptr, checkpoint_obstacle(any.ctx_tgt, any.ctx_dft, params)};
-        prefixes.reset();
         if (enabled(feature::checkpoints) && needs_checkpoints(served.model) && !served.checkpoint_obstacle) {
             std::vector<slot_parts> parts;
             for (Slot &slot : slots) {
                 parts.push_back({&slot.prompt, &slot.lora, &slot.task, &slot.t_last_used});
             }
-            prefixes = std::make_unique<prefix_keeper>(served.model, served.drafter, any.spec, params, parts);
+            keeper = std::make_unique<slot_keeper>(served.model, served.drafter, any.spec, params, parts);
             host_cache.reset();
             params.cache_idle_slots = false;
         }
         index_vocabulary(llama_model_get_vocab(llama_get_model(served.model)));
         reported = publish_report(served);
     }
+
+    // Before the contexts are freed, as the server sleeps or ends.
+    void unloading() { keeper.reset(); }
 
     // The slot to use instead of `similar`, which is upstream's choice so far, or null to stay with that.
     Slot *choose_slot(std::vector<Slot> &slots, Slot *similar, const server_task &task) {
@@ -44,10 +46,10 @@ template <typename Slot> class server_steps {
         if (similar && similar->is_processing()) {
             return similar;
         }
-        const int32_t id = prefixes && enabled(feature::rooms) && task.id_slot == -1 ? prefixes->choose_slot(task) : -1;
+        const int32_t id = keeper && enabled(feature::rooms) && task.id_slot == -1 ? keeper->choose_slot(task) : -1;
         Slot *room = id < 0 ? nullptr : &slots[id];
-        if (const Slot *chosen = room ? room : similar; chosen && prefixes) {
-            prefixes->clear_if_adapters_differ(chosen->id, task);
+        if (const Slot *chosen = room ? room : similar; chosen && keeper) {
+            keeper->clear_if_adapters_differ(chosen->id, task);
         }
         return room;
     }
@@ -61,7 +63,7 @@ template <typename Slot> class server_steps {
 
     // No slot has a task. Each copy is a turn of the server's loop, so a request waits for one at most.
     void idle(server_queue &queue) {
-        if (prefixes && prefixes->copy_while_idle()) {
+        if (keeper && keeper->copy_while_idle()) {
             server_task again(SERVER_TASK_TYPE_NEXT_RESPONSE);
             again.id = queue.get_new_id();
             queue.post(std::move(again));
@@ -70,20 +72,24 @@ template <typename Slot> class server_steps {
 
     // These follow upstream's work for the routes under /slots, and return the bytes that they add to its part.
     size_t slot_saved(const Slot &slot, const std::string &path, size_t bytes) {
-        return prefixes ? prefixes->save(slot.id, path, bytes) : 0;
+        return keeper ? keeper->save(slot.id, path, bytes) : 0;
     }
-    size_t slot_restored(const Slot &slot, const std::string &path, size_t bytes) {
-        return prefixes ? prefixes->restore(slot.id, path, bytes) : 0;
+    size_t slot_restored(const Slot &slot, const std::string &path, size_t bytes, const slot_appendix &saved) {
+        return keeper ? keeper->restore(slot.id, path, bytes, saved) : 0;
     }
 
+    // These come before it. The first throws if the file is damaged.
+    slot_appendix prepare_restore(const Slot &slot, const std::string &path) {
+        return keeper ? keeper->prepare_restore(slot.id, path) : slot_appendix();
+    }
     void erase_slot(const Slot &slot) {
-        if (prefixes) {
-            prefixes->erase(slot.id);
+        if (keeper) {
+            keeper->erase(slot.id);
         }
     }
 
     // Whether upstream is to make the checkpoints that it wants.
-    bool leaves_checkpoints(bool wanted) const { return wanted && !prefixes; }
+    bool leaves_checkpoints(bool wanted) const { return wanted && !keeper; }
 
     // Before the drafts and the batch are made.
     void start(std::vector<Slot> &slots, server_queue &queue) {
@@ -93,7 +99,7 @@ template <typename Slot> class server_steps {
         }
         admit_prompts(slots);
         only_generates = admitted.empty();
-        if (prefixes) {
+        if (keeper) {
             use_store(slots);
         }
         queue.ambient_hand_offs.plan(only_generates);
@@ -112,7 +118,7 @@ template <typename Slot> class server_steps {
 
     // Whether a prompt that has added so many tokens to the batch has had its share.
     bool ends_slice(const Slot &slot, int64_t tokens) const {
-        return tokens >= slice || (prefixes && prefixes->ends_batch(slot.id, slot.prompt.n_tokens()));
+        return tokens >= slice || (keeper && keeper->ends_batch(slot.id, slot.prompt.n_tokens()));
     }
 
     // After the model and the drafter have seen a batch.
@@ -120,8 +126,8 @@ template <typename Slot> class server_steps {
         for (Slot &slot : slots) {
             take_handed_drafts(slot);
         }
-        if (prefixes) {
-            prefixes->collect(batch);
+        if (keeper) {
+            keeper->collect(batch);
         }
         // A round changes no memory, but the first of its shape may meet an obstacle.
         if (!only_generates || findings_version(served) != reported) {
@@ -131,7 +137,7 @@ template <typename Slot> class server_steps {
 
   private:
     served_contexts served = {};
-    std::unique_ptr<prefix_keeper> prefixes; // null where checkpoints are left to upstream
+    std::unique_ptr<slot_keeper> keeper; // null where checkpoints are left to upstream
     unsigned reported = 0;
     bool only_generates = false;
     schedule turns;
@@ -150,11 +156,11 @@ template <typename Slot> class server_steps {
     void use_store(std::vector<Slot> &slots) {
         for (const int32_t id : admitted) {
             if (slots[id].state == decltype(slots[id].state)::SLOT_STATE_STARTED && has_sound_length(slots[id])) {
-                prefixes->claim(id, may_reuse(slots[id]));
+                keeper->claim(id, may_reuse(slots[id]));
             }
         }
         if (only_generates) {
-            prefixes->copy_beside_round();
+            keeper->copy_beside_round();
         }
     }
 
@@ -162,17 +168,17 @@ template <typename Slot> class server_steps {
         if (!may_reuse(slot)) {
             return 0;
         }
-        return prefixes ? prefixes->reusable(slot.id) : slot.prompt.tokens.get_common_prefix(slot.task->tokens);
+        return keeper ? keeper->reusable(slot.id) : slot.prompt.tokens.get_common_prefix(slot.task->tokens);
     }
 
     void drop_leftovers(Slot &slot) {
         using state = decltype(slot.state);
-        if (prefixes && slot.state != state::SLOT_STATE_STARTED && slot.state != state::SLOT_STATE_PROCESSING_PROMPT) {
-            prefixes->drop_places(slot.id);
+        if (keeper && slot.state != state::SLOT_STATE_STARTED && slot.state != state::SLOT_STATE_PROCESSING_PROMPT) {
+            keeper->drop_places(slot.id);
         }
         // A further choice will get a copy of its prompt. Until then its old tokens would only fill a unified cache.
-        if (slot.state == state::SLOT_STATE_WAIT_OTHER && prefixes) {
-            prefixes->clear(slot.id);
+        if (slot.state == state::SLOT_STATE_WAIT_OTHER && keeper) {
+            keeper->clear(slot.id);
         } else if (slot.state == state::SLOT_STATE_WAIT_OTHER && slot.prompt.n_tokens() > 0 &&
                    enabled(feature::schedule)) {
             slot.prompt_clear();

@@ -8,6 +8,7 @@
 #include "llama.h"
 
 #include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <memory>
 #include <mutex>
@@ -18,7 +19,7 @@ namespace ambient {
 
 class host_tier;
 
-// Bytes in blocks of a tier, which need not be adjacent.
+// Bytes in blocks of a tier, which need not be adjacent. It waits for its own copies before it is read or freed.
 class LLAMA_API blob {
   public:
     static constexpr size_t block_bytes = 1 << 20;
@@ -32,19 +33,23 @@ class LLAMA_API blob {
 
     const size_t size;
 
-    // Calls visit(start, bytes before it in the range, bytes) for each adjacent part of a range.
-    template <typename Visit> void for_each_piece(size_t first, size_t bytes, Visit visit) const {
-        GGML_ASSERT(first + bytes <= size);
-        for (size_t done = 0, piece; done < bytes; done += piece) {
-            const size_t at = first + done;
-            piece = std::min(bytes - done, block_bytes - at % block_bytes);
-            visit(blocks[at / block_bytes] + at % block_bytes, done, piece);
+    // Returns once no copy to it or from it is running. Any thread may call this.
+    void await() const;
+
+    // Calls visit(start, bytes) for each block.
+    template <typename Visit> void for_each_block(Visit visit) const {
+        await();
+        for (size_t done = 0; done < size; done += block_bytes) {
+            visit(blocks[done / block_bytes], std::min(size - done, block_bytes));
         }
     }
 
   private:
+    friend class transfer;
+
     const std::shared_ptr<host_tier> tier;
     const std::vector<uint8_t *> blocks;
+    mutable std::atomic<uint64_t> last_copy{0}; // by the tier's count
 };
 
 class LLAMA_API host_tier : public std::enable_shared_from_this<host_tier> {
@@ -62,22 +67,19 @@ class LLAMA_API host_tier : public std::enable_shared_from_this<host_tier> {
     // Whether `allocate` would return at once, now or within the time.
     bool is_ready(size_t bytes, std::chrono::milliseconds within);
 
-    size_t locked_bytes();
-
-    // These only start a copy. The caller sees to it that no kernel uses the tensor's range until `wait` returns.
-    void copy_out(const ggml_tensor *tensor, size_t offset, const blob &to, size_t at, size_t bytes);
-    void copy_in(ggml_tensor *tensor, size_t offset, const blob &from, size_t at, size_t bytes);
-    void wait();
+    size_t allocated_bytes();
 
   private:
     friend class blob;
+    friend class transfer;
 
     static constexpr size_t slab_bytes = 8 * blob::block_bytes;
 
     page_locker lock_pages = nullptr;
     ggml_backend_buffer_type_t device_type = nullptr;
     ggml_backend_ptr stream;
-    bool is_copying = false;
+    std::atomic<uint64_t> started_copies{0}, ended_copies{0};
+    std::atomic<bool> may_lock{false};
 
     std::mutex mutex;
     std::condition_variable changed;
@@ -90,7 +92,24 @@ class LLAMA_API host_tier : public std::enable_shared_from_this<host_tier> {
     bool has_free(size_t bytes) const { return free_blocks.size() * blob::block_bytes >= bytes; }
     bool add_slab(std::unique_lock<std::mutex> &lock);
     void lock_ahead();
-    bool takes_stream(const ggml_tensor *tensor);
+    void await_copy(uint64_t number);
+};
+
+// The only way to start copies. They have ended when it is destroyed, and until then no kernel may use their ranges.
+class LLAMA_API transfer {
+  public:
+    explicit transfer(host_tier &tier) : tier(tier) {}
+    transfer(const transfer &) = delete;
+    ~transfer() { tier.await_copy(tier.started_copies); }
+
+    void copy_out(const ggml_tensor *tensor, size_t offset, const blob &to, size_t at, size_t bytes);
+    void copy_in(ggml_tensor *tensor, size_t offset, const blob &from, size_t at, size_t bytes);
+
+  private:
+    host_tier &tier;
+
+    template <typename Tensor, typename CopyLater, typename CopyNow>
+    void copy(Tensor *tensor, size_t offset, const blob &other, size_t at, size_t bytes, CopyLater later, CopyNow now);
 };
 
 } // namespace ambient

@@ -7,8 +7,6 @@
 
 namespace ambient {
 
-bool is_taken(const snapshot &requested) { return requested.on_device || requested.on_host; }
-
 ggml_tensor floats_at(ggml_backend_buffer_t buffer, void *start, size_t count) {
     ggml_tensor view = {};
     view.type = GGML_TYPE_F32;
@@ -36,94 +34,88 @@ snapshot_pool::snapshot_pool(pool_memory memory, size_t floats, size_t capacity)
     statistics().device_capacity = capacity;
 }
 
-// A sleeping server keeps its checkpoints until it wakes and discards them, but must give the device's memory back.
-snapshot_pool::~snapshot_pool() {
-    for (const auto &entry : entries) {
-        entry->on_device.reset();
-    }
-}
-
 // Where no pages can be locked, ggml hands out ordinary ones, which no kernel can reach.
 ggml_backend_buffer_ptr snapshot_pool::allocate(ggml_backend_buffer_type_t type) const {
     ggml_backend_buffer_ptr buffer(type ? ggml_backend_buft_alloc_buffer(type, bytes()) : nullptr);
     return buffer && ggml_backend_buffer_get_type(buffer.get()) == type ? std::move(buffer) : nullptr;
 }
 
-ggml_backend_buffer_ptr snapshot_pool::take_unused() {
-    const auto unused = std::find_if(entries.begin(), entries.end(), [](const auto &e) { return e.use_count() == 1; });
-    if (unused == entries.end()) {
-        return nullptr;
+// A snapshot that nobody else holds leaves its buffer to the next, once no copy reads it. The others are put in the
+// order of their last use.
+void snapshot_pool::release_dropped() {
+    const auto dropped = std::partition(entries.begin(), entries.end(), [](auto &e) { return e.use_count() > 1; });
+    for (auto each = dropped; each != entries.end(); ++each) {
+        if ((*each)->on_host) {
+            (*each)->on_host->await();
+        }
+        unused.push_back(std::move((*each)->on_device));
     }
-    ggml_backend_buffer_ptr buffer = std::move((*unused)->on_device);
-    entries.erase(unused);
-    return buffer;
+    entries.erase(dropped, entries.end());
+    std::sort(entries.begin(), entries.end(), [](auto &a, auto &b) { return a->last_use < b->last_use; });
 }
 
-void snapshot_pool::mirror(snapshot &copied) const {
-    if (!copied.on_host && (copied.on_host = memory.host->allocate(bytes()))) {
+std::shared_ptr<const blob> snapshot_pool::host_copy(transfer &copies, const snapshot &copied) const {
+    const std::shared_ptr<const blob> copy = copied.on_host ? copied.on_host : memory.host->allocate(bytes());
+    if (copy && !copied.on_host) {
         const ggml_backend_buffer_t buffer = copied.on_device.get();
         const ggml_tensor source = floats_at(buffer, ggml_backend_buffer_get_base(buffer), floats);
-        memory.host->copy_out(&source, 0, *copied.on_host, 0, bytes());
+        copies.copy_out(&source, 0, *copy, 0, bytes());
     }
+    return copy;
 }
 
-snapshot *snapshot_pool::next_to_mirror() const {
+snapshot *snapshot_pool::next_to_mirror() {
     constexpr size_t of_a_new_room = 4;
-    std::vector<snapshot *> used;
-    for (const auto &entry : entries) {
-        if (entry.use_count() > 1) {
-            used.push_back(entry.get());
-        }
-    }
-    std::sort(used.begin(), used.end(), [](const auto *a, const auto *b) { return a->last_use < b->last_use; });
-    used.resize(used.size() - std::min(used.size(), capacity - std::min(capacity, of_a_new_room)));
-    const auto found = std::find_if(used.begin(), used.end(), [](const auto *each) { return !each->on_host; });
-    return found == used.end() ? nullptr : *found;
+    release_dropped();
+    const size_t staying = std::min(entries.size(), capacity - std::min(capacity, of_a_new_room));
+    const auto found = std::find_if(entries.begin(), entries.end() - staying, [](auto &e) { return !e->on_host; });
+    return found == entries.end() - staying ? nullptr : found->get();
 }
 
 ggml_backend_buffer_ptr snapshot_pool::spill(snapshot &moved) const {
-    mirror(moved);
-    memory.host->wait();
+    transfer copies(*memory.host);
+    moved.on_host = host_copy(copies, moved);
     statistics().spills++;
     return std::move(moved.on_device);
 }
 
-ggml_backend_buffer_ptr snapshot_pool::spill_oldest(uint64_t used_by) {
-    const auto oldest = std::min_element(entries.begin(), entries.end(),
-                                         [](const auto &a, const auto &b) { return a->last_use < b->last_use; });
-    if (oldest == entries.end() || (*oldest)->last_use > used_by) {
-        return nullptr;
+// An unused buffer, or else that of the oldest snapshot, unless it was used after that time.
+ggml_backend_buffer_ptr snapshot_pool::reclaim(uint64_t used_by) {
+    ggml_backend_buffer_ptr buffer;
+    if (!unused.empty()) {
+        buffer = std::move(unused.back());
+        unused.pop_back();
+    } else if (!entries.empty() && entries.front()->last_use <= used_by) {
+        buffer = spill(*entries.front());
+        entries.erase(entries.begin());
     }
-    ggml_backend_buffer_ptr buffer = spill(**oldest);
-    entries.erase(oldest);
     return buffer;
 }
 
 ggml_backend_buffer_ptr snapshot_pool::device_buffer(uint64_t used_by) {
-    ggml_backend_buffer_ptr buffer = take_unused();
-    if (!buffer && entries.size() >= capacity) {
-        buffer = spill_oldest(used_by);
-    }
+    ggml_backend_buffer_ptr buffer = !unused.empty() || entries.size() >= capacity ? reclaim(used_by) : nullptr;
     if (!buffer && memory.free_bytes() >= bytes() + headroom_bytes) {
         buffer = allocate(memory.device);
     }
-    return buffer ? std::move(buffer) : spill_oldest(used_by);
+    return buffer ? std::move(buffer) : reclaim(used_by);
 }
 
 void snapshot_pool::provide(const std::vector<std::shared_ptr<snapshot>> &wanted) {
     const uint64_t written_by = clock;
-    memory.host->wait();
+    release_dropped();
     // Another program may have taken the headroom since the last time.
-    while (!entries.empty() && memory.free_bytes() < headroom_bytes) {
-        if (!take_unused()) {
-            spill_oldest(written_by);
-        }
+    while (buffers() > 0 && memory.free_bytes() < headroom_bytes) {
+        reclaim(written_by);
     }
     for (const auto &next : wanted) {
         touch(*next);
-        if ((next->on_device = device_buffer(written_by))) {
+        next->on_device = device_buffer(written_by);
+        if (next->on_device) {
             entries.push_back(next);
-        } else if ((next->on_device = allocate(memory.locked))) {
+            continue;
+        }
+        next->on_device = allocate(memory.locked);
+        if (next->on_device) {
             overflow.push_back(next);
         }
     }
@@ -133,13 +125,11 @@ void snapshot_pool::settle() {
     for (const auto &written : std::exchange(overflow, {})) {
         spill(*written);
     }
-    while (entries.size() > capacity) {
-        if (!take_unused()) {
-            spill_oldest(clock);
-        }
+    release_dropped();
+    while (buffers() > capacity) {
+        reclaim(clock);
     }
-    statistics().on_device =
-        std::count_if(entries.begin(), entries.end(), [](const auto &e) { return e.use_count() > 1; });
+    statistics().on_device = entries.size();
 }
 
 } // namespace ambient

@@ -18,6 +18,9 @@ struct snapshot {
     // One or both, once it is taken.
     ggml_backend_buffer_ptr on_device = nullptr;
     std::shared_ptr<const blob> on_host = nullptr;
+
+    // False until a decode has passed its position, and for good if there was no memory for it.
+    bool is_taken() const { return on_device || on_host; }
 };
 
 // Some floats of a buffer, as a tensor that ggml can copy.
@@ -40,7 +43,6 @@ class snapshot_pool {
     static constexpr size_t headroom_bytes = 256 << 20;
 
     snapshot_pool(pool_memory memory, size_t floats, size_t capacity);
-    ~snapshot_pool();
 
     // Gives each a buffer that kernels can write to, unless there is no such memory. They write all of them at once, so
     // together they may exceed the pool's size until `settle`.
@@ -49,14 +51,14 @@ class snapshot_pool {
     void settle();
     void touch(snapshot &used) { used.last_use = ++clock; }
 
-    // Starts to copy it to the host, so that it can leave the device without a wait.
-    void mirror(snapshot &copied) const;
+    // Starts to copy it to the host, unless it is there. Null if the host has no memory.
+    std::shared_ptr<const blob> host_copy(transfer &copies, const snapshot &copied) const;
 
     // One that the next few snapshots would push off the device, and that has no copy on the host; or null.
-    snapshot *next_to_mirror() const;
+    snapshot *next_to_mirror();
 
     size_t bytes() const { return floats * sizeof(float); }
-    size_t device_bytes() const { return entries.size() * bytes(); }
+    size_t device_bytes() const { return buffers() * bytes(); }
 
     const pool_memory memory;
 
@@ -66,16 +68,17 @@ class snapshot_pool {
     const size_t floats, capacity;
     uint64_t clock = 0;
 
-    // An entry that nobody else holds only keeps its buffer for the next.
     entry_list entries;
+    std::vector<ggml_backend_buffer_ptr> unused;
 
     // Being written to locked memory, because the device had no room.
     entry_list overflow;
 
+    size_t buffers() const { return entries.size() + unused.size(); }
+    void release_dropped();
     ggml_backend_buffer_ptr allocate(ggml_backend_buffer_type_t type) const;
-    ggml_backend_buffer_ptr take_unused();
     ggml_backend_buffer_ptr spill(snapshot &moved) const;
-    ggml_backend_buffer_ptr spill_oldest(uint64_t used_by);
+    ggml_backend_buffer_ptr reclaim(uint64_t used_by);
     ggml_backend_buffer_ptr device_buffer(uint64_t used_by);
 };
 

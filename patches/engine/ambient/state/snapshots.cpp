@@ -14,7 +14,7 @@ std::shared_ptr<snapshot> recurrent_memory::request_snapshot(llama_seq_id id, ll
 
 void recurrent_memory::aim_snapshots(const llama_ubatch &ubatch, std::vector<sequence_control> &controls) {
     const auto is_over = [](const std::weak_ptr<snapshot> &request) {
-        return request.expired() || is_taken(*request.lock());
+        return request.expired() || request.lock()->is_taken();
     };
     requests.erase(std::remove_if(requests.begin(), requests.end(), is_over), requests.end());
 
@@ -41,7 +41,7 @@ void recurrent_memory::aim_snapshots(const llama_ubatch &ubatch, std::vector<seq
         sequence_control &control =
             *std::find_if(controls.rbegin(), controls.rend(),
                           [&](const sequence_control &each) { return each.first_token <= int32_t(tokens[i]); });
-        if (is_taken(*due[i])) {
+        if (due[i]->is_taken()) {
             control.snapshot_after[control.snapshots] = int32_t(tokens[i]) - control.first_token;
             control.snapshot_to[control.snapshots++] =
                 static_cast<float *>(ggml_backend_buffer_get_base(due[i]->on_device.get()));
@@ -54,10 +54,12 @@ void recurrent_memory::settle_snapshots() {
     pool.settle();
 }
 
+// Sets the recurrent state and its position. The caller trims the KV cache.
 void recurrent_memory::restore(llama_seq_id id, snapshot &taken) {
-    GGML_ASSERT(is_valid(id) && is_taken(taken));
+    GGML_ASSERT(is_valid(id) && taken.is_taken());
     copy_followers();
     await_kernels();
+    transfer copies(*pool.memory.host);
     const size_t floats = layout.snapshot_floats();
     for (size_t layer = 0; layer < caches.size(); layer++) {
         ggml_tensor target = floats_at(buffer.get(), row(layer, id), floats);
@@ -66,10 +68,9 @@ void recurrent_memory::restore(llama_seq_id id, snapshot &taken) {
             ggml_tensor source = floats_at(taken.on_device.get(), start + layer * floats, floats);
             ggml_backend_tensor_copy(&source, &target);
         } else {
-            pool.memory.host->copy_in(&target, 0, *taken.on_host, layer * ggml_nbytes(&target), ggml_nbytes(&target));
+            copies.copy_in(&target, 0, *taken.on_host, layer * ggml_nbytes(&target), ggml_nbytes(&target));
         }
     }
-    pool.memory.host->wait();
     pool.touch(taken);
     place(id, taken.position);
     sequences[id] = {0, 0};
@@ -81,16 +82,10 @@ static recurrent_memory &memory_of(const llama_context *context) {
 
 bool takes_snapshots(const llama_context *context) { return dynamic_cast<recurrent_memory *>(context->get_memory()); }
 
-size_t snapshot_bytes(const llama_context *context) { return memory_of(context).pool.bytes(); }
-
 std::shared_ptr<snapshot> request_snapshot(llama_context *context, llama_seq_id sequence, llama_pos position) {
     return memory_of(context).request_snapshot(sequence, position);
 }
 
 void settle_snapshots(llama_context *context) { memory_of(context).settle_snapshots(); }
-
-void restore_snapshot(llama_context *context, llama_seq_id sequence, snapshot &taken) {
-    memory_of(context).restore(sequence, taken);
-}
 
 } // namespace ambient

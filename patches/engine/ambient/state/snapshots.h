@@ -16,19 +16,11 @@ struct snapshot;
 // The functions below need this to be true.
 LLAMA_API bool takes_snapshots(const llama_context *context);
 
-LLAMA_API size_t snapshot_bytes(const llama_context *context);
-
 // Asks the coming decodes to store the state after `position` as they pass it. Dropping the result withdraws the
 // request.
 LLAMA_API std::shared_ptr<snapshot> request_snapshot(llama_context *context, llama_seq_id sequence, llama_pos position);
 
-// False until then, and for good if there was no memory for it.
-LLAMA_API bool is_taken(const snapshot &requested);
-
 // Brings the pool back within its size, which a decode may have exceeded.
 LLAMA_API void settle_snapshots(llama_context *context);
-
-// Sets the recurrent state and its position. The caller trims the KV cache.
-LLAMA_API void restore_snapshot(llama_context *context, llama_seq_id sequence, snapshot &taken);
 
 } // namespace ambient

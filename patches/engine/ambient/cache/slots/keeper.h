@@ -2,21 +2,13 @@
 // their decodes leave. Upstream then finds that a prompt simply continues its slot.
 #pragma once
 
-#include "ambient/cache/store.h"
+#include "ambient/cache/slots/settings.h"
 #include "ambient/tree/batch.h"
 #include "ambient/tree/server.h"
 #include "server-task.h"
 #include "speculative.h"
 
 namespace ambient {
-
-bool uses(const common_params &params, common_speculative_type type);
-
-// Whether the model is of the kind whose checkpoints the engine places.
-bool needs_checkpoints(const llama_context *model);
-
-// Why it does not all the same, or null.
-const char *checkpoint_obstacle(const llama_context *model, const llama_context *drafter, const common_params &params);
 
 // The parts of a slot, whose type is private to server-context.cpp. They last until the model is loaded again.
 struct slot_parts {
@@ -26,10 +18,10 @@ struct slot_parts {
     const int64_t *last_use;
 };
 
-class prefix_keeper {
+class slot_keeper {
   public:
-    prefix_keeper(llama_context *model, llama_context *drafter, common_speculative *speculation,
-                  const common_params &params, std::vector<slot_parts> slots);
+    slot_keeper(llama_context *model, llama_context *drafter, common_speculative *speculation,
+                const common_params &params, std::vector<slot_parts> slots);
 
     // An idle slot for a task that names none, or -1.
     int32_t choose_slot(const server_task &task);
@@ -43,7 +35,7 @@ class prefix_keeper {
     // Before the first tokens of that task are read. Later calls for the same task do nothing.
     void claim(int32_t slot, bool may_reuse);
 
-    // For a further choice, which will get a copy of another slot.
+    // Before upstream fills the slot in some other way. The store keeps its conversation.
     void clear(int32_t slot);
 
     // The slot reads no prompt. What a request that hung up had planned must not be taken from another's drafts.
@@ -59,38 +51,45 @@ class prefix_keeper {
     void copy_beside_round();
     bool copy_while_idle();
 
-    // For the routes under /slots. The first two follow upstream's part, and return the bytes of ours.
+    // For the routes under /slots. `save` and `restore` follow upstream's part, and return the bytes of ours.
     size_t save(int32_t slot, const std::string &path, size_t upstream_bytes);
-    size_t restore(int32_t slot, const std::string &path, size_t upstream_bytes);
-    void erase(int32_t slot);
+    slot_appendix prepare_restore(int32_t slot, const std::string &path);
+    size_t restore(int32_t slot, const std::string &path, size_t upstream_bytes, const slot_appendix &saved);
+    void erase(int32_t slot) { store.erase(slot); }
 
   private:
-    struct planned_place : place {
+    struct planned_place {
+        int64_t tokens;
+        place_kind kind;
         llama_pos position;
         std::shared_ptr<snapshot> request; // null if the state is saved between batches
     };
 
     struct slot_record : slot_parts {
-        int task_id = -1; // that was claimed last
-        std::shared_ptr<const prefix> prompt = nullptr;
+        int task_id = -1;                               // that was claimed last
+        std::string adapter_key = {};                   // of the tokens that it holds
+        std::shared_ptr<const prefix> prompt = nullptr; // null if they came from a file or another slot
         outline shape = {};
         std::vector<planned_place> places = {}; // still ahead, in order
+
+        // A prompt that shares so many tokens with the slot carries its conversation on.
+        int64_t telling_tokens() const { return prompt ? shape.telling_tokens() : cached->n_tokens(); }
     };
 
     const common_params &params;
     common_speculative *const speculation;
     const sequence_memory memory;
-    const uint64_t weights;
-    std::vector<std::string> adapter_names;
-    checkpoint_store store;
+    const model_samples samples, samples_of_version_1;
     std::vector<slot_record> slots;
+    checkpoint_store store;
+    std::optional<transfer> round_copy;                   // which ends with the round's decode
     std::chrono::steady_clock::time_point next_copy = {}; // beside a round
 
     std::string key_of(const std::vector<common_adapter_lora_info> &adapters) const;
-    void look_at_slots();
+    prefix held_by(int32_t slot) const;
+    std::vector<prefix> read_slots() const;
     void keep_end(int32_t slot, const prefix &next);
-    void make_room_in_cache(int32_t slot, const prefix &next);
-    void plan(int32_t slot, const checkpoint_store::resumed &start);
+    void plan(int32_t slot, const checkpoint_store::restored &start);
     recurrent_state state_now(int32_t slot) const;
 };
 
