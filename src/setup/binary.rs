@@ -22,7 +22,6 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(60);
 const MAX_ANSWER_BYTES: u64 = 1 << 20;
 /// Only a server with the engine has this flag.
 pub const ENGINE_FLAG: &str = "--ctx-checkpoints-device";
-pub const WINDOW_FLAG: &str = "--spec-draft-window";
 /// It came some weeks after DFlash2, and every tree that we build has both or neither.
 const SAMPLED_DRAFTS_FLAG: &str = "--spec-draft-sampling";
 /// Only the PrismML fork has this one.

@@ -103,7 +103,7 @@ def test_at_a_terminal_a_failed_turn_is_dropped_and_the_chat_goes_on(sandbox, sc
     os.close(keyboard)
     os.close(terminal)
     assert (process.returncode, answers, contents(scripted)) == (0, b"half\nwhole\n", [["one"], ["two"]])
-    assert b"stopped before its end" in remarks and remarks.count(b"\n> ") == 3
+    assert b"did not end with [DONE]" in remarks and remarks.count(b"\n> ") == 3
 
 
 def test_no_server_and_an_endless_message_are_named(sandbox, scripted):

@@ -205,15 +205,12 @@ def test_up_with_the_options_of_the_old_build_replaces_it_too(machine):
     assert machine.up("--arch", 89)[0] == old
 
 
-def test_a_build_of_the_first_release_is_known_by_its_digest(machine):
-    manifest = machine.manifest(machine.build_older("--target", "llama-quantize"))
+def test_a_build_that_does_not_say_whose_engine_it_has_is_kept(machine):
+    manifest = machine.manifest(machine.build_older())
     del manifest["provenance"]
     machine.rewrite(manifest)
     served, said = machine.up()
     assert served == manifest["id"] and "or one from --patches" in said
-    machine.rewrite(manifest | {"engine": "55ff3f7fb5"})
-    new, _ = machine.up()
-    assert new != manifest["id"] and (machine.home / "builds" / new / "bin/llama-quantize").exists()
 
 
 @pytest.mark.parametrize("kind", ["stock", "patches", "src", "commit"])

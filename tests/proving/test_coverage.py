@@ -84,5 +84,5 @@ def test_a_verdict_that_records_no_coverage_still_opens(yard):
     conditions = json.loads((yard.home / "builds/build/gate.json").read_text())["conditions"]
     verdict = {"format": 1, "passed": True, "summary": "", "conditions": conditions, "turn_ms": 1.0}
     write(yard.home / "builds/build/gate.json", json.dumps(verdict))
-    assert "passed an older gate" in yard.launched()
+    assert "was not gated with any profile on record" in yard.launched()
     assert "took 1.00 at the last gate" in details(yard.gate()["candidates"][0])["speed"]

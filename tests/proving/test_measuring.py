@@ -79,7 +79,7 @@ def test_tune_stores_the_best_and_the_users_flags_still_win(yard):
     report = yard.report("tune", "--runs", 1, "--set", "api_key=sesame", "--", "--threads", 3)
     assert report["winner"] == {"draft_max": "4", "ubatch": "1024"}
     swept = {trial["change"].split(" = ")[0] for trial in report["trials"][1:]}
-    assert swept == {"cache_type", "draft_max", "draft_vocabulary", "ubatch"}
+    assert swept == {"cache_type", "draft_max", "draft_vocabulary", "draft_window", "ubatch"}
     assert all(trial["pace"]["decoding"]["acceptance"] == 0.5 for trial in report["trials"])
     assert all([it["language"] for it in trial["prose"]] == ["Chinese", "English"] for trial in report["trials"])
     flags = ["--spec-draft-n-max", "--ubatch-size", "--threads", "--spec-draft-copy", "--model"]

@@ -35,12 +35,9 @@ def test_bonsai_2_5_drafts_from_its_own_file(rig):
     assert printed(rig, "bonsai-2.5", *flags) == ["Ternary-Bonsai-2.5-27B-PTQ1_0-mtp.gguf", "draft-mtp", None, "0"]
 
 
-def test_a_users_own_profile_keeps_its_name_and_a_folder_takes_none(rig):
+def test_a_users_own_profile_keeps_its_name_and_the_working_directory_takes_none(rig):
     write(rig.home / "profiles/agent.toml", "port = 7001")
     write(rig.root / "bonsai-2.5", "port = 7002")
     (rig.root / "vision").mkdir()
-    assert [printed(rig, name, "--port") for name in ("agent", "bonsai-2.5", "vision")] == [
-        ["7001"],
-        ["7002"],
-        ["8080"],
-    ]
+    ports = {"agent": "7001", "bonsai-2.5": "8080", "./bonsai-2.5": "7002", "vision": "8080"}
+    assert {name: printed(rig, name, "--port")[0] for name in ports} == ports

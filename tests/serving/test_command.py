@@ -121,20 +121,13 @@ def test_unlike_cache_types_pass_on_a_build_that_has_their_kernels(rig: Rig) -> 
     assert rig.warnings("--set", "cache_type_v=q8_0") == ""
 
 
-def test_an_engine_that_would_draft_from_the_first_ids_gets_the_whole_vocabulary(rig: Rig) -> None:
-    assert value_of(rig.printed(), "--spec-draft-vocab") == "32768"
-    other = rig.write_server(rig.root / "other-server")
-    rig.misbehave("lacks--weight-prefetch")
-    assert value_of(rig.printed("--server", other), "--spec-draft-vocab") == "0"
-    assert value_of(rig.printed("--server", other, "--set", "draft_vocabulary=999"), "--spec-draft-vocab") == "999"
-
-
-def test_a_flag_the_binary_lacks_is_dropped_only_if_it_is_optional(rig: Rig) -> None:
+def test_a_flag_the_binary_lacks_is_dropped_only_if_it_is_a_default(rig: Rig) -> None:
     other = rig.write_server(rig.root / "other-server")
     rig.misbehave("lacks--ctx-checkpoints-device", "lacks--fit")
     assert not {"--ctx-checkpoints-device", "--fit"} & set(rig.printed("--server", other))
     rig.misbehave("lacks--reasoning-budget")
-    assert "has no flag --reasoning-budget" in rig.refusal(*rig.files, "--server", other)
+    assert "--reasoning-budget" not in rig.printed("--server", other)
+    assert "has no flag --reasoning-budget" in rig.refusal(*rig.files, "--server", other, "--", "--reasoning-budget", 5)
 
 
 def test_speculation_follows_the_files(rig: Rig) -> None:

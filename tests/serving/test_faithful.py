@@ -17,8 +17,10 @@ from support.sandbox import free_port
 LINES = 45
 LAUNCH_EVERY = 5
 CHAT = {"messages": [{"role": "user", "content": "hello"}]}
+# An effort that nobody names follows from the thinking budget, so only this shows thinking apart from its effort.
+WITH_EFFORT = CHAT | {"chat_template_kwargs": {"reasoning_effort": "medium"}}
 # These follow from several options, so a default that fills a gap may move them. Each is compared if the user set it.
-OWNERS = {"n_ctx": "--ctx-size", "total_slots": "--parallel", "prompt": "--reasoning"}
+OWNERS = {"n_ctx": "--ctx-size", "total_slots": "--parallel", "prompt": "--reasoning", "effort": "--reasoning-effort"}
 
 
 def ask(port, path, body=None, key=None):
@@ -45,7 +47,8 @@ def behaviour(port, prefix):
     props = answer("/props")
     generation = props.pop("default_generation_settings")
     seen |= {name: value for name, value in props.items() if name != "media_marker"} | generation["params"]
-    seen |= {"n_ctx": generation["n_ctx"], "prompt": answer("/apply-template", CHAT).get("prompt")}
+    seen |= {"n_ctx": generation["n_ctx"], "prompt": answer("/apply-template", WITH_EFFORT).get("prompt")}
+    seen["effort"] = answer("/apply-template", CHAT | {"chat_template_kwargs": {"enable_thinking": True}}).get("prompt")
     [model] = answer("/v1/models")["data"]
     seen["names"] = [model["id"], model["aliases"], model["tags"]]
     for path in ("/metrics", "/slots"):
@@ -89,7 +92,7 @@ def differences(line, plain, bare, ours):
     """What the line changed in the bare server and ours does otherwise."""
     given = {flag for option in line.options for flag in option.flags}
     meant = [name for name in bare if bare[name] != plain.get(name) or OWNERS.get(name) in given]
-    meant = [name for name in meant if name not in ("n_ctx", "total_slots") or OWNERS[name] in given]
+    meant = [name for name in meant if name not in ("n_ctx", "total_slots", "effort") or OWNERS[name] in given]
     return {name: (bare[name], ours.get(name)) for name in meant if bare[name] != ours.get(name)}
 
 

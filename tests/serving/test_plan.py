@@ -159,6 +159,8 @@ def test_the_host_cache_follows_host_memory_and_shows_in_the_plan(rig: Rig) -> N
     states_in_transit = 6 * mib(plan, "device")["recurrent state"]
     cache = mib(plan, "host")["host cache"] - states_in_transit
     assert cache == int(value_of(rig.printed(), "--cache-ram"))
+    assert not mib(plan, "host").get("checkpoints")
+    assert mib(rig.json("plan", *rig.files, "--set", "cache_ram_mib=-1"), "host")["checkpoints"] > 0
     assert cache <= max(256, plan["available"]["host_bytes"] / MIB / 3)
 
 

@@ -68,6 +68,6 @@ def test_launch_and_status_say_what_no_gate_covered(rig: Rig) -> None:
     write(rig.home / "builds/fake/gate.json", json.dumps(verdict))
     with rig.serving() as server:
         ungated = rig.json("status", *rig.files)["ungated"]
-        assert "build fake passed an older gate" in ungated
+        assert "build fake was not gated with any profile on record" in ungated
         assert f"note: {ungated}" in server.log
         assert ungated in rig.ok("status", *rig.files).stdout

@@ -269,22 +269,27 @@ impl Sizing<'_> {
         layers * target.width * F32_BYTES * (self.ubatch() + self.profile.batch.min(self.tokens))
     }
 
-    /// How many checkpoints the device's pool holds at most, and the bytes of those on the host.
+    /// How many checkpoints the device's pool holds at most, and the bytes of those on the host that no budget covers.
     fn checkpoints(&self, shape: &Shape, draft_kv: u64) -> (u64, u64) {
-        let Profile { checkpoints, device_checkpoints, slots, .. } = *self.profile;
+        let Profile { checkpoints, device_checkpoints, slots, cache_ram_mib, .. } = *self.profile;
         if shape.state_bytes == 0 {
             return (0, 0);
         }
         if self.runtime.device_checkpoints {
             let pooled = device_checkpoints.min(checkpoints * slots);
-            return (pooled, shape.state_bytes.saturating_mul(checkpoints * slots - pooled));
+            let has_pool = pooled > 0 && self.runtime.architecture.is_some();
+            let is_bounded = cache_ram_mib.is_some_and(|budget| budget > 0 || budget == 0 && has_pool);
+            return (
+                pooled,
+                shape.state_bytes.saturating_mul(if is_bounded { 0 } else { checkpoints * slots - pooled }),
+            );
         }
         let kept = self.tokens_per_slot / empirical::STOCK_CHECKPOINT_SPACING + empirical::STOCK_RECENT_CHECKPOINTS;
         // Each also holds the drafter's cache up to its position, which is half of it on average.
         (0, (shape.state_bytes * slots + draft_kv / 2).saturating_mul(kept.min(checkpoints)))
     }
 
-    /// Beyond its budget, the engine locks room for two states ahead, and copies four before they leave the pool.
+    /// The engine locks room for some states at once, and those that a batch pushes off the card may pass its budget.
     fn host_cache(&self, shape: &Shape) -> Item {
         let budget = self.profile.cache_ram_mib.unwrap_or(0);
         let state = if self.runtime.device_checkpoints && budget != 0 { shape.state_bytes } else { 0 };
