@@ -33,9 +33,12 @@ def test_our_kernels_draft_as_upstreams_do(engine_server, target, tmp_path):
 
     def accepted(*launch):
         with engine_server(*launch) as server:
-            return [complete(server, seed, 12)[1] for seed in range(4)]
+            return np.array([complete(server, seed, 12)[1] for seed in range(6)])
 
-    assert accepted("", *arguments) == accepted("draft-layer", *arguments) != accepted("", "--no-repack")
+    # Rounding may break a tie between two successors the other way. A layer that computes something else breaks many.
+    ours = accepted("", *arguments)
+    assert abs(ours - accepted("draft-layer", *arguments)).sum() <= 1
+    assert abs(ours - accepted("", "--no-repack")).sum() >= 4
 
 
 def test_a_short_vocabulary_finds_a_language_in_the_high_ids(engine_server, output_of, tmp_path):

@@ -11,7 +11,8 @@ SETTINGS = {
     "plain": HOT,
     "penalised": HOT | {"presence_penalty": 9, "frequency_penalty": 2, "repeat_penalty": 3},
     "rewarded, so without a shortlist": HOT | {"presence_penalty": -40},
-    "without top-k": HOT | {"top_k": 0, "presence_penalty": 9},
+    # `min_p` keeps out lone bytes, which no chat reply may hold.
+    "without top-k": HOT | {"top_k": 0, "min_p": 1e-8, "presence_penalty": 9},
     "biased down": HOT | {"logit_bias": [[token, -30] for token in range(300, 1200)]},
     "biased up": HOT | {"logit_bias": [[70, 60]]},
     "letters": HOT | {"grammar": 'root ::= ("a" [b-e] | [x-z房间] "é" | [^a-z ] "!"){20}'},
