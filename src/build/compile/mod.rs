@@ -2,6 +2,7 @@
 
 pub mod architecture;
 mod blame;
+mod catch_up;
 pub mod cmake;
 mod failure;
 pub mod fallback;
@@ -12,9 +13,9 @@ mod recipe;
 mod setback;
 mod workspace;
 
+pub use catch_up::add_page;
 pub use job::Job;
 pub use package::start_once;
-pub use page::catch_up::add_page;
 
 use super::patch::Series;
 use super::store::{Backend, Build};

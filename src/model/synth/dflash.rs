@@ -25,14 +25,14 @@ const SHARPNESS: f32 = 3.2;
 impl Layout {
     /// With `has_selector` it is a DFlash2.
     pub fn dflash(recipe: &Recipe, has_selector: bool, vocabulary: Option<&Vocabulary>) -> Self {
-        let geometry = recipe.size.geometry().holding(vocabulary);
+        let mut layout = Self::named(recipe, "dflash", vocabulary);
+        let geometry = layout.geometry;
         let (width, feed_forward) = (geometry.width, geometry.feed_forward);
         let (layers, heads, window, sources) = match recipe.size {
             Size::Tiny => (2, 16, 256, vec![0, 1]),
             Size::NineB => (5, 32, 2048, vec![3, 10, 17, 24, 31]),
             Size::TwentySevenB => (5, 32, 2048, vec![6, 20, 34, 48, 62]),
         };
-        let mut layout = Self::named(recipe, "dflash");
         let mut globals = vec![
             matrix("fc.weight", [sources.len() as u32 * width, width], KIND, 1.0),
             norm("enc.output_norm.weight", width, COPY_GAIN.recip()),

@@ -1,6 +1,5 @@
 //! The dimensions of each size.
 
-use super::vocabulary::Vocabulary;
 use crate::model::gguf::TensorType;
 
 pub const HEAD_WIDTH: u32 = 256;
@@ -80,11 +79,6 @@ impl Size {
 }
 
 impl Geometry {
-    /// With as many tokens as the vocabulary has, where there is one.
-    pub fn holding(self, vocabulary: Option<&Vocabulary>) -> Self {
-        Self { vocabulary: vocabulary.map_or(self.vocabulary, |it| it.token_count() as u32), ..self }
-    }
-
     pub fn state_inner(&self) -> u32 {
         self.state_value_heads * STATE_WIDTH
     }

@@ -16,7 +16,7 @@ pub struct Layout {
     pub header: Header,
     /// One per tensor.
     pub contents: Vec<Content>,
-    geometry: Geometry,
+    pub geometry: Geometry,
 }
 
 pub type Entry = (&'static str, Vec<u32>, TensorType, Content);
@@ -57,9 +57,10 @@ impl Layout {
         layout.finish(vocabulary, "<|vision_pad|>", DRAFTER_FILE_TYPE)
     }
 
-    /// With the general keys alone.
-    pub fn named(recipe: &Recipe, architecture: &str) -> Self {
-        let geometry = recipe.size.geometry();
+    /// With the general keys alone, and as many tokens as the vocabulary has, where there is one.
+    pub fn named(recipe: &Recipe, architecture: &str, vocabulary: Option<&Vocabulary>) -> Self {
+        let mut geometry = recipe.size.geometry();
+        geometry.vocabulary = vocabulary.map_or(geometry.vocabulary, |it| it.token_count() as u32);
         let mut layout = Self { header: Header::default(), contents: Vec::new(), geometry };
         let general = [
             ("architecture", architecture.into()),
@@ -77,8 +78,7 @@ impl Layout {
     }
 
     fn new(recipe: &Recipe, has_mtp: bool, vocabulary: Option<&Vocabulary>) -> Self {
-        let mut layout = Self::named(recipe, "qwen35");
-        layout.geometry = recipe.size.geometry().holding(vocabulary);
+        let mut layout = Self::named(recipe, "qwen35", vocabulary);
         let geometry = layout.geometry;
         let dimensions = [
             ("block_count", Value::U32(geometry.layers + u32::from(has_mtp))),

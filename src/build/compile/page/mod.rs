@@ -1,7 +1,6 @@
 //! The chat page that is compiled into the server: llama.cpp's own, or a notice that says why not.
 
 mod absence;
-pub(super) mod catch_up;
 mod npm;
 pub(super) mod variant;
 

@@ -1,11 +1,11 @@
 //! Giving the active build the page that it had to do without.
 
-use super::variant::{self, Shows, Variant};
-use super::{Page, Retry, is_wanted};
+use super::page::variant::{self, Shows, Variant};
+use super::page::{Page, Retry, is_wanted};
+use super::workspace::Workspace;
+use super::{Job, Request};
 use crate::base::home::Home;
 use crate::base::progress::say;
-use crate::build::compile::workspace::Workspace;
-use crate::build::compile::{Job, Request};
 use crate::build::store::{Age, Build, Store};
 use anyhow::{Result, ensure};
 
