@@ -4,28 +4,22 @@ use super::hint::{hinted, hints};
 use super::progress::say;
 use anyhow::{Result, anyhow};
 use serde::Serialize;
-use std::fmt;
 use std::path::Path;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Severity {
     Warning,
     Error,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, derive_more::Display)]
+#[display("{severity}: {message}\nhint: {fix}")]
 pub struct Finding {
     pub severity: Severity,
     pub message: String,
     pub fix: String,
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let label = if self.severity == Severity::Error { "error" } else { "warning" };
-        write!(f, "{label}: {}\nhint: {}", self.message, self.fix)
-    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]

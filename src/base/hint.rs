@@ -1,18 +1,11 @@
 //! Errors that carry their remedy apart from their cause.
 
-use std::fmt;
-
 /// What the user should try next. It is printed on a `hint:` line under the error.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{error}")]
 struct Hinted {
     error: anyhow::Error,
     hint: String,
-}
-
-impl fmt::Display for Hinted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.error)
-    }
 }
 
 impl std::error::Error for Hinted {
@@ -50,12 +43,7 @@ pub fn hints(error: &anyhow::Error) -> Vec<&str> {
 
 /// The error as the user sees it.
 pub fn render(error: &anyhow::Error) -> String {
-    let mut text = format!("error: {error:#}");
-    for hint in hints(error) {
-        text.push_str("\nhint: ");
-        text.push_str(hint);
-    }
-    text
+    hints(error).iter().fold(format!("error: {error:#}"), |text, hint| text + "\nhint: " + hint)
 }
 
 #[cfg(test)]

@@ -3,22 +3,15 @@
 use serde::{Deserialize, Serialize};
 
 /// How a tree can let the engine down. Memory, disk and toolchain errors are none of these.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Misfit {
+    #[display("cannot be fetched")]
     Fetch,
+    #[display("does not take the engine's hooks")]
     Hooks,
+    #[display("does not compile with the engine")]
     Compile,
-}
-
-impl Misfit {
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Fetch => "cannot be fetched",
-            Self::Hooks => "does not take the engine's hooks",
-            Self::Compile => "does not compile with the engine",
-        }
-    }
 }
 
 /// Any plain error converts into one that is not the tree's.

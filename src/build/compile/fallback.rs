@@ -39,9 +39,8 @@ impl Order {
         let (Some(misfit), Some(second)) = (failure.misfit, &self.second) else { return Err(failure.error) };
         let tree = &self.first.pin.name;
         alarm(&format!(
-            "the {tree} tree {}, so `up` goes on with {SECOND_TREE}\n{:#}\n\
+            "the {tree} tree {misfit}, so `up` goes on with {SECOND_TREE}\n{:#}\n\
             The engine is the same on both. `ambient-engine build --upstream {tree}` tries {tree} again.",
-            misfit.describe(),
             failure.error
         ));
         let job = Job::prepare(job.home, second)?;

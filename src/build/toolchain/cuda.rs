@@ -27,7 +27,8 @@ const PAIRED_DRIVERS: [([u32; 2], &str); 14] = [
     ([13, 3], "610.43.02"),
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{} (CUDA {version})", nvcc.display())]
 pub struct Toolkit {
     pub nvcc: PathBuf,
     /// As in `12.4.131`.
@@ -123,12 +124,6 @@ impl Toolkit {
     /// A stand-in for the driver's library, enough to link and start a program.
     pub fn driver_stub(&self) -> Option<PathBuf> {
         Some(self.library_dir.as_ref()?.join("stubs/libcuda.so")).filter(|stub| stub.exists())
-    }
-}
-
-impl std::fmt::Display for Toolkit {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} (CUDA {})", self.nvcc.display(), self.version)
     }
 }
 

@@ -1,9 +1,8 @@
 //! ggml's tensor types and their block sizes.
 
-use std::fmt;
-
 /// A type id as stored. Forks invent ids, so any number is allowed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{}", self.name().map_or_else(|| format!("type {}", self.0), String::from))]
 pub struct TensorType(pub u32);
 
 /// Id, name, weights per block, bytes per block.
@@ -78,14 +77,5 @@ impl TensorType {
 
     fn entry(self) -> Option<&'static (u32, &'static str, u64, u64)> {
         KNOWN.iter().find(|known| known.0 == self.0)
-    }
-}
-
-impl fmt::Display for TensorType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.name() {
-            Some(name) => f.write_str(name),
-            None => write!(f, "type {}", self.0),
-        }
     }
 }

@@ -1,83 +1,54 @@
 //! Serialises a header as GGUF version 3.
 
 use super::{Header, MAGIC, Value, wire};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 
 impl Header {
     /// The file's bytes up to the start of the data section.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let mut out = Output(MAGIC.to_vec());
-        out.u32(3);
-        out.count(self.tensors.len());
-        out.count(self.metadata.len());
+        let mut out =
+            [&MAGIC[..], &3u32.to_le_bytes(), &count(self.tensors.len()), &count(self.metadata.len())].concat();
         for (key, value) in &self.metadata {
-            out.text(key);
-            out.value(key, value)?;
+            let (wire_type, bytes) =
+                encode(value).with_context(|| format!("{key} was skipped when reading and cannot be written"))?;
+            out.extend(text(key));
+            out.extend(wire_type.to_le_bytes());
+            out.extend(bytes);
         }
         for tensor in &self.tensors {
-            out.text(&tensor.name);
-            out.u32(tensor.shape.len() as u32);
-            tensor.shape.iter().for_each(|&length| out.u64(length));
-            out.u32(tensor.kind.0);
-            out.u64(tensor.offset);
+            out.extend(text(&tensor.name));
+            out.extend((tensor.shape.len() as u32).to_le_bytes());
+            out.extend(tensor.shape.iter().flat_map(|length| length.to_le_bytes()));
+            out.extend(tensor.kind.0.to_le_bytes());
+            out.extend(tensor.offset.to_le_bytes());
         }
-        let mut bytes = out.0;
-        bytes.resize(bytes.len().next_multiple_of(self.alignment() as usize), 0);
-        Ok(bytes)
+        out.resize(out.len().next_multiple_of(self.alignment() as usize), 0);
+        Ok(out)
     }
 }
 
-struct Output(Vec<u8>);
+/// A value's wire type and its bytes.
+fn encode(value: &Value) -> Option<(u32, Vec<u8>)> {
+    Some(match value {
+        Value::U32(number) => (wire::U32, number.to_le_bytes().into()),
+        Value::I32(number) => (wire::I32, number.to_le_bytes().into()),
+        Value::F32(number) => (wire::F32, number.to_le_bytes().into()),
+        Value::Bool(flag) => (wire::BOOL, vec![u8::from(*flag)]),
+        Value::Text(words) => (wire::TEXT, text(words)),
+        Value::I32s(numbers) => array(wire::I32, numbers.len(), numbers.iter().flat_map(|it| it.to_le_bytes())),
+        Value::Texts(texts) => array(wire::TEXT, texts.len(), texts.iter().flat_map(|it| text(it))),
+        Value::Skipped(_) => return None,
+    })
+}
 
-impl Output {
-    fn u32(&mut self, number: u32) {
-        self.0.extend_from_slice(&number.to_le_bytes());
-    }
+fn array(wire_type: u32, length: usize, items: impl Iterator<Item = u8>) -> (u32, Vec<u8>) {
+    (wire::ARRAY, wire_type.to_le_bytes().into_iter().chain(count(length)).chain(items).collect())
+}
 
-    fn u64(&mut self, number: u64) {
-        self.0.extend_from_slice(&number.to_le_bytes());
-    }
+fn text(text: &str) -> Vec<u8> {
+    [&count(text.len())[..], text.as_bytes()].concat()
+}
 
-    fn count(&mut self, count: usize) {
-        self.u64(count as u64);
-    }
-
-    fn text(&mut self, text: &str) {
-        self.count(text.len());
-        self.0.extend_from_slice(text.as_bytes());
-    }
-
-    fn scalar(&mut self, wire_type: u32, bytes: &[u8]) {
-        self.u32(wire_type);
-        self.0.extend_from_slice(bytes);
-    }
-
-    fn array_of(&mut self, wire_type: u32, count: usize) {
-        self.u32(wire::ARRAY);
-        self.u32(wire_type);
-        self.count(count);
-    }
-
-    fn value(&mut self, key: &str, value: &Value) -> Result<()> {
-        match value {
-            Value::U32(number) => self.scalar(wire::U32, &number.to_le_bytes()),
-            Value::I32(number) => self.scalar(wire::I32, &number.to_le_bytes()),
-            Value::F32(number) => self.scalar(wire::F32, &number.to_le_bytes()),
-            Value::Bool(flag) => self.scalar(wire::BOOL, &[u8::from(*flag)]),
-            Value::Text(text) => {
-                self.u32(wire::TEXT);
-                self.text(text);
-            }
-            Value::I32s(numbers) => {
-                self.array_of(wire::I32, numbers.len());
-                numbers.iter().for_each(|number| self.u32(number.cast_unsigned()));
-            }
-            Value::Texts(texts) => {
-                self.array_of(wire::TEXT, texts.len());
-                texts.iter().for_each(|text| self.text(text));
-            }
-            Value::Skipped(_) => bail!("{key} was skipped when reading and cannot be written"),
-        }
-        Ok(())
-    }
+fn count(count: usize) -> [u8; 8] {
+    (count as u64).to_le_bytes()
 }

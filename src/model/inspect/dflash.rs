@@ -2,9 +2,9 @@
 
 use crate::model::gguf::{Header, Value};
 use serde::Serialize;
-use std::fmt;
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, derive_more::Display)]
+#[display("a {} drafter", if self.version == 2 { "DFlash2" } else { "DFlash" })]
 pub struct Dflash {
     /// 2 if it has a selector, which older trees cannot load.
     pub version: u32,
@@ -35,11 +35,5 @@ impl Dflash {
 
     pub fn most_drafts(&self) -> u64 {
         self.block.saturating_sub(1)
-    }
-}
-
-impl fmt::Display for Dflash {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.version == 2 { "a DFlash2 drafter" } else { "a DFlash drafter" })
     }
 }
