@@ -22,11 +22,14 @@ const MAX_CONTENTS_BYTES: u64 = 1 << 20;
 const MAX_BYTES: u64 = 8 << 30;
 const MAX_DEPTH: usize = 4;
 
-pub struct Checks<'a> {
-    /// What the whole archive must hash to.
-    pub sha256: Option<&'a str>,
-    /// Whether this machine's card and driver must suit the build.
-    pub card: bool,
+#[derive(clap::Args)]
+pub struct Checks {
+    /// The SHA-256 that `export` printed.
+    #[arg(long, value_name = "HEX")]
+    sha256: Option<String>,
+    /// Do not ask for a card and a driver that suit the build.
+    #[arg(long)]
+    any_card: bool,
 }
 
 /// The build, and whether the store already had it.
@@ -39,7 +42,7 @@ pub fn import(home: &Home, path: &Path, checks: &Checks) -> Result<(Build, bool)
             "copy it again, or make it again with `ambient-engine export`",
         ),
     };
-    if let Some(wanted) = checks.sha256 {
+    if let Some(wanted) = &checks.sha256 {
         let found = digest::of_file(path)?;
         if !found.eq_ignore_ascii_case(wanted.trim()) {
             return Err(damaged(anyhow!("its SHA-256 is {found}")));
@@ -52,7 +55,7 @@ pub fn import(home: &Home, path: &Path, checks: &Checks) -> Result<(Build, bool)
             .hint("upgrade ambient-engine");
     }
     let contents = checked(contents).map_err(damaged)?;
-    require_suitable(&contents, checks.card)?;
+    require_suitable(&contents, checks.any_card)?;
 
     let Contents { manifest, provenance, mut members, .. } = contents;
     let (store, id) = (Store::new(home), manifest.id.clone());
@@ -105,11 +108,11 @@ fn size_of(members: &BTreeMap<String, Member>) -> u64 {
     members.values().map(size).fold(0, u64::saturating_add)
 }
 
-fn require_suitable(Contents { machine, manifest, .. }: &Contents, checks_card: bool) -> Result<()> {
+fn require_suitable(Contents { machine, manifest, .. }: &Contents, any_card: bool) -> Result<()> {
     let ours = std::env::consts::ARCH;
     ensure!(machine == ours, "the build is for {} processors, and this is {ours}", machine.escape_debug());
     Build { dir: Default::default(), manifest: manifest.clone() }.check_cpu()?;
-    if manifest.backend != Backend::Cuda || !checks_card {
+    if manifest.backend != Backend::Cuda || any_card {
         return Ok(());
     }
     let inventory = gpu::inventory().and_then(|found| found.context("no NVIDIA driver was found"));

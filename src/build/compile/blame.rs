@@ -28,7 +28,7 @@ pub(super) struct Scene<'a> {
 impl Scene<'_> {
     /// Whether every failure in `log` lies in a file that the series adds or hooks, or is about a symbol of ours.
     pub fn blames_engine(&self, log: &str) -> bool {
-        if diagnose::lacked_disk(log, self.workspace.root()) || diagnose::lacked_memory(log) {
+        if diagnose::lacked_disk(log, &self.workspace.root) || diagnose::lacked_memory(log) {
             return false;
         }
         let steps: Vec<_> = log.split("\nFAILED: ").skip(1).collect();
@@ -120,7 +120,7 @@ mod tests {
             "--- CMakeLists.txt\n@@\n project\n+include(a)\n--- hooked.h\n@@\n int a\n+int b;\n",
         );
         write("ambient home/build/build.ninja", "");
-        let (pristine, workspace) = (root.path().join("tree"), Workspace::new(root.path().join("ambient home")));
+        let (pristine, workspace) = (root.path().join("tree"), Workspace { root: root.path().join("ambient home") });
         let changes = Series::load(Some(&root.path().join("patches")), false).unwrap().changes(&pristine).unwrap();
         workspace.mirror(&pristine, &changes, None, "id").unwrap();
         let scene = Scene { workspace: &workspace, pristine: &pristine, changes: &changes };

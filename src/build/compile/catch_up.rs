@@ -28,7 +28,7 @@ fn attempt(home: &Home, active: &Build, repeat: impl FnOnce() -> Result<Request>
         return Ok(());
     }
     let request = Request { on_trial: true, ..repeat()? };
-    let has_objects = Workspace::new(home.work().join(active.manifest.workspace())).objects().is_dir();
+    let has_objects = Workspace::of(home, &active.manifest).objects().is_dir();
     ensure!(has_objects && request.pin.is_fetched(home), "the build's objects are not here");
     if Page::of(&request.pin.pristine(home)?, home, Retry::UnlessSlow)?.is_none_or(|page| page.is_notice()) {
         return Ok(());

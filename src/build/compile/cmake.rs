@@ -2,7 +2,6 @@
 //!
 //! The cmake crate panics on failure and writes to our stdout. In a child, that becomes an exit code and a log.
 
-use super::recipe::Recipe;
 use super::workspace::Workspace;
 use crate::base::child;
 use crate::base::files::{self, Lock};
@@ -37,11 +36,11 @@ pub(super) enum Goal {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Job {
-    workspace: PathBuf,
-    defines: BTreeMap<String, String>,
-    goal: Goal,
-    gives_way: bool,
+pub(super) struct Task {
+    pub workspace: Workspace,
+    pub defines: BTreeMap<String, String>,
+    pub goal: Goal,
+    pub gives_way: bool,
 }
 
 /// As many jobs as there are cores, if memory allows.
@@ -55,39 +54,31 @@ pub fn memory_per_job(backend: Backend) -> u64 {
 }
 
 /// Configures and compiles. `false` means that the log says why not.
-pub(super) fn run(
-    workspace: &Workspace,
-    lock: &Lock,
-    recipe: &Recipe,
-    goal: Goal,
-    tools: &BuildTools,
-    jobs: usize,
-    gives_way: bool,
-) -> Result<bool> {
+pub(super) fn run(mut task: Task, lock: &Lock, tools: &BuildTools, jobs: usize) -> Result<bool> {
+    let workspace = &task.workspace;
     // CMake writes build.ninja last. Without it, what CMake learned about the compilers may be half written.
     let rules = workspace.objects().join("build.ninja");
     if !rules.exists() {
         files::remove_file(&workspace.objects().join("CMakeCache.txt"))?;
         files::remove_tree(&workspace.objects().join("CMakeFiles"))?;
     }
-    let mut job = Job { workspace: workspace.root().to_owned(), defines: recipe.defines.clone(), goal, gives_way };
-    job.defines.insert("CMAKE_MAKE_PROGRAM".into(), tools.ninja.display().to_string());
+    task.defines.insert("CMAKE_MAKE_PROGRAM".into(), tools.ninja.display().to_string());
     // ggml would find a ccache that is not on PATH, and then run it by its bare name.
-    job.defines.entry("GGML_CCACHE".into()).or_insert(if tools.has_ccache { "ON" } else { "OFF" }.into());
+    task.defines.entry("GGML_CCACHE".into()).or_insert(if tools.has_ccache { "ON" } else { "OFF" }.into());
 
     let (output, writer) = io::pipe()?;
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("ambient-engine").arg(SUBCOMMAND).arg(serde_json::to_string(&job)?).process_group(0);
+    command.arg0("ambient-engine").arg(SUBCOMMAND).arg(serde_json::to_string(&task)?).process_group(0);
     // As their stdin, the lock outlives us for as long as CMake and Ninja do.
     command.stdin(lock.share()?).stdout(writer.try_clone()?).stderr(writer);
     for name in UNKEYED_VARIABLES {
         command.env_remove(name);
     }
     command.env("CMAKE", &tools.cmake).env("NUM_JOBS", jobs.to_string()).env("LC_ALL", "C").env("RUST_BACKTRACE", "0");
-    command.env("CC", &job.defines["CMAKE_C_COMPILER"]).env("CXX", &job.defines["CMAKE_CXX_COMPILER"]);
-    command.env("PATH", path_with_gcc(workspace, &job.defines["CMAKE_C_COMPILER"])?);
+    command.env("CC", &task.defines["CMAKE_C_COMPILER"]).env("CXX", &task.defines["CMAKE_CXX_COMPILER"]);
+    command.env("PATH", path_with_gcc(workspace, &task.defines["CMAKE_C_COMPILER"])?);
     // ccache then serves every workspace, and llama.cpp takes no version from a repository that encloses ours.
-    command.env("CCACHE_BASEDIR", workspace.root()).env("GIT_CEILING_DIRECTORIES", workspace.root());
+    command.env("CCACHE_BASEDIR", &workspace.root).env("GIT_CEILING_DIRECTORIES", &workspace.root);
     let mut child = command.spawn().context("starting CMake")?;
     drop(command);
 
@@ -96,7 +87,7 @@ pub(super) fn run(
         child::signal(child.id(), Signal::TERM).ok();
     }
     let succeeded = child.wait()?.success();
-    let configured_soundly = matches!(followed, Ok(true)) && !files::is_nearly_full(workspace.root());
+    let configured_soundly = matches!(followed, Ok(true)) && !files::is_nearly_full(&workspace.root);
     if !succeeded && !configured_soundly {
         files::remove_file(&rules)?;
     }
@@ -105,7 +96,7 @@ pub(super) fn run(
 
 /// CMake finds the toolkit by running nvcc with no host compiler named, which fails unless PATH has a `gcc`.
 fn path_with_gcc(workspace: &Workspace, cc: &str) -> Result<OsString> {
-    let link = workspace.root().join("fallback/gcc");
+    let link = workspace.root.join("fallback/gcc");
     let dir = files::create_parent(&link)?.to_owned();
     if !link.is_symlink() {
         symlink(cc, &link).with_context(|| format!("creating {}", link.display()))?;
@@ -135,24 +126,24 @@ fn ninja_step(line: &str) -> Option<(u64, u64)> {
 }
 
 /// The child's side of [`run`].
-pub fn run_as_child(job: &str) -> Result<()> {
-    let job: Job = serde_json::from_str(job)?;
-    if job.gives_way {
+pub fn run_as_child(task: &str) -> Result<()> {
+    let task: Task = serde_json::from_str(task)?;
+    if task.gives_way {
         child::give_way();
     }
     stop_with_parent()?;
-    let mut cmake = cmake::Config::new(job.workspace.join("src"));
-    cmake.out_dir(&job.workspace).target(env!("HOST_TRIPLE")).host(env!("HOST_TRIPLE")).profile("Release");
+    let mut cmake = cmake::Config::new(task.workspace.source());
+    cmake.out_dir(&task.workspace.root).target(env!("HOST_TRIPLE")).host(env!("HOST_TRIPLE")).profile("Release");
     cmake.generator("Ninja").configure_arg("--no-warn-unused-cli");
-    for (name, value) in &job.defines {
+    for (name, value) in &task.defines {
         cmake.define(name, value);
     }
-    let targets = match job.goal {
+    let targets = match task.goal {
         Goal::Targets(targets) => targets,
         Goal::ObjectsOf(files) => {
             cmake.build_target("build.ninja").build();
             cmake.always_configure(false);
-            Workspace::new(job.workspace).objects_of(&files)?
+            task.workspace.objects_of(&files)?
         }
     };
     let (first, others) = targets.split_first().context("there is nothing to build")?;

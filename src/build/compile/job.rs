@@ -1,11 +1,11 @@
 //! One build, from the choice of its tools to its place in the store.
 
 use super::blame::Scene;
-use super::cmake::{self, Goal};
+use super::cmake::{self, Goal, Task};
 use super::failure::{Failure, Misfit};
 use super::page::variant::{self, Shows};
 use super::page::{self, Page, Retry};
-use super::recipe::{Origin, Recipe};
+use super::recipe::{Local, Recipe};
 use super::workspace::Workspace;
 use super::{Outcome, Request, architecture, package};
 use crate::base::files::{self, Lock};
@@ -27,7 +27,7 @@ use std::path::{Path, PathBuf};
 pub struct Job<'a> {
     pub(super) home: &'a Home,
     pub(super) request: &'a Request,
-    origin: Origin,
+    local: Option<Local>,
     toolchain: Toolchain,
     recipe: Recipe,
 }
@@ -37,24 +37,24 @@ impl<'a> Job<'a> {
     pub fn prepare(home: &'a Home, request: &'a Request) -> Result<Self> {
         page::is_wanted()?;
         let needs = (request.backend == Backend::Cuda).then(|| cuda_needs(&request.architectures)).transpose()?;
-        let origin = Origin::of(request, home)?;
+        let local = request.source.as_ref().map(|tree| Local::read(tree, home)).transpose()?;
         let cpu_features = if request.portable { host::portable_features() } else { host::cpu_features()? };
         let recipe_with =
-            |toolchain: &Toolchain| Recipe::new(request, &origin, toolchain, needs.as_ref(), &cpu_features);
+            |toolchain: &Toolchain| Recipe::new(request, local.as_ref(), toolchain, needs.as_ref(), &cpu_features);
 
         let store = Store::new(home);
         let is_built = |toolchain: &Toolchain| variant::exists(&store, &recipe_with(toolchain).manifest.id);
-        let toolchain = toolchain::provide(&request.search, needs.as_ref(), request.consent, &is_built)?;
+        let toolchain = toolchain::provide(&request.search, needs.as_ref(), &is_built)?;
         if !is_built(&toolchain) {
             announce(&toolchain, needs.as_ref());
             if request.backend == Backend::Vulkan && !request.search.has_program("glslc") {
                 let hint = "install the packages glslc and libvulkan-dev";
                 return Err(hinted(anyhow!("the Vulkan backend needs glslc"), hint));
             }
-            toolchain::provide_build_tools(&request.search, request.consent)?;
+            toolchain::provide_build_tools(&request.search)?;
         }
         let recipe = recipe_with(&toolchain);
-        Ok(Self { home, request, origin, toolchain, recipe })
+        Ok(Self { home, request, local, toolchain, recipe })
     }
 
     /// The id that the build has if no page is compiled into it.
@@ -82,7 +82,7 @@ impl<'a> Job<'a> {
     }
 
     fn workspace(&self) -> Workspace {
-        Workspace::new(self.home.work().join(self.recipe.manifest.workspace()))
+        Workspace::of(self.home, &self.recipe.manifest)
     }
 
     fn reuse(&self, build: Build) -> Result<Outcome, Failure> {
@@ -134,10 +134,10 @@ impl<'a> Job<'a> {
     /// `false` means that the log says why not.
     fn run_compiler(&self, lock: &Lock, recipe: &Recipe, goal: Goal) -> Result<bool> {
         let (workspace, jobs) = (self.workspace(), self.jobs()?);
-        let tools = toolchain::provide_build_tools(&self.request.search, self.request.consent)?;
+        let tools = toolchain::provide_build_tools(&self.request.search)?;
         say!("Compiling {} with {jobs} jobs; the log is {}", recipe.manifest.id, workspace.log().display());
         let is_serving = !register::entries(self.home).is_empty();
-        cmake::run(&workspace, lock, recipe, goal, &tools, jobs, is_serving)
+        cmake::run(Task { workspace, defines: recipe.defines.clone(), goal, gives_way: is_serving }, lock, &tools, jobs)
     }
 
     /// `None` if the tree's build would not take the page.
@@ -172,7 +172,8 @@ impl<'a> Job<'a> {
     }
 
     fn pristine(&self) -> Result<PathBuf, Failure> {
-        self.origin.tree(self.home, &self.request.pin).map_err(misfit_if::<Unobtainable>(Misfit::Fetch))
+        let tree = self.local.as_ref().map_or_else(|| self.request.pin.pristine(self.home), |it| Ok(it.tree.clone()));
+        tree.map_err(misfit_if::<Unobtainable>(Misfit::Fetch))
     }
 }
 
@@ -181,8 +182,8 @@ fn misfit_if<Cause: std::error::Error + Send + Sync + 'static>(misfit: Misfit) -
 }
 
 fn outcome(build: Build, workspace: &Workspace, reused: bool) -> Outcome {
-    let existing = |dir: PathBuf| dir.is_dir().then_some(dir);
-    Outcome { build, source: existing(workspace.source()), objects: existing(workspace.objects()), reused }
+    let [source, objects] = [workspace.source(), workspace.objects()].map(|dir| dir.is_dir().then_some(dir));
+    Outcome { server: build.server(), build, source, objects, reused }
 }
 
 fn cuda_needs(requested: &[u32]) -> Result<CudaNeeds> {

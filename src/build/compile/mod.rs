@@ -19,12 +19,11 @@ pub use package::start_once;
 
 use super::patch::Series;
 use super::store::{Backend, Build};
-use super::toolchain::{Consent, Search};
+use super::toolchain::Search;
 use super::upstream::Pin;
 use crate::base::home::Home;
 use anyhow::Result;
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::PathBuf;
 
 pub struct Request {
@@ -41,24 +40,21 @@ pub struct Request {
     pub extra_targets: Vec<String>,
     pub jobs: Option<usize>,
     pub search: Search,
-    pub consent: Consent,
     /// Keeps the build from being run for being the newest.
     pub on_trial: bool,
 }
 
+#[derive(serde::Serialize, derive_more::Display)]
+#[display("{} {}", if self.reused { "Already built:" } else { "Built" }, build.manifest.id)]
 pub struct Outcome {
-    pub build: Build,
+    pub server: PathBuf,
     /// The patched tree and CMake's directory, unless they have been pruned.
     pub source: Option<PathBuf>,
     pub objects: Option<PathBuf>,
     /// Whether the store already had the build.
     pub reused: bool,
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", if self.reused { "Already built:" } else { "Built" }, self.build.manifest.id)
-    }
+    #[serde(flatten)]
+    pub build: Build,
 }
 
 /// Does whatever is missing of the build that `request` describes.

@@ -34,15 +34,14 @@ const FIXED_OPTIONS: [(&str, &str); 12] = [
     ("CMAKE_ASM_FLAGS", ""),
 ];
 
-/// The tree that is built.
-pub enum Origin {
-    Pinned,
-    Local { tree: PathBuf, digest: String },
+/// The user's own tree, which is built in place of the pin's commit.
+pub struct Local {
+    pub tree: PathBuf,
+    digest: String,
 }
 
-impl Origin {
-    pub fn of(request: &Request, home: &Home) -> Result<Self> {
-        let Some(tree) = &request.source else { return Ok(Self::Pinned) };
+impl Local {
+    pub fn read(tree: &Path, home: &Home) -> Result<Self> {
         if !tree.join("CMakeLists.txt").is_file() {
             let error = anyhow!("{} has no CMakeLists.txt", tree.display());
             return Err(hinted(error, "give --src the root of a llama.cpp checkout"));
@@ -57,14 +56,7 @@ impl Origin {
             let bytes = fs::read(tree.join(&path)).with_context(|| format!("reading {}", path.display()))?;
             key.add(path.as_os_str().as_encoded_bytes()).add(bytes);
         }
-        Ok(Self::Local { tree, digest: format!("local-{}", key.short()) })
-    }
-
-    pub fn tree(&self, home: &Home, pin: &Pin) -> Result<PathBuf> {
-        match self {
-            Self::Pinned => pin.pristine(home),
-            Self::Local { tree, .. } => Ok(tree.clone()),
-        }
+        Ok(Self { tree, digest: format!("local-{}", key.short()) })
     }
 }
 
@@ -78,15 +70,15 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(
         request: &Request,
-        origin: &Origin,
+        local: Option<&Local>,
         toolchain: &Toolchain,
         needs: Option<&CudaNeeds>,
         cpu_features: &[String],
     ) -> Self {
         let Request { pin, backend, .. } = request;
-        let (place, commit, version) = match origin {
-            Origin::Pinned => (pin.commit.clone(), &pin.commit, &pin.commit[..9]),
-            Origin::Local { tree, digest } => (text(tree), digest, "local"),
+        let (place, commit, version) = match local {
+            None => (pin.commit.clone(), &pin.commit, &pin.commit[..9]),
+            Some(Local { tree, digest }) => (text(tree), digest, "local"),
         };
         let architectures = needs.map_or(&[][..], |needs| &needs.architectures);
         // The manifest keeps this one with the user's, since it decides which drivers run the build.
@@ -152,7 +144,7 @@ pub fn provenance(request: &Request) -> Provenance {
         own_tree: request.source.is_some() || !is_pinned,
         portable: request.portable,
         extra_targets: request.extra_targets.clone(),
-        nvcc: request.search.chosen_nvcc().map(Path::to_owned),
+        nvcc: request.search.nvcc.clone(),
         managed: request.search.is_only_managed(),
     }
 }

@@ -2,7 +2,9 @@
 
 use super::page::{self, Page};
 use crate::base::files::{self, Lock};
+use crate::base::home::Home;
 use crate::build::patch::Changes;
+use crate::build::store::Manifest;
 use crate::build::upstream::source_files;
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,8 +13,9 @@ use std::path::{Path, PathBuf};
 
 const STAMP_FORMAT: u32 = 1;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Workspace {
-    root: PathBuf,
+    pub root: PathBuf,
 }
 
 /// Which build's files `src/` holds. Absent while they are being replaced.
@@ -22,12 +25,8 @@ struct Stamp {
 }
 
 impl Workspace {
-    pub fn new(root: PathBuf) -> Self {
-        Self { root }
-    }
-
-    pub fn root(&self) -> &Path {
-        &self.root
+    pub fn of(home: &Home, build: &Manifest) -> Self {
+        Self { root: home.work().join(build.workspace()) }
     }
 
     pub fn source(&self) -> PathBuf {

@@ -12,11 +12,16 @@ use std::fs::{self, File, TryLockError::WouldBlock};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+#[derive(clap::Args)]
 pub struct Policy {
-    /// How many of the newest builds stay, besides the active one and the one that `rollback` returns to.
-    pub keep: usize,
-    /// Whether the sources and object files of the builds that stay go too.
-    pub objects: bool,
+    /// How many of the newest builds to keep. The active build and the one promoted before it always stay.
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    keep: usize,
+    /// Also remove the sources and object files of the builds that stay.
+    #[arg(long)]
+    objects: bool,
+    /// List what would be removed, and remove nothing.
+    #[arg(long)]
     pub dry_run: bool,
 }
 

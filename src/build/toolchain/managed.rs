@@ -16,8 +16,8 @@ use std::sync::LazyLock;
 
 /// Each toolkit with its release and architectures. The first serves older drivers, and is the smaller.
 pub(super) const TOOLKITS: [(Component, &str, &[u32]); 2] = [
-    (Component::Cuda, "12.4", &[80, 86, 87, 89, 90]),
-    (Component::BlackwellCuda, "12.9", &[80, 86, 87, 89, 90, 100, 101, 103, 120, 121]),
+    (Component::CUDA, "12.4", &[80, 86, 87, 89, 90]),
+    (Component::BLACKWELL_CUDA, "12.9", &[80, 86, 87, 89, 90, 100, 101, 103, 120, 121]),
 ];
 /// The packages and their contents together take at most this many times their download size.
 const UNPACKED_RATIO: u64 = 7;
@@ -35,51 +35,37 @@ struct Package {
 
 /// A set of packages with a directory of its own, so that each is installed only when it is needed.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Component {
-    Tools,
-    Gcc,
-    Cuda,
-    BlackwellCuda,
+pub(super) struct Component {
+    /// Its table in `packages.toml`.
+    name: &'static str,
+    title: &'static str,
 }
 
 impl Component {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Tools => "tools",
-            Self::Gcc => "gcc",
-            Self::Cuda => "cuda",
-            Self::BlackwellCuda => "cuda-blackwell",
-        }
-    }
-
-    fn title(self) -> &'static str {
-        match self {
-            Self::Tools => "CMake, Ninja",
-            Self::Gcc => "GCC 12",
-            Self::Cuda => "CUDA 12.4 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)",
-            Self::BlackwellCuda => "CUDA 12.9 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)",
-        }
-    }
+    pub const TOOLS: Self = Self { name: "tools", title: "CMake, Ninja" };
+    pub const GCC: Self = Self { name: "gcc", title: "GCC 12" };
+    const CUDA: Self =
+        Self { name: "cuda", title: "CUDA 12.4 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)" };
+    const BLACKWELL_CUDA: Self = Self {
+        name: "cuda-blackwell",
+        title: "CUDA 12.9 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)",
+    };
 
     fn packages(self) -> &'static [Package] {
-        &PACKAGES[self.name()]
+        &PACKAGES[self.name]
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Consent {
-    Given,
-    Ask,
 }
 
 #[derive(Clone)]
 pub struct Managed {
     root: PathBuf,
+    /// Whether it may install without asking.
+    pub has_consent: bool,
 }
 
 impl Managed {
     pub fn new(home: &Home) -> Self {
-        Self { root: home.toolchains() }
+        Self { root: home.toolchains(), has_consent: false }
     }
 
     /// Named by its packages, so that a new lock never disturbs the builds made with an old one.
@@ -88,7 +74,7 @@ impl Managed {
         for package in component.packages() {
             key.add(&package.sha256);
         }
-        self.root.join(format!("{}-{}", component.name(), key.short()))
+        self.root.join(format!("{}-{}", component.name, key.short()))
     }
 
     pub(super) fn program(&self, component: Component, name: &str) -> Option<PathBuf> {
@@ -99,7 +85,7 @@ impl Managed {
         program.starts_with(&self.root)
     }
 
-    pub(super) fn install(&self, wanted: &[Component], consent: Consent) -> Result<()> {
+    pub(super) fn install(&self, wanted: &[Component]) -> Result<()> {
         let is_missing = |component: &&Component| !self.prefix(**component).is_dir();
         let missing: Vec<_> = wanted.iter().filter(is_missing).collect();
         if missing.is_empty() {
@@ -110,15 +96,17 @@ impl Managed {
             "the managed toolchain is for x86-64 Linux only"
         );
         // conda-forge's GCC splits its own path at spaces.
-        if missing.contains(&&Component::Gcc) && self.root.to_string_lossy().contains(char::is_whitespace) {
+        if missing.contains(&&Component::GCC) && self.root.to_string_lossy().contains(char::is_whitespace) {
             let error = anyhow!("the managed compiler cannot work from {}, a path with a space", self.root.display());
             return Err(hinted(error, "set AMBIENT_ENGINE_HOME to a directory without one"));
         }
         let size: u64 = missing.iter().flat_map(|component| component.packages()).map(|package| package.size).sum();
-        let titles: Vec<_> = missing.iter().map(|component| component.title()).collect();
+        let titles: Vec<_> = missing.iter().map(|component| component.title).collect();
         let offer =
             format!("{} from conda-forge ({}) into {}", titles.join(", "), HumanBytes(size), self.root.display());
-        confirm(&offer, consent)?;
+        if !self.has_consent && !is_agreed(&format!("Install {offer}?"))? {
+            return Err(hinted(anyhow!("nothing was installed"), format!("pass --yes to install {offer}")));
+        }
         files::require_space(&self.root, size * UNPACKED_RATIO, "the managed toolchain")?;
 
         let _lock = Lock::acquire(&self.root.join("install.lock"), "the managed toolchain")?;
@@ -158,11 +146,4 @@ pub(super) fn toolkit_for(needs: &CudaNeeds) -> Result<Component> {
     };
     let [usual, newer] = TOOLKITS.map(judge);
     usual.or(newer)
-}
-
-fn confirm(offer: &str, consent: Consent) -> Result<()> {
-    if consent == Consent::Given || is_agreed(&format!("Install {offer}?"))? {
-        return Ok(());
-    }
-    Err(hinted(anyhow!("nothing was installed"), format!("pass --yes to install {offer}")))
 }

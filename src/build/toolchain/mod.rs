@@ -9,7 +9,6 @@ mod trial;
 
 pub use compiler::Compiler;
 pub use cuda::Toolkit;
-pub use managed::Consent;
 pub use search::{BuildTools, Search};
 
 use super::suitability::numbers;
@@ -51,8 +50,8 @@ pub fn survey(search: &Search, needs: Option<&CudaNeeds>, is_proven: &dyn Fn(&To
             let toolkits = sift(search.toolkits(), &mut rejected);
             let pairs = toolkits.iter().map(|toolkit| {
                 let mut compilers = compilers.clone();
-                if search.managed().holds(&toolkit.nvcc) {
-                    compilers.sort_by_key(|compiler| !search.managed().holds(&compiler.cxx));
+                if search.managed.holds(&toolkit.nvcc) {
+                    compilers.sort_by_key(|compiler| !search.managed.holds(&compiler.cxx));
                 }
                 toolkit.toolchains(needs, &compilers)
             });
@@ -74,7 +73,6 @@ fn sift<T>(found: Vec<Result<T>>, rejected: &mut Vec<anyhow::Error>) -> Vec<T> {
 pub fn provide(
     search: &Search,
     needs: Option<&CudaNeeds>,
-    consent: Consent,
     is_proven: &dyn Fn(&Toolchain) -> bool,
 ) -> Result<Toolchain> {
     let Survey { chosen, rejected } = survey(search, needs, is_proven);
@@ -91,12 +89,12 @@ pub fn provide(
         let hint = "drop --nvcc, CUDACXX, CUDAHOSTCXX and CXX to search, or pass --managed for a private toolchain";
         return Err(hinted(anyhow!("the toolchain you chose does not work"), hint));
     }
-    let mut wanted = vec![Component::Gcc];
+    let mut wanted = vec![Component::GCC];
     if let Some(needs) = needs {
         wanted.push(managed::toolkit_for(needs).context(problem)?);
     }
-    wanted.extend(search.build_tools().is_none().then_some(Component::Tools));
-    search.managed().install(&wanted, consent).context(problem)?;
+    wanted.extend(search.build_tools().is_none().then_some(Component::TOOLS));
+    search.managed.install(&wanted).context(problem)?;
 
     // The same search as the next run's, which would otherwise choose another pair and compile everything again.
     let Survey { chosen, mut rejected } = survey(search, needs, is_proven);
@@ -104,11 +102,11 @@ pub fn provide(
 }
 
 /// CMake and Ninja, installing the managed ones if either is missing and the user agrees.
-pub fn provide_build_tools(search: &Search, consent: Consent) -> Result<BuildTools> {
+pub fn provide_build_tools(search: &Search) -> Result<BuildTools> {
     if let Some(tools) = search.build_tools() {
         return Ok(tools);
     }
-    search.managed().install(&[Component::Tools], consent).context("CMake 3.18 or newer and Ninja are needed")?;
+    search.managed.install(&[Component::TOOLS]).context("CMake 3.18 or newer and Ninja are needed")?;
     search.build_tools().context("the managed CMake and Ninja do not run on this system")
 }
 

@@ -19,9 +19,9 @@ pub struct Search {
     /// Directories that may hold nvcc, in order of preference.
     toolkit_dirs: Vec<PathBuf>,
     /// The user's own choices, which end the search.
-    nvcc: Option<PathBuf>,
+    pub nvcc: Option<PathBuf>,
     cxx: Option<PathBuf>,
-    managed: Managed,
+    pub managed: Managed,
 }
 
 #[derive(Clone, Debug)]
@@ -63,14 +63,6 @@ impl Search {
         self.toolkit_dirs.is_empty()
     }
 
-    pub fn chosen_nvcc(&self) -> Option<&Path> {
-        self.nvcc.as_deref()
-    }
-
-    pub fn managed(&self) -> &Managed {
-        &self.managed
-    }
-
     pub(super) fn is_users_choice(&self) -> bool {
         self.nvcc.is_some() || self.cxx.is_some()
     }
@@ -93,12 +85,12 @@ impl Search {
         let versioned = (9..=20).rev().map(|major| format!("g++-{major}"));
         let names = ["g++".to_owned()].into_iter().chain(versioned).chain(["c++".to_owned()]);
         let on_path = names.filter_map(|name| programs(&self.tool_dirs, name).next());
-        let found = on_path.chain(self.managed.program(Component::Gcc, "x86_64-conda-linux-gnu-g++"));
+        let found = on_path.chain(self.managed.program(Component::GCC, "x86_64-conda-linux-gnu-g++"));
         probe_each(self.cxx.as_ref(), found, Compiler::probe, "g++")
     }
 
     pub fn build_tools(&self) -> Option<BuildTools> {
-        let candidates = |name| programs(&self.tool_dirs, name).chain(self.managed.program(Component::Tools, name));
+        let candidates = |name| programs(&self.tool_dirs, name).chain(self.managed.program(Component::TOOLS, name));
         let is_recent = |banner: String| {
             banner.split_whitespace().nth(2).is_some_and(|version| numbers(version)[..] >= OLDEST_CMAKE[..])
         };

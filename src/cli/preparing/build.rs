@@ -4,10 +4,9 @@ use crate::base::progress::say;
 use crate::build::compile::fallback::{Order, SECOND_TREE};
 use crate::build::compile::{self, Job, Outcome, Request, architecture};
 use crate::build::store::{Backend, Build, Manifest, Store};
-use crate::build::toolchain::{Consent, Search};
+use crate::build::toolchain::Search;
 use crate::cli::output::{emit, emit_json};
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -124,7 +123,8 @@ impl Options {
     pub fn request(self, home: &Home) -> Result<Request> {
         let backend = self.backend();
         ensure!(self.arch.is_empty() || backend == Backend::Cuda, "--arch applies only to --backend cuda");
-        let search = Search::from_env(home, self.nvcc.as_deref());
+        let mut search = Search::from_env(home, self.nvcc.as_deref());
+        search.managed.has_consent = self.yes;
         Ok(Request {
             pin: self.patches.tree.pin()?,
             source: self.src,
@@ -136,7 +136,6 @@ impl Options {
             extra_targets: self.target,
             jobs: self.jobs.map(NonZeroUsize::get),
             search: if self.managed { search.only_managed() } else { search },
-            consent: if self.yes { Consent::Given } else { Consent::Ask },
             on_trial: false,
         })
     }
@@ -148,16 +147,6 @@ impl Options {
     }
 }
 
-#[derive(Serialize)]
-pub(super) struct Stored {
-    pub server: PathBuf,
-    pub source: Option<PathBuf>,
-    pub objects: Option<PathBuf>,
-    pub reused: bool,
-    #[serde(flatten)]
-    pub build: Build,
-}
-
 impl Args {
     pub fn run(self) -> Result<()> {
         let home = Home::from_env()?;
@@ -165,16 +154,14 @@ impl Args {
             let objects = Job::prepare(&home, &self.options.request(&home)?)?.check()?;
             return emit(&format!("The engine's files and the hooked ones compile, into {objects} objects"));
         }
-        let Outcome { build, source, objects, reused } = self.options.build(&home)?;
-        if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != build.manifest.id) {
+        let outcome = self.options.build(&home)?;
+        if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != outcome.build.manifest.id) {
             say!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");
         }
-        Stored { server: build.server(), source, objects, reused, build }.print(self.json)
+        print(&outcome, self.json)
     }
 }
 
-impl Stored {
-    pub(super) fn print(&self, as_json: bool) -> Result<()> {
-        if as_json { emit_json(self) } else { emit(&self.server.to_string_lossy()) }
-    }
+pub(super) fn print(outcome: &Outcome, as_json: bool) -> Result<()> {
+    if as_json { emit_json(outcome) } else { emit(&outcome.server.to_string_lossy()) }
 }

@@ -1,7 +1,8 @@
-use super::build::Stored;
+use super::build::print;
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::build::archive::{self, Checks};
+use crate::build::compile::Outcome;
 use crate::build::store::Store;
 use crate::cli::output::{emit, emit_json};
 use anyhow::Result;
@@ -27,12 +28,8 @@ pub struct Export {
 pub struct Import {
     /// What `export` wrote. Its programs are run, so take it only from someone you trust.
     archive: PathBuf,
-    /// The SHA-256 that `export` printed.
-    #[arg(long, value_name = "HEX")]
-    sha256: Option<String>,
-    /// Do not ask for a card and a driver that suit the build.
-    #[arg(long)]
-    any_card: bool,
+    #[command(flatten)]
+    checks: Checks,
     /// Print the build as JSON.
     #[arg(long)]
     json: bool,
@@ -59,13 +56,13 @@ impl Export {
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let (home, checks) = (Home::from_env()?, Checks { sha256: self.sha256.as_deref(), card: !self.any_card });
-        let (build, reused) = archive::import(&home, &self.archive, &checks)?;
+        let home = Home::from_env()?;
+        let (build, reused) = archive::import(&home, &self.archive, &self.checks)?;
         let id = &build.manifest.id;
         say!("{} {id}", if reused { "Already here:" } else { "Imported" });
         if let Some(active) = Store::new(&home).active()?.map(|active| active.build.manifest.id).filter(|it| it != id) {
             say!("note: `launch` runs {active} until `ambient-engine gate {id}` promotes this build");
         }
-        Stored { server: build.server(), source: None, objects: None, reused, build }.print(self.json)
+        print(&Outcome { server: build.server(), source: None, objects: None, reused, build }, self.json)
     }
 }
