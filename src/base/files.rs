@@ -20,14 +20,14 @@ impl Lock {
             return Ok(lock);
         }
         say!("Waiting for another run to finish with {resource}");
-        let file = open_lock(path)?;
+        let file = open_or_create(path)?;
         file.lock().with_context(|| format!("locking {}", path.display()))?;
         Ok(Self(file))
     }
 
     /// `None` if another run holds the lock.
     pub fn try_acquire(path: &Path) -> Result<Option<Self>> {
-        let file = open_lock(path)?;
+        let file = open_or_create(path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
@@ -46,7 +46,8 @@ pub fn lock_path(path: &Path) -> PathBuf {
     with_suffix(path, ".lock")
 }
 
-fn open_lock(path: &Path) -> Result<File> {
+/// Opens a file for reading and appending, and creates it and its directory if need be.
+pub fn open_or_create(path: &Path) -> Result<File> {
     create_parent(path)?;
     let mut options = File::options();
     options.read(true).append(true).create(true);

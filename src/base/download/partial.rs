@@ -18,9 +18,7 @@ pub struct Partial {
 
 impl Partial {
     pub fn open(path: &Path, final_size: u64) -> Result<Self> {
-        files::create_parent(path)?;
-        let file = File::options().read(true).append(true).create(true).open(path);
-        let file = file.with_context(|| format!("opening {}", path.display()))?;
+        let file = files::open_or_create(path)?;
         let mut partial = Self { path: path.to_owned(), len: file.metadata()?.len(), file, hasher: Sha256::new() };
         if partial.len > final_size {
             partial.clear()?;

@@ -59,18 +59,11 @@ fn attempt(job: &Job, has_alternative: bool) -> Result<Build, Failure> {
         let error = hinted(anyhow!("in an earlier run, {cause}"), "`ambient-engine build` tries it again");
         return Err(Failure { error, misfit: Some(misfit) });
     }
-    match job.run(Retry::UnlessSlow) {
-        Ok(outcome) => {
-            say!("{outcome}");
-            Ok(outcome.build)
-        }
-        Err(failure) => {
-            if let Some(misfit) = failure.misfit.filter(|misfit| *misfit != Misfit::Hooks) {
-                Setback { misfit, cause: format!("{:#}", failure.error) }.record(job)?;
-            }
-            Err(failure)
-        }
+    let outcome = job.run(Retry::UnlessSlow);
+    if let Err(Failure { error, misfit: Some(misfit @ (Misfit::Fetch | Misfit::Compile)) }) = &outcome {
+        Setback { misfit: *misfit, cause: format!("{error:#}") }.record(job)?;
     }
+    outcome.inspect(|outcome| say!("{outcome}")).map(|outcome| outcome.build)
 }
 
 /// Whether `request` asks for `old` again, but with this release's engine.

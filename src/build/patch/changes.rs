@@ -48,13 +48,10 @@ impl Changes {
     }
 
     pub(super) fn edit(&mut self, path: &Path, edit: impl FnOnce(&str) -> Result<String>) -> Result<()> {
-        if let Some(change) = self.files.get_mut(path) {
-            change.after = edit(str::from_utf8(&change.after)?)?.into_bytes();
-        } else {
-            let before = fs::read(self.tree.join(path))?;
-            let after = edit(str::from_utf8(&before)?)?.into_bytes();
-            self.files.insert(path.to_owned(), Change { before: Some(before), after });
-        }
+        let text = self.read(path)?;
+        let after = edit(&text)?.into_bytes();
+        let before = self.files.remove(path).map_or(Some(text.into_bytes()), |earlier| earlier.before);
+        self.files.insert(path.to_owned(), Change { before, after });
         Ok(())
     }
 

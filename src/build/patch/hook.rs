@@ -152,10 +152,14 @@ impl Hunk {
     /// `text` with the hunk applied at the one place where its anchors match.
     pub fn apply(&self, text: &str) -> Result<String> {
         let tree: Vec<&str> = text.split_inclusive('\n').collect();
-        let start = self.locate(&tree)?;
+        let starts = self.places(&tree)?;
+        if let [first, second, ..] = starts[..] {
+            let (anchor, count) = (self.lines.iter().find_map(Line::anchor).unwrap_or_default(), starts.len());
+            bail!("`{anchor}` matches {count} times, first at lines {} and {}", first + 1, second + 1);
+        }
         let newline = if tree[0].ends_with("\r\n") { "\r\n" } else { "\n" };
-        let mut edited = tree[..start].concat();
-        let mut rest = tree[start..].iter().copied();
+        let mut edited = tree[..starts[0]].concat();
+        let mut rest = tree[starts[0]..].iter().copied();
         for line in &self.lines {
             match line {
                 Line::Keep(_) => edited.extend(rest.next()),
@@ -170,15 +174,6 @@ impl Hunk {
         }
         edited.extend(rest);
         Ok(edited)
-    }
-
-    fn locate(&self, tree: &[&str]) -> Result<usize> {
-        let starts = self.places(tree)?;
-        if let [first, second, ..] = starts[..] {
-            let (anchor, count) = (self.lines.iter().find_map(Line::anchor).unwrap_or_default(), starts.len());
-            bail!("`{anchor}` matches {count} times, first at lines {} and {}", first + 1, second + 1);
-        }
-        Ok(starts[0])
     }
 
     /// Every line at which the anchors match; there is at least one.

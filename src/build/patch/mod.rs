@@ -83,11 +83,13 @@ fn files_in(listing: &Listing, folder: &Path, key: &mut Key) -> Listing {
 impl Series {
     /// The patches in `dir`, or else the built-in ones; with `formats`, for a tree that lacks the file formats.
     pub fn load(dir: Option<&Path>, formats: bool) -> Result<Self> {
-        let mut listing = Listing::new();
-        match dir {
-            Some(dir) => listing = read_listing(dir).with_context(|| format!("reading {}", dir.display()))?,
-            None => list_built_in(&BUILT_IN, &mut listing),
-        }
+        let listing = match dir {
+            Some(dir) => read_listing(dir).with_context(|| format!("reading {}", dir.display()))?,
+            None => {
+                let files = BUILT_IN.find("**/*")?.filter_map(DirEntry::as_file);
+                files.map(|file| (file.path().to_owned(), file.contents().into())).collect()
+            }
+        };
         let layers = [("formats/files", "formats"), ("engine", "hooks")];
         let (mut steps, mut key) = (Vec::new(), Key::default());
         for (files, hooks) in layers.into_iter().skip(usize::from(!formats)) {
@@ -142,15 +144,6 @@ impl Series {
     fn is_in(&self, tree: &Path) -> bool {
         let mut files = self.steps.iter().flat_map(|step| &step.files);
         files.any(|(path, bytes)| fs::read(tree.join(path)).is_ok_and(|found| found == **bytes))
-    }
-}
-
-fn list_built_in(dir: &'static Dir, listing: &mut Listing) {
-    for entry in dir.entries() {
-        match entry {
-            DirEntry::Dir(inner) => list_built_in(inner, listing),
-            DirEntry::File(file) => drop(listing.insert(file.path().to_owned(), file.contents().into())),
-        }
     }
 }
 

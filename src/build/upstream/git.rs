@@ -19,18 +19,8 @@ const STALL_TIMEOUT_MS: i32 = 60_000;
 #[error("{0}")]
 pub struct HostFailure(String);
 
-fn set_timeouts() -> Result<()> {
-    // SAFETY: these set libgit2 globals, and no other thread uses libgit2.
-    unsafe {
-        git2::opts::set_server_connect_timeout_in_milliseconds(CONNECT_TIMEOUT_MS)?;
-        git2::opts::set_server_timeout_in_milliseconds(STALL_TIMEOUT_MS)?;
-    }
-    Ok(())
-}
-
 /// The commit that `HEAD`, a tag or a branch names on the host.
 pub fn look_up(url: &str, name: &str) -> Result<String> {
-    set_timeouts()?;
     let scratch = tempfile::tempdir()?;
     let repository = Repository::init_bare(scratch.path()).map_err(plain)?;
     let listed = Host::new(&repository, url)?.list().hint("check the network")?;
@@ -44,7 +34,6 @@ pub fn look_up(url: &str, name: &str) -> Result<String> {
 
 /// Leaves the files of `commit` in the empty directory `dir`, with no repository around them.
 pub fn check_out(url: &str, commit: &str, dir: &Path) -> Result<()> {
-    set_timeouts()?;
     let repository = Repository::init(dir).map_err(plain)?;
     let host = Host::new(&repository, url)?;
     host.list()?;
@@ -71,6 +60,11 @@ struct Host<'a> {
 
 impl<'a> Host<'a> {
     fn new(repository: &'a Repository, url: &'a str) -> Result<Self> {
+        // SAFETY: these set libgit2 globals, and no other thread uses libgit2.
+        unsafe {
+            git2::opts::set_server_connect_timeout_in_milliseconds(CONNECT_TIMEOUT_MS)?;
+            git2::opts::set_server_timeout_in_milliseconds(STALL_TIMEOUT_MS)?;
+        }
         let needs_program = program::is_needed(repository, &repository.remote_anonymous(url).map_err(plain)?);
         Ok(Self { repository, url, needs_program })
     }
