@@ -39,9 +39,8 @@ impl Order {
         let (Some(misfit), Some(second)) = (failure.misfit, &self.second) else { return Err(failure.error) };
         let tree = &self.first.pin.name;
         alarm(&format!(
-            "the {tree} tree {}, so `up` goes on with {SECOND_TREE}\n{:#}\n\
+            "the {tree} tree {misfit}, so `up` goes on with {SECOND_TREE}\n{:#}\n\
             The engine is the same on both. `ambient-engine build --upstream {tree}` tries {tree} again.",
-            misfit.describe(),
             failure.error
         ));
         let job = Job::prepare(job.home, second)?;
@@ -60,18 +59,11 @@ fn attempt(job: &Job, has_alternative: bool) -> Result<Build, Failure> {
         let error = hinted(anyhow!("in an earlier run, {cause}"), "`ambient-engine build` tries it again");
         return Err(Failure { error, misfit: Some(misfit) });
     }
-    match job.run(Retry::UnlessSlow) {
-        Ok(outcome) => {
-            say!("{outcome}");
-            Ok(outcome.build)
-        }
-        Err(failure) => {
-            if let Some(misfit) = failure.misfit.filter(|misfit| *misfit != Misfit::Hooks) {
-                Setback { misfit, cause: format!("{:#}", failure.error) }.record(job)?;
-            }
-            Err(failure)
-        }
+    let outcome = job.run(Retry::UnlessSlow);
+    if let Err(Failure { error, misfit: Some(misfit @ (Misfit::Fetch | Misfit::Compile)) }) = &outcome {
+        Setback { misfit: *misfit, cause: format!("{error:#}") }.record(job)?;
     }
+    outcome.inspect(|outcome| say!("{outcome}")).map(|outcome| outcome.build)
 }
 
 /// Whether `request` asks for `old` again, but with this release's engine.
