@@ -42,9 +42,14 @@ def used_device_mib() -> int:
 def serving(launch: list[str], env: dict[str, str] | None = None, seconds: float = 600) -> Iterator[str]:
     """Runs a `launch` command on a free port, and yields its URL once it is ready. An error gets the log's end."""
     port, deadline = free_port(), time.monotonic() + seconds
-    end = launch.index("--") if "--" in launch else len(launch)
-    command = [*launch[:end], f"--port={port}", "--set=cache_disk=off", *launch[end:]]
-    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, env=env, stdout=log, stderr=log) as server:
+    with tempfile.TemporaryDirectory() as cache, tempfile.NamedTemporaryFile() as log:
+        # A server deletes the stored conversations that it is not to keep, so it must never see the user's folder.
+        # Its own arguments win over --set, and the last of them over the others.
+        end = launch.index("--") if "--" in launch else len(launch)
+        command = [*launch[:end], f"--port={port}", "--set=cache_disk=off", f"--set=cache_dir={cache}", *launch[end:]]
+        if any(word.replace("_", "-").startswith("--prefix-cache-dir") for word in launch[end:]):
+            command += ["--prefix-cache-dir", cache]
+        server = subprocess.Popen(command, env=env, stdout=log, stderr=log)
         try:
             while b"Ready at" not in Path(log.name).read_bytes():
                 if server.poll() is not None or time.monotonic() > deadline:
@@ -55,6 +60,7 @@ def serving(launch: list[str], env: dict[str, str] | None = None, seconds: float
             raise OSError(f"{error}\n{Path(log.name).read_text(errors='replace')[-3000:]}") from None
         finally:
             server.terminate()
+            server.wait()
 
 
 def get(url: str) -> Any:

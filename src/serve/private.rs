@@ -21,6 +21,7 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+use tempfile::TempDir;
 
 const LOOPBACK: &str = "127.0.0.1";
 const TOOL_WITHIN: Duration = Duration::from_secs(1800);
@@ -34,6 +35,8 @@ pub struct Prepared {
     placement: Placement,
     home: Home,
     request: Request,
+    /// A server deletes the stored conversations that it is not to keep, so it must never see the user's folder.
+    _cache_dir: TempDir,
 }
 
 pub struct Private {
@@ -46,8 +49,9 @@ pub struct Private {
 
 impl Prepared {
     pub fn new(home: &Home, request: &Request) -> Result<Self> {
-        let request =
-            request.clone().forcing("host", LOOPBACK).forcing("port", free_port()?).forcing("cache_disk", "off");
+        let cache_dir = tempfile::tempdir().context("making a folder for the cache")?;
+        let request = request.clone().forcing("host", LOOPBACK).forcing("port", free_port()?);
+        let request = request.forcing("cache_disk", "off").forcing("cache_dir", cache_dir.path().display());
         let setup = Setup::resolve(home, &request)?;
         if let Some(fault) = setup.findings(Severity::Error).0.iter().find(|found| found.severity == Severity::Error) {
             return Err(hinted(anyhow!(fault.message.clone()), &fault.fix));
@@ -62,7 +66,7 @@ impl Prepared {
                 "a server that is already running counts too; `ambient-engine status` lists them",
             ));
         }
-        Ok(Self { setup, fit, placement, home: home.clone(), request })
+        Ok(Self { setup, fit, placement, home: home.clone(), request, _cache_dir: cache_dir })
     }
 
     pub fn warnings(&self) -> Findings {
@@ -77,11 +81,10 @@ impl Prepared {
         self.setup.server.build.as_ref()
     }
 
-    /// The same with a cache on disk, in a folder that is not the user's.
-    pub fn keeping_on_disk(&self, keeps: &str, folder: &Path) -> Result<Self> {
-        let request = self.request.clone().forcing("cache_disk", keeps).forcing("cache_dir", folder.display());
-        let (home, fit, placement) = (self.home.clone(), self.fit.clone(), self.placement.clone());
-        Ok(Self { setup: Setup::resolve(&home, &request)?, home, request, fit, placement })
+    /// Sets `cache_disk` for the next start.
+    pub fn keep_on_disk(&mut self, keeps: &str) -> Result<()> {
+        self.setup = Setup::resolve(&self.home, &self.request.clone().forcing("cache_disk", keeps))?;
+        Ok(())
     }
 
     pub fn is_on_cpu(&self) -> bool {

@@ -17,7 +17,7 @@ FLAGS = """--model --alias --host --port --parallel --ctx-size --batch-size --ub
 --cache-type-k --cache-type-v --ctx-checkpoints --ctx-checkpoints-device --cache-ram --spec-type --spec-draft-model
 --spec-draft-n-max --spec-draft-vocab --spec-draft-copy --reasoning --reasoning-budget --n-predict --metrics --jinja
 --cache-prompt --no-context-shift --device --threads --lora-scaled --kv-unified --spec-draft-sampling
---api-key-file --grammar"""
+--api-key-file --grammar --prefix-cache-dir --prefix-cache-keep"""
 ANSWERS = {"France": "Paris.", "12 times": "144", "Monday": "Tuesday", "首都": "北京"}
 # How the published model goes on after five tokens.
 JAPAN = {25358: -0.412, 13: -0.341, 198: -1.311, 760: -0.696, 6511: -0.363, 314: -0.028, 9338: -1.2, 369: -0.013}

@@ -50,6 +50,26 @@ def test_the_page_leads_with_the_result_and_has_one_set_of_depths(yard):
         assert list(map(int, re.findall(r">(\d+) tokens", re.search(part, page, re.S)[0]))) == lengths
 
 
+@pytest.mark.parametrize("way", ["default", "key", "argument", "variable", "profile"])
+def test_a_measuring_server_never_gets_the_users_cache_folder(yard, way):
+    yard.fake("build")
+    server, theirs = yard.home / "builds/build/bin/llama-server", yard.root / "theirs"
+    write(server, server.read_text().replace("\n", '\necho "$* $LLAMA_ARG_PREFIX_CACHE_DIR" >> started\n', 1))
+    write(yard.root / "own.toml", f'args = ["--prefix-cache-dir", "{theirs}"]\n')
+    if way == "variable":
+        yard.env["LLAMA_ARG_PREFIX_CACHE_DIR"] = str(theirs)
+    arguments = {
+        "key": ["--set", f"cache_dir={theirs}"],
+        "argument": ["--", "--prefix-cache-dir", theirs],
+        "profile": ["--profile", "own.toml"],
+    }
+    yard.report("bench", "--size", 1024, "--runs", 0, "--turns", 5, *arguments.get(way, []))
+    starts = [line for line in (yard.root / "started").read_text().splitlines() if "--port" in line]
+    [folder] = {folder for line in starts for folder in re.findall(r"--prefix-cache-dir (\S+)", line)}
+    assert not any(str(theirs) in line for line in starts)
+    assert not Path(folder).is_relative_to(yard.home) and not Path(folder).exists()
+
+
 def test_a_soak_reads_the_card_and_the_host(yard):
     install_driver(yard)
     yard.fake("build", backend="cuda")

@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 pub const CPU_SIZE: u64 = 2048;
 
 pub enum Contender {
-    Local { prepared: Box<Prepared>, running: Option<Box<Private>> },
+    // The server is dropped first, since it may still write to its folder.
+    Local { running: Option<Box<Private>>, prepared: Box<Prepared> },
     Remote(Endpoint),
 }
 
@@ -81,13 +82,9 @@ impl Contender {
         }
     }
 
-    /// Sets `cache_disk` and `cache_dir` for the next start.
-    pub(super) fn stop_and_keep_on_disk(&mut self, keeps: &str, folder: &Path) -> Result<()> {
+    pub(super) fn stop_and_keep_on_disk(&mut self, keeps: &str) -> Result<()> {
         self.stop();
-        if let Self::Local { prepared, .. } = self {
-            **prepared = prepared.keeping_on_disk(keeps, folder)?;
-        }
-        Ok(())
+        if let Self::Local { prepared, .. } = self { prepared.keep_on_disk(keeps) } else { Ok(()) }
     }
 
     /// The context that prompts are scaled to.

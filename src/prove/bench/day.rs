@@ -3,7 +3,7 @@
 use super::{Contender, Spread};
 use crate::prove::report::{Section, figure, whole};
 use crate::prove::workload::{Endpoint, Reply, Room, Scale, Wire, merged, streamed};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::Serialize;
 use serde_json::json;
 use std::thread;
@@ -103,26 +103,26 @@ fn stalls(endpoint: &Endpoint, scale: &Scale, session: u64, rooms: &mut [Room]) 
     ])
 }
 
-/// The servers get a folder of their own, so the user's cache is neither read nor changed.
 fn restarts(contender: &mut Contender, room: &mut Room) -> Result<Vec<Case>> {
-    let folder = tempfile::tempdir().context("making a folder for the cache")?;
     let has_disk = contender.prepared().is_some_and(|prepared| prepared.setup.server.has_engine);
-    let mut after_restart = |keeps: &str| {
-        contender.stop_and_keep_on_disk(keeps, folder.path())?;
+    let mut after_restart = |keeps: &str, turns: usize| {
+        contender.stop_and_keep_on_disk(keeps)?;
         contender.serve(|endpoint| {
-            let (reply, started) = (turn(endpoint, room)?, Instant::now());
+            let replies = (0..turns).map(|_| turn(endpoint, room)).collect::<Result<Vec<_>>>()?;
+            let started = Instant::now();
             while endpoint.is_copying_its_cache() && started.elapsed() < COPIED_WITHIN {
                 thread::sleep(Duration::from_millis(20));
             }
-            Ok([reply])
+            Ok(replies)
         })
     };
     let mut cases = Vec::new();
     if has_disk {
-        after_restart("conversations")?;
-        cases.push(Case::of("first turn after a restart, conversations on disk", &after_restart("conversations")?));
+        // Instructions reach the disk only once two requests have gone on from them differently.
+        after_restart("conversations", 2)?;
+        cases.push(Case::of("first turn after a restart, conversations on disk", &after_restart("conversations", 1)?));
     }
-    cases.push(Case::of("first turn after a restart", &after_restart("instructions")?));
-    contender.stop_and_keep_on_disk("off", folder.path())?;
+    cases.push(Case::of("first turn after a restart", &after_restart("instructions", 1)?));
+    contender.stop_and_keep_on_disk("off")?;
     Ok(cases)
 }
