@@ -5,7 +5,7 @@ use crate::serve::client::local_url;
 use crate::serve::launch::{self, Options};
 use crate::serve::ready::Ready;
 use crate::setup::profile::Profile;
-use crate::setup::{Request, Setup, profile};
+use crate::setup::{Request, profile};
 use anyhow::{Context, Result};
 use std::process::ExitCode;
 
@@ -119,11 +119,7 @@ impl Conduct {
         request: &Request,
         on_ready: impl FnOnce(&Ready) -> Result<()>,
     ) -> Result<ExitCode> {
-        launch::run(home, request, self.options(), ungated, on_ready)
+        // The gate launches servers, so `launch` cannot ask it.
+        launch::run(home, request, self.options(), gate::ungated, on_ready)
     }
-}
-
-/// What this setup would run that no gate covered. The gate launches servers, so `launch` cannot ask it.
-pub fn ungated(setup: &Setup) -> Option<String> {
-    gate::ungated(setup.build()?, setup)
 }

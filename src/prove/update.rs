@@ -20,9 +20,10 @@ pub struct Request {
     pub gate: Option<(setup::Request, gate::Options)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
+    #[default]
     Current,
     HooksApply,
     HooksFail,
@@ -33,7 +34,7 @@ pub enum Outcome {
     Promoted,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Update {
     pub upstream: String,
     pub from: String,
@@ -59,11 +60,7 @@ pub fn run(home: &Home, mut request: Request, beside_server: bool) -> Result<Upd
         from: same_tree.map_or(pin.commit, |build| build.manifest.commit.clone()),
         upstream: pin.name,
         commit: request.build.pin.commit.clone(),
-        outcome: Outcome::Current,
-        problem: None,
-        build: None,
-        active: None,
-        gate: None,
+        ..Update::default()
     };
     if report.commit != report.from {
         report.outcome = try_out(home, &request, serving, beside_server, &mut report)?;

@@ -2,8 +2,7 @@
 
 use crate::setup::features::{self, Report};
 use anyhow::{Context, Result, bail};
-use reqwest::Method;
-use reqwest::blocking::Response;
+use reqwest::blocking::RequestBuilder;
 use serde_json::Value;
 use std::io::Read;
 use std::time::Duration;
@@ -42,18 +41,16 @@ impl Client {
     }
 
     pub fn get(&self, route: &str, within: Duration) -> Result<Answer> {
-        self.send(Method::GET, route, None, within)
+        Answer::read(self.send(self.http.get(format!("{}{route}", self.url)), within)?)
     }
 
     pub fn post(&self, route: &str, body: &Value, within: Duration) -> Result<Answer> {
-        self.send(Method::POST, route, Some(body), within)
+        Answer::read(self.open(route, body, within)?)
     }
 
-    /// The ids of the models that it lists.
-    pub fn models(&self) -> Result<Vec<String>> {
-        let listing = self.get("/v1/models", LOOK_UP_WITHIN)?.json()?;
-        let models = listing["data"].as_array().into_iter().flatten();
-        Ok(models.filter_map(|model| model["id"].as_str()).map(str::to_owned).collect())
+    /// The first model that it lists.
+    pub fn model(&self) -> Result<Option<String>> {
+        Ok(self.get("/v1/models", LOOK_UP_WITHIN)?.models()?.into_iter().next())
     }
 
     /// What the engine says of itself; `None` from a server without it.
@@ -69,30 +66,27 @@ impl Client {
 
     /// The status of a POST, and its body as it arrives. Dropping the body hangs up.
     pub fn open(&self, route: &str, body: &Value, within: Duration) -> Result<(u16, impl Read + use<>)> {
-        let response = self.start(Method::POST, route, Some(body), within)?;
+        self.send(self.http.post(format!("{}{route}", self.url)).json(body), within)
+    }
+
+    fn send(&self, request: RequestBuilder, within: Duration) -> Result<(u16, impl Read + use<>)> {
+        let response = self.key.iter().fold(request, RequestBuilder::bearer_auth).timeout(within).send()?;
         Ok((response.status().as_u16(), response.take(MAX_BODY_BYTES)))
-    }
-
-    fn send(&self, method: Method, route: &str, body: Option<&Value>, within: Duration) -> Result<Answer> {
-        let response = self.start(method, route, body, within)?;
-        let (status, mut body) = (response.status().as_u16(), String::new());
-        response.take(MAX_BODY_BYTES).read_to_string(&mut body)?;
-        Ok(Answer { status, body })
-    }
-
-    fn start(&self, method: Method, route: &str, body: Option<&Value>, within: Duration) -> Result<Response> {
-        let mut request = self.http.request(method, format!("{}{route}", self.url)).timeout(within);
-        if let Some(key) = &self.key {
-            request = request.bearer_auth(key);
-        }
-        if let Some(body) = body {
-            request = request.json(body);
-        }
-        Ok(request.send()?)
     }
 }
 
 impl Answer {
+    fn read((status, body): (u16, impl Read)) -> Result<Self> {
+        Ok(Self { status, body: std::io::read_to_string(body)? })
+    }
+
+    /// The ids in a list of models.
+    pub fn models(&self) -> Result<Vec<String>> {
+        let listing = self.json()?;
+        let models = listing["data"].as_array().into_iter().flatten();
+        Ok(models.filter_map(|model| model["id"].as_str()).map(str::to_owned).collect())
+    }
+
     /// The body of a success; otherwise the server's own words as an error.
     pub fn json(&self) -> Result<Value> {
         let value = serde_json::from_str::<Value>(&self.body);

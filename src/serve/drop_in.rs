@@ -14,7 +14,7 @@ use crate::setup::{Setup, memory, rules};
 use anyhow::{Context, Result, bail};
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 const PROFILE_VARIABLE: &str = "AMBIENT_ENGINE_PROFILE";
@@ -83,6 +83,6 @@ fn with_defaults(setup: &Setup, card: Option<&str>, are_needed: bool) -> Result<
 
 /// A file of the user's own defaults, which any flag of ours would overrule.
 fn configuration() -> Option<PathBuf> {
-    let dirs = dirs::config_dir().into_iter().chain([Path::new("/etc").to_owned()]);
+    let dirs = dirs::config_dir().into_iter().chain(["/etc".into()]);
     dirs.map(|dir| dir.join("llama.cpp/config.ini")).find(|path| path.exists())
 }

@@ -2,7 +2,7 @@
 
 use super::client::{Client, local_url};
 use crate::base::home::Home;
-use crate::base::register::{self, Entry, Serving};
+use crate::base::register::{self, Serving};
 use crate::setup::profile::{Profile, list};
 use anyhow::Result;
 use procfs::process::Process;
@@ -42,7 +42,7 @@ pub fn at(home: &Home, profile: &Profile, url: &str) -> Result<Found> {
 }
 
 pub fn launched(home: &Home) -> impl Iterator<Item = Serving> + use<> {
-    register::entries(home).into_iter().filter_map(|entry| Entry::serving(&entry))
+    register::entries(home).into_iter().filter_map(|entry| entry.serving())
 }
 
 /// Wherever its keys came from, a launched server has them in its environment.

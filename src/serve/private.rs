@@ -2,11 +2,10 @@
 
 use super::process::Process;
 use super::ready::{Ready, Trial};
-use crate::base::finding::{Findings, Severity};
+use crate::base::finding::Severity;
 use crate::base::gpu::Card;
-use crate::base::hint::hinted;
+use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
-use crate::build::store::Build;
 use crate::setup::invocation::{self, Invocation};
 use crate::setup::placement::{Placement, card_now};
 use crate::setup::plan::Fit;
@@ -32,7 +31,7 @@ pub struct Prepared {
     pub setup: Setup,
     /// `None` for a model that the plan does not know.
     pub fit: Option<Fit>,
-    placement: Placement,
+    pub placement: Placement,
     home: Home,
     request: Request,
     /// A server deletes the stored conversations that it is not to keep, so it must never see the user's folder.
@@ -60,25 +59,18 @@ impl Prepared {
         let placement = Placement::await_gpu(&setup, Duration::ZERO)?;
         let fit = memory::fit_on(&setup, &placement).ok();
         if let Some((problem, remedy)) = fit.as_ref().and_then(Fit::shortfall) {
-            let error = hinted(anyhow!("this profile does not fit: {problem}"), remedy);
-            return Err(hinted(
-                error,
-                "a server that is already running counts too; `ambient-engine status` lists them",
-            ));
+            return Err(hinted(anyhow!("this profile does not fit: {problem}"), remedy))
+                .hint("a server that is already running counts too; `ambient-engine status` lists them");
         }
         Ok(Self { setup, fit, placement, home: home.clone(), request, _cache_dir: cache_dir })
     }
 
-    pub fn warnings(&self) -> Findings {
-        self.setup.findings(Severity::Warning)
+    pub fn print_warnings(&self) {
+        self.setup.findings(Severity::Warning).print();
     }
 
     pub fn server(&self) -> &Path {
         &self.setup.server.path
-    }
-
-    pub fn build(&self) -> Option<&Build> {
-        self.setup.server.build.as_ref()
     }
 
     /// Sets `cache_disk` for the next start.
@@ -89,10 +81,6 @@ impl Prepared {
 
     pub fn is_on_cpu(&self) -> bool {
         self.placement == Placement::Cpu
-    }
-
-    pub fn device(&self) -> String {
-        self.placement.describe()
     }
 
     pub fn start(&self) -> Result<Private> {
@@ -114,8 +102,8 @@ impl Prepared {
         command.envs(self.placement.pinned_card().map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid)));
         let (mut process, log) = self.spawn(command)?;
         match process.await_ending(TOOL_WITHIN) {
-            Some(status) if status.success() => Ok(last_words(&tail(&log))),
-            Some(status) => bail!("{name} ended ({status}): {}", last_words(&tail(&log))),
+            Some(status) if status.success() => Ok(last_words(&log)),
+            Some(status) => bail!("{name} ended ({status}): {}", last_words(&log)),
             None => bail!("{name} did not end within {} s", TOOL_WITHIN.as_secs()),
         }
     }
@@ -156,24 +144,21 @@ fn explain(error: anyhow::Error, process: &mut Process, log: &File) -> anyhow::E
     // A dying server closes its sockets a moment before it can be reaped.
     process
         .await_ending(Duration::from_millis(300))
-        .map_or(error, |status| anyhow!("the server ended ({status}): {}", last_words(&tail(log))))
+        .map_or(error, |status| anyhow!("the server ended ({status}): {}", last_words(log)))
 }
 
 fn free_port() -> Result<u16> {
     Ok(TcpListener::bind((LOOPBACK, 0)).context("finding a free port")?.local_addr()?.port())
 }
 
-fn tail(mut log: &File) -> String {
-    let mut bytes = Vec::new();
-    let start = log.metadata().map_or(0, |file| file.len().saturating_sub(LOG_TAIL_BYTES));
-    log.seek(SeekFrom::Start(start)).and_then(|_| log.read_to_end(&mut bytes)).ok();
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
 /// The first complaints, since a backtrace or a clean-up follows the cause; without any, the last line.
-fn last_words(log: &str) -> String {
+fn last_words(mut log: &File) -> String {
     const MARKS: [&str; 5] = [" E ", "error", "what():", "GGML_ASSERT", "AMBIENT_DISABLE names"];
-    let lines = || log.lines().map(str::trim).filter(|line| !line.is_empty());
+    let mut tail = Vec::new();
+    let start = log.metadata().map_or(0, |file| file.len().saturating_sub(LOG_TAIL_BYTES));
+    log.seek(SeekFrom::Start(start)).and_then(|_| log.read_to_end(&mut tail)).ok();
+    let tail = String::from_utf8_lossy(&tail);
+    let lines = || tail.lines().map(str::trim).filter(|line| !line.is_empty());
     let complaints: Vec<_> = lines().filter(|line| MARKS.iter().any(|mark| line.contains(mark))).take(3).collect();
     if complaints.is_empty() { lines().next_back().unwrap_or("no output").to_owned() } else { complaints.join(" | ") }
 }

@@ -110,7 +110,7 @@ impl Trial {
             let reply = self.client.post("/embedding", &json!({"content": WARM_UP_SENTENCE}), ANSWER_WITHIN);
             reply.and_then(|answer| answer.json()).context("the server loaded, but failed its first request")?;
         }
-        let model = self.client.models()?.into_iter().next().unwrap_or("no model yet".to_owned());
+        let model = self.client.model()?.unwrap_or("no model yet".to_owned());
         Ok(Ready { client: self.client, model, drafted: 0, accepted: 0, seconds_per_prompt_token: 0.0 })
     }
 }

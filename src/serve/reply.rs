@@ -111,7 +111,8 @@ impl Reply {
         }
         let choice = &chunk["choices"][0];
         self.finish_reason = choice["finish_reason"].as_str().map(str::to_owned).or(self.finish_reason.take());
-        self.tokens.extend(items(&choice["logprobs"]["content"]).filter_map(Token::read));
+        let token = |entry: &Value| Some(Token { id: entry["id"].as_u64()?, rivals: rivals_of(entry) });
+        self.tokens.extend(items(&choice["logprobs"]["content"]).filter_map(token));
         self.absorb_message(&choice[part]);
         choice.is_object()
     }
@@ -133,11 +134,9 @@ impl Reply {
     }
 }
 
-impl Token {
-    fn read(entry: &Value) -> Option<Self> {
-        let rival = |entry: &Value| Some((entry["id"].as_u64()?, entry["logprob"].as_f64()?));
-        Some(Self { id: entry["id"].as_u64()?, rivals: items(&entry["top_logprobs"]).filter_map(rival).collect() })
-    }
+/// The likeliest ids at a token's place, each with its log-probability.
+pub fn rivals_of(token: &Value) -> Vec<(u64, f64)> {
+    items(&token["top_logprobs"]).filter_map(|rival| rival["id"].as_u64().zip(rival["logprob"].as_f64())).collect()
 }
 
 /// Enough of a reply to quote.

@@ -102,7 +102,7 @@ impl Live {
         if live.state != State::Serving {
             return live;
         }
-        live.model = client.models().ok().and_then(|models| models.into_iter().next());
+        live.model = client.model().ok().flatten();
         if client.is_asleep(ANSWER_WITHIN).unwrap_or(false) {
             live.problem = Some("it is asleep, and asking for them would wake it".to_owned());
             return live;

@@ -35,8 +35,6 @@ def option(flag, default=None):
 
 
 def perplexity():
-    if "?" in DISABLED and "older" in FAULTS:
-        sys.exit(f"error: AMBIENT_DISABLE names no feature '?'; use all, or some of {FEATURES}")
     if path := os.environ.get("FAKE_COMMANDS"):
         with open(path, "a") as log:
             print(json.dumps(sys.argv), file=log)

@@ -89,7 +89,7 @@ impl Args {
             Some(address) => Contender::Remote(Endpoint::connect(home, address, &request.settle()?)?),
             None => Contender::local(home, &request)?,
         }];
-        contenders[0].prepared().inspect(|prepared| prepared.warnings().print());
+        contenders[0].prepared().inspect(|prepared| prepared.print_warnings());
         if self.baseline != Baseline::default() {
             contenders.push(Contender::local(home, &self.baseline.request(home, &request)?).context("the baseline")?);
         }

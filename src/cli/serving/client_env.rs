@@ -81,9 +81,8 @@ impl Endpoint {
         let Some(entry) = register::only(&home, port)? else { return Ok(None) };
         let Some(Serving { url, .. }) = entry.serving() else { return Ok(None) };
         let (client, host) = (find::at(&home, profile, &url)?.client, Address::parse(&url)?.host);
-        let models = client.models().inspect_err(|error| say!("warning: passing over the server at {url}: {error:#}"));
-        let model = models.ok().and_then(|models| models.into_iter().next());
-        Ok(model.map(|model| Self { host, port: entry.port, model, key: client.key }))
+        let model = client.model().inspect_err(|error| say!("warning: passing over the server at {url}: {error:#}"));
+        Ok(model.ok().flatten().map(|model| Self { host, port: entry.port, model, key: client.key }))
     }
 }
 

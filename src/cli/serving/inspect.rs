@@ -35,12 +35,16 @@ struct Suitability {
     can_run: bool,
 }
 
-/// What a file asks of a build.
-#[derive(Clone, Copy)]
+/// What a file asks of a build, shown as the builds that have it.
+#[derive(Clone, Copy, derive_more::Display)]
 enum Needs {
+    #[display("any build")]
     Nothing,
+    #[display("any build but `--upstream mainline --stock`")]
     Rotation,
+    #[display("any build but a `--stock` one of mainline or current")]
     ForkTypes,
+    #[display("a build of `--upstream current`")]
     Dflash2,
 }
 
@@ -60,15 +64,6 @@ impl Needs {
             Self::Rotation => build.manifest.rotates(),
             Self::ForkTypes => build.manifest.reads_ternary(),
             Self::Dflash2 => Server::of(build).may_load_dflash2(),
-        }
-    }
-
-    fn builds(self) -> &'static str {
-        match self {
-            Self::Nothing => "any build",
-            Self::Rotation => "any build but `--upstream mainline --stock`",
-            Self::ForkTypes => "any build but a `--stock` one of mainline or current",
-            Self::Dflash2 => "a build of `--upstream current`",
         }
     }
 }
@@ -112,7 +107,7 @@ fn render(Inspected { inspection, builds }: &Inspected, needs: Option<Needs>) ->
         let layers: Vec<_> = dflash.target_layers.iter().take(16).map(i32::to_string).collect();
         ("drafts", format!("up to {} a round, from the input of layers {}", dflash.most_drafts(), layers.join(", ")))
     }));
-    rows.push(("runs on", needs.map_or("no build", Needs::builds).to_owned()));
+    rows.push(("runs on", needs.map_or("no build".to_owned(), |needs| needs.to_string())));
     rows.extend(builds.iter().map(|build| ("", format!("{}: {}", build.id, if build.can_run { "yes" } else { "no" }))));
     rows.iter().map(|(label, value)| format!("{label:<14}{value}\n")).collect()
 }

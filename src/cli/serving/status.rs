@@ -1,6 +1,7 @@
-use super::selection::{self, Sought};
+use super::selection::Sought;
 use super::{emit, emit_json};
 use crate::base::home::Home;
+use crate::prove::gate;
 use crate::serve::status::{Live, State, Status};
 use crate::setup::Setup;
 use crate::setup::features::{self, Memory, Report};
@@ -35,7 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let status = Status::gather(&home, &profile, url)?;
     let outdated = status.active.as_ref().and_then(|active| active.build.outdated());
     // A profile that cannot launch is for `plan` and `doctor` to explain.
-    let ungated = Setup::resolve(&home, &request).ok().and_then(|setup| selection::ungated(&setup));
+    let ungated = Setup::resolve(&home, &request).ok().and_then(|setup| gate::ungated(&setup));
     let shown = Shown { status, ungated, outdated: outdated.map(|(fact, remedy)| format!("{fact}; {remedy}")) };
     if args.json { emit_json(&shown) } else { emit(&render(&shown)) }?;
     Ok(ExitCode::SUCCESS)

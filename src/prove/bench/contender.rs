@@ -55,13 +55,6 @@ impl Contender {
         }
     }
 
-    pub fn running(&self) -> Option<&Private> {
-        match self {
-            Self::Local { running, .. } => running.as_deref(),
-            Self::Remote(_) => None,
-        }
-    }
-
     /// Starts the server if it is not running, and gives `work` its endpoint.
     pub fn serve<T>(&mut self, work: impl FnOnce(&Endpoint) -> Result<T>) -> Result<T> {
         match self {
@@ -103,7 +96,7 @@ impl Contender {
     pub fn context(&self) -> u64 {
         let known = match self {
             Self::Local { prepared, .. } => Some(prepared.setup.profile.context_total() / prepared.setup.profile.slots),
-            Self::Remote(endpoint) => endpoint.context(),
+            Self::Remote(endpoint) => endpoint.look_up("/props")["default_generation_settings"]["n_ctx"].as_u64(),
         };
         known.filter(|&tokens| tokens > 0).unwrap_or(Scale::FULL)
     }
@@ -131,8 +124,11 @@ impl Identity {
         let described =
             target.inspection().and_then(|it| Some(format!("{file} ({}, {})", it.name.as_ref()?, it.format)));
         Self {
-            name: prepared.build().map_or(prepared.server().display().to_string(), |build| build.manifest.id.clone()),
-            device: Some(prepared.device()),
+            name: prepared
+                .setup
+                .build()
+                .map_or(prepared.server().display().to_string(), |build| build.manifest.id.clone()),
+            device: Some(prepared.placement.describe()),
             model: described.unwrap_or(file),
             synthetic: target.header().is_ok_and(|header| header.text("general.basename") == Some("synthetic")),
             disabled_features: profile.variable("AMBIENT_DISABLE").filter(|list| !list.is_empty()),

@@ -3,7 +3,7 @@
 use super::company::Company;
 use super::depth::Depth;
 use super::memory::Reading;
-use super::{Measured, Measurements, Spread};
+use super::{Decoding, Measured, Measurements, Spread};
 use crate::prove::report::{Bar, Chart, Document, Section, figure, percent, whole};
 use crate::prove::workload::replay::Event;
 
@@ -82,7 +82,7 @@ impl Measurements {
         }
         section.charts.extend(FIGURES.map(|(title, figure)| {
             self.chart(title, |role, result| {
-                let bar = |(place, depth)| Some(figure(depth)?.bar(&self.depth_label(place), role));
+                let bar = |(place, depth)| Some(figure(depth)?.bar(self.depth_label(place), role));
                 result.depths.iter().enumerate().filter_map(bar).collect()
             })
         }));
@@ -113,7 +113,7 @@ impl Measurements {
             section.rows.extend(result.events.iter().map(|event| {
                 vec![
                     role.to_owned(),
-                    event.event.label().to_owned(),
+                    event.event.to_string(),
                     event.calls.to_string(),
                     figure(event.first_token_ms.map(|spread| spread.median)),
                     figure(event.first_token_ms.map(|spread| spread.max)),
@@ -127,7 +127,7 @@ impl Measurements {
             section.charts.push(self.chart(title, |role, result| {
                 let long = [Event::Cold, Event::Reload, Event::Trim];
                 let events = result.events.iter().filter(|event| long.contains(&event.event) == is_long);
-                events.filter_map(|event| Some(event.first_token_ms?.bar(event.event.label(), role))).collect()
+                events.filter_map(|event| Some(event.first_token_ms?.bar(event.event, role))).collect()
             }));
         }
         section
@@ -136,15 +136,9 @@ impl Measurements {
     fn tool_calls(&self) -> Section {
         let columns = ["", "decode, tokens/s", "round, ms", "accepted"];
         let mut section = Section::new("Ordinary turns, with ambient's sampling and tool", &columns);
-        section.rows.extend(self.roles().filter_map(|(role, result)| {
-            let calls = result.calls?;
-            Some(vec![
-                role.to_owned(),
-                figure(calls.tokens_per_second),
-                figure(calls.round_ms),
-                percent(calls.acceptance),
-            ])
-        }));
+        for (role, result) in self.roles().filter(|(_, result)| result.calls.is_some()) {
+            section.rows.push([&[role.to_owned()][..], &Decoding::cells(result.calls)].concat());
+        }
         section
     }
 

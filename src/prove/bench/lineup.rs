@@ -1,11 +1,6 @@
 //! Contenders that take turns on one card.
 
 use super::Contender;
-use crate::base::files::Lock;
-use crate::base::home::Home;
-use crate::base::progress::say;
-use crate::serve::find;
-use anyhow::Result;
 
 pub struct Lineup {
     contenders: Vec<Contender>,
@@ -41,13 +36,4 @@ fn fit_together(contenders: &[Contender]) -> Option<bool> {
     let host: u64 = fits.iter().map(|fit| fit.host_total.loaded_bytes).sum();
     let free_device = fits.iter().filter_map(|fit| fit.available.device_bytes).min().unwrap_or(0);
     Some(device <= free_device && host <= fits.first()?.available.host_bytes)
-}
-
-/// Keeps two measuring commands from timing each other.
-pub fn take_machine(home: &Home) -> Result<Lock> {
-    let lock = Lock::acquire(&home.measuring_lock(), "measuring")?;
-    for server in find::launched(home) {
-        say!("note: the server at {} shares this machine, and its requests will disturb the timings", server.url);
-    }
-    Ok(lock)
 }

@@ -20,7 +20,7 @@ pub struct Reading {
 
 /// `None` for a server that is not ours.
 pub fn read(contender: &Contender, after: &str) -> Option<Reading> {
-    let server = contender.running()?;
+    let Contender::Local { running: Some(server), .. } = contender else { return None };
     Some(Reading { after: after.to_owned(), device_mib: server.device_mib(), host_mib: server.host_mib() })
 }
 

@@ -14,7 +14,7 @@ mod statistics;
 
 pub use contender::CPU_SIZE;
 pub use contender::{Contender, Identity, find_server};
-pub use lineup::{Lineup, take_machine};
+pub use lineup::Lineup;
 pub use reservation::{reserve, rival};
 pub use statistics::{Decoding, NOISE, Spread};
 

@@ -1,11 +1,11 @@
 //! Measuring gives way to serving: it does not start beside an endpoint, and it ends when one starts.
 
-use super::take_machine;
 use crate::base::files::Lock;
 use crate::base::hint::{self, hinted};
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::base::register::{self, Entry};
+use crate::serve::find;
 use crate::setup::{Request, Setup};
 use anyhow::{Result, anyhow};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -16,6 +16,7 @@ const WAYS_ON: &str = "stop it with `ambient-engine stop`, or pass --beside-serv
 pub struct Reservation {
     /// The request, held to the reserved card.
     pub request: Request,
+    /// Keeps two measuring commands from timing each other.
     _lock: Lock,
     _watch: Option<Sender<()>>,
 }
@@ -28,11 +29,14 @@ pub fn rival(home: &Home, request: &Request) -> Option<Entry> {
 /// An endpoint that starts on the reserved card ends this process, and its servers die with it.
 /// An error in their place could be recorded against the build.
 pub fn reserve(home: &Home, request: &Request, beside_server: bool) -> Result<Reservation> {
-    let mut request = request.clone();
+    let (lock, mut request) = (Lock::acquire(&home.measuring_lock(), "measuring")?, request.clone());
     if beside_server {
-        return Ok(Reservation { request, _lock: take_machine(home)?, _watch: None });
+        for server in find::launched(home) {
+            say!("note: the server at {} shares this machine, and its requests will disturb the timings", server.url);
+        }
+        return Ok(Reservation { request, _lock: lock, _watch: None });
     }
-    let (lock, card) = (Lock::acquire(&home.measuring_lock(), "measuring")?, card(home, &request));
+    let card = card(home, &request);
     if let Some(Entry { port, .. }) = rival_on(home, card.as_deref()) {
         return Err(hinted(anyhow!("measuring would slow the server on port {port}"), WAYS_ON));
     }

@@ -1,6 +1,6 @@
 //! Medians and spread, and rates over several replies.
 
-use crate::prove::report::{ABSENT, Bar, figure};
+use crate::prove::report::{ABSENT, Bar, figure, percent};
 use crate::prove::workload::Reply;
 use serde::Serialize;
 
@@ -35,7 +35,7 @@ impl Spread {
         spread.filter(|it| it.median > 0.0).map_or(ABSENT.to_owned(), show)
     }
 
-    pub fn bar(&self, group: &str, series: &str) -> Bar {
+    pub fn bar(&self, group: impl ToString, series: impl ToString) -> Bar {
         Bar { range: Some((self.min, self.max)), ..Bar::new(group, series, self.median) }
     }
 }
@@ -51,6 +51,12 @@ pub struct Decoding {
 }
 
 impl Decoding {
+    /// The rate, the round and the share accepted.
+    pub fn cells(it: Option<Self>) -> [String; 3] {
+        let (rate, round) = (it.map(|it| it.tokens_per_second), it.and_then(|it| it.round_ms));
+        [figure(rate), figure(round), percent(it.and_then(|it| it.acceptance))]
+    }
+
     pub fn of<'a>(replies: impl IntoIterator<Item = &'a Reply>) -> Option<Self> {
         let (mut tokens, mut milliseconds, mut drafted, mut accepted, mut has_timings) = (0.0, 0.0, 0.0, 0.0, true);
         for reply in replies {

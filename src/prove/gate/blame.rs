@@ -1,34 +1,21 @@
 //! Which of the engine's features a failure belongs to.
 
 use crate::build::store::{Backend, Build};
-use crate::setup::{Request, Setup};
+use crate::setup::{Request, Setup, features};
 use serde::Serialize;
-use std::fmt;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case", tag = "cause", content = "feature")]
 pub enum Blame {
+    #[display(
+        "The engine's feature `{_0}` is at fault: that check passes without it. \
+        To do without it, put AMBIENT_DISABLE = \"{_0}\" in the profile's `env` and gate again"
+    )]
     Feature(String),
+    #[display("That check passes with AMBIENT_DISABLE=all, but no single feature is at fault")]
     SeveralFeatures,
+    #[display("It fails with the engine off too: suspect the files, the profile or the tree")]
     NotTheEngine,
-}
-
-impl fmt::Display for Blame {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Feature(name) => write!(
-                f,
-                "The engine's feature `{name}` is at fault: that check passes without it. \
-                To do without it, put AMBIENT_DISABLE = \"{name}\" in the profile's `env` and gate again"
-            ),
-            Self::SeveralFeatures => {
-                f.write_str("That check passes with AMBIENT_DISABLE=all, but no single feature is at fault")
-            }
-            Self::NotTheEngine => {
-                f.write_str("It fails with the engine off too: suspect the files, the profile or the tree")
-            }
-        }
-    }
 }
 
 pub fn has_features(build: &Build) -> bool {
@@ -53,11 +40,11 @@ pub fn also_disabling(setup: &Setup, features: &str) -> String {
 
 /// Halves the suspects, since each try loads the model. `passes_without` takes a value for `AMBIENT_DISABLE`.
 /// A feature is listed after those that it needs, and goes off with them, so of several cures the last is named.
-pub fn find(features: impl FnOnce() -> Vec<String>, mut passes_without: impl FnMut(&str) -> bool) -> Blame {
+pub fn find(mut passes_without: impl FnMut(&str) -> bool) -> Blame {
     if !passes_without("all") {
         return Blame::NotTheEngine;
     }
-    let features = features();
+    let features: Vec<_> = features::table().map(|(name, _)| name).collect();
     let (mut suspects, mut is_proven) = (&features[..], false);
     while suspects.len() > 1 {
         let (first, second) = suspects.split_at(suspects.len() / 2);
@@ -65,7 +52,7 @@ pub fn find(features: impl FnOnce() -> Vec<String>, mut passes_without: impl FnM
         suspects = if is_proven { second } else { first };
     }
     match suspects {
-        [feature] if is_proven || passes_without(feature) => Blame::Feature(feature.clone()),
+        &[feature] if is_proven || passes_without(feature) => Blame::Feature(feature.to_owned()),
         _ => Blame::SeveralFeatures,
     }
 }
@@ -78,7 +65,7 @@ mod tests {
     fn one_fault_is_named_in_few_tries_and_two_are_never_pinned_on_one() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let features: Vec<_> = (0..random.usize(2..=32)).map(|number| format!("f{number}")).collect();
+            let features: Vec<_> = features::table().map(|(name, _)| name.to_owned()).collect();
             let count = random.usize(1..=2);
             let (faulty, mut tries) = (random.choose_multiple(&features, count), 0);
             let passes_without = |list: &str| {
@@ -86,30 +73,28 @@ mod tests {
                 list == "all" || faulty.iter().all(|fault| list.split(',').any(|name| name == *fault))
             };
             let expected = if count == 1 { Blame::Feature(faulty[0].clone()) } else { Blame::SeveralFeatures };
-            assert_eq!(find(|| features.clone(), passes_without), expected, "seed {seed}");
-            assert!(tries <= 7);
+            assert_eq!(find(passes_without), expected, "seed {seed}");
+            assert!(tries <= 2 + features.len().next_power_of_two().ilog2());
         }
-        assert_eq!(find(Vec::new, |_| false), Blame::NotTheEngine);
+        assert_eq!(find(|_| false), Blame::NotTheEngine);
     }
 
     #[test]
     fn a_feature_is_named_rather_than_one_that_it_needs() {
-        let features = || crate::setup::features::table().map(|(name, _)| name.to_owned()).collect();
         for cures in [["matvec", "fuse-gate", "attention"], ["draft-graph", "draft-chain", "draft-copy"]] {
             let passes_without = |list: &str| list == "all" || list.split(',').any(|name| cures.contains(&name));
-            assert_eq!(find(features, passes_without), Blame::Feature(cures[2].to_owned()));
+            assert_eq!(find(passes_without), Blame::Feature(cures[2].to_owned()));
         }
     }
 
     #[test]
     fn the_api_is_never_off_while_another_feature_is_on_trial() {
-        let features = || crate::setup::features::table().map(|(name, _)| name.to_owned()).collect::<Vec<_>>();
-        for faulty in features() {
+        for (faulty, _) in features::table() {
             let passes_without = |list: &str| {
                 assert!(list == "api" || !list.split(',').any(|name| name == "api"), "{list}");
                 list == "all" || list.split(',').any(|name| name == faulty)
             };
-            assert_eq!(find(features, passes_without), Blame::Feature(faulty.clone()));
+            assert_eq!(find(passes_without), Blame::Feature(faulty.to_owned()));
         }
     }
 }

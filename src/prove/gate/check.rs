@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Outcome {
     Pass,
     Warn,
@@ -18,17 +19,6 @@ pub struct Check {
     pub detail: String,
 }
 
-impl Outcome {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Pass => "pass",
-            Self::Warn => "warn",
-            Self::Fail => "fail",
-            Self::Skip => "skip",
-        }
-    }
-}
-
 impl Check {
     pub fn new(name: &str, outcome: Outcome, detail: impl Into<String>) -> Self {
         Self { name: name.to_owned(), outcome, detail: detail.into() }
@@ -40,11 +30,6 @@ impl Check {
 
     pub fn skipped(name: &str, why: impl Into<String>) -> Self {
         Self::new(name, Outcome::Skip, why)
-    }
-
-    /// The build crashed, or would not answer.
-    pub fn broken(error: &anyhow::Error) -> Self {
-        Self::new("runs", Outcome::Fail, format!("{error:#}"))
     }
 }
 

@@ -114,8 +114,7 @@ fn reuse(ordinary: &EventSummary) -> Check {
 /// A card may be too slow to read a whole history in time and still serve well, so rare events only warn.
 fn deadlines(wire: Wire, ordinary: &EventSummary, events: &[EventSummary]) -> Check {
     let late = events.iter().filter(|event| event.deadline_misses > 0);
-    let late: Vec<_> =
-        late.map(|it| format!("{} ({} of {})", it.event.label(), it.deadline_misses, it.calls)).collect();
+    let late: Vec<_> = late.map(|it| format!("{} ({} of {})", it.event, it.deadline_misses, it.calls)).collect();
     let seconds = wire.deadline().as_secs();
     if late.is_empty() {
         return Check::new("deadline", Outcome::Pass, format!("every call ended within {seconds} s"));

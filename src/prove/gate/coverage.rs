@@ -25,8 +25,8 @@ pub(super) struct Coverage {
 
 /// One sentence on what this launch would run that no gate of the build covered. A build that has no verdict, or has
 /// failed, gives `None`: there is more to say of those.
-pub fn ungated(build: &Build, setup: &Setup) -> Option<String> {
-    build.verdict().filter(|verdict| verdict.passed)?;
+pub fn ungated(setup: &Setup) -> Option<String> {
+    let build = setup.build().filter(|build| build.verdict().is_some_and(|verdict| verdict.passed))?;
     let (id, wanted) = (&build.manifest.id, Coverage::of(setup).ok()?);
     let nearest = Coverage::of_passes(build).iter().map(|gated| gated.lacks(&wanted)).min_by_key(Vec::len);
     let gaps = nearest.unwrap_or_else(|| vec!["any profile on record".to_owned()]);

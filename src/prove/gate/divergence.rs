@@ -5,7 +5,6 @@
 
 use super::shapes::Probe;
 use std::collections::BTreeMap;
-use std::fmt;
 
 /// A part with fewer tokens counts as this many.
 const PART_TOKENS: u64 = 32;
@@ -32,10 +31,13 @@ pub struct Divergence {
 }
 
 /// Tokens that a fault in a kernel may touch while it spares the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Part {
+    #[display("at tokens {} to {}", start + 1, start + PART_TOKENS)]
     Stretch { chunk: u64, start: u64 },
+    #[display("in steps of {_0}")]
     Width(u64),
+    #[display("in column {}", _0 + 1)]
     Column(u64),
 }
 
@@ -73,16 +75,6 @@ fn sum_without_tail(tokens: &[f64]) -> f64 {
     // A lone token has no others to stand apart from.
     let tail = if tokens.len() > 1 { tail } else { 0 };
     rounded[..rounded.len().saturating_sub(tail)].iter().chain(&beyond).sum()
-}
-
-impl fmt::Display for Part {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stretch { start, .. } => write!(f, "at tokens {} to {}", start + 1, start + PART_TOKENS),
-            Self::Width(width) => write!(f, "in steps of {width}"),
-            Self::Column(column) => write!(f, "in column {}", column + 1),
-        }
-    }
 }
 
 #[cfg(test)]

@@ -2,9 +2,9 @@
 
 use super::check::Outcome;
 use super::{Examined, Gating, coverage, fast_paths};
-use crate::prove::bench::Spread;
 use crate::prove::bench::pace::REPLY_TOKENS;
-use crate::prove::report::{ABSENT, Chart, Document, Section, figure, percent, whole};
+use crate::prove::bench::{Decoding, Spread};
+use crate::prove::report::{ABSENT, Chart, Document, Section, figure, whole};
 use crate::prove::workload::Scale;
 
 impl Gating {
@@ -55,15 +55,9 @@ impl Gating {
         let mut section = Section::new("Speed", &columns).noting(&note);
         let mut chart = Chart { title: "turn, ms".to_owned(), bars: Vec::new() };
         for (name, pace) in self.candidates.iter().filter_map(|it| Some((&it.identity.name, it.pace.as_ref()?))) {
-            section.rows.push(vec![
-                name.clone(),
-                Spread::cell(Some(pace.turn_ms)),
-                Spread::cell(pace.first_token_ms),
-                figure(pace.decoding.map(|it| it.tokens_per_second)),
-                figure(pace.decoding.and_then(|it| it.round_ms)),
-                percent(pace.decoding.and_then(|it| it.acceptance)),
-                figure(pace.prefill_tokens_per_second),
-            ]);
+            let start = [name.clone(), Spread::cell(Some(pace.turn_ms)), Spread::cell(pace.first_token_ms)];
+            let prefill = figure(pace.prefill_tokens_per_second);
+            section.rows.push([&start[..], &Decoding::cells(pace.decoding), &[prefill]].concat());
             chart.bars.push(pace.turn_ms.bar("ordinary turn", name));
         }
         section.charts.push(chart);
@@ -74,7 +68,7 @@ impl Gating {
 impl Examined {
     fn checklist(&self) -> Section {
         let mut section = Section::new(&format!("Checks of {}", self.identity.name), &["result", "check", "detail"]);
-        let rows = self.checks.iter().map(|it| vec![it.outcome.name().to_owned(), it.name.clone(), it.detail.clone()]);
+        let rows = self.checks.iter().map(|it| vec![it.outcome.to_string(), it.name.clone(), it.detail.clone()]);
         section.rows.extend(rows);
         section
     }
@@ -86,12 +80,10 @@ impl Examined {
             "Times are to the last byte. Processed is the most prompt tokens of one call that the cache did not hold.";
         let mut section = Section::new(&format!("Replay on {}", self.identity.name), &columns).noting(note);
         let mut chart = Chart { title: "whole call, ms".to_owned(), bars: Vec::new() };
-        for (wire, event) in
-            self.replays.iter().flat_map(|replay| replay.events.iter().map(|it| (replay.wire.name(), it)))
-        {
+        for (wire, event) in self.replays.iter().flat_map(|replay| replay.events.iter().map(|it| (replay.wire, it))) {
             section.rows.push(vec![
-                wire.to_owned(),
-                event.event.label().to_owned(),
+                wire.to_string(),
+                event.event.to_string(),
                 event.calls.to_string(),
                 figure(event.total_ms.map(|spread| spread.median)),
                 figure(event.total_ms.map(|spread| spread.p95)),
@@ -102,7 +94,7 @@ impl Examined {
                 whole(event.processed_tokens.map(|spread| spread.max)),
                 whole(event.prompt_tokens.map(|spread| spread.max)),
             ]);
-            chart.bars.extend(event.total_ms.map(|spread| spread.bar(event.event.label(), wire)));
+            chart.bars.extend(event.total_ms.map(|spread| spread.bar(event.event, wire)));
         }
         section.charts.push(chart);
         section

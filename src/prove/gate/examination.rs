@@ -6,17 +6,16 @@ use super::check::{Check, Outcome, first_failure};
 use super::coverage::Coverage;
 use super::fitness::{self, Workload};
 use super::numbers::Reference;
-use super::perplexity::Perplexity;
+use super::perplexity::{Perplexity, Runner};
 use super::shapes::{Reach, Shapes};
 use super::{Examined, consistency, fast_paths};
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::model::inspect;
 use crate::prove::bench::{CPU_SIZE, Contender};
-use crate::prove::workload::{Endpoint, Scale};
+use crate::prove::workload::Scale;
 use crate::serve::private::Prepared;
 use crate::setup::Request;
-use crate::setup::features::State;
 use anyhow::Result;
 
 pub struct Examination<'a> {
@@ -31,12 +30,13 @@ pub struct Examination<'a> {
 }
 
 impl Examination<'_> {
-    /// Returns what a pass covers. The error is the machine's; a fault of the build is a failed check.
-    pub fn run(&self, examined: &mut Examined) -> Result<Coverage> {
+    /// The error is the machine's; a fault of the build is a failed check.
+    pub fn run(&self, examined: &mut Examined) -> Result<()> {
         let setup = &self.candidate.setup;
         let limit = self.asked_size.or(self.candidate.is_on_cpu().then_some(CPU_SIZE));
         let shapes = Shapes::new(Reach::of(&setup.profile), self.workload.size, limit);
         let (coverage, extent) = Coverage::of(setup)?.cut_to(shapes.reach);
+        examined.coverage = Some(coverage);
         let vocabulary = inspect::vocabulary_size(setup.models.target.header()?).unwrap_or(0);
         let perplexity = Perplexity::new(&self.home.gate_scratch(), &shapes, vocabulary)?;
         say!("  Comparing logits with the reference");
@@ -45,36 +45,34 @@ impl Examination<'_> {
                 examined.checks.extend([reference.provenance.clone(), extent]);
                 self.against(&reference, &shapes, examined)?;
             }
-            Err(error) => examined.checks.push(Check::broken(&error)),
+            Err(error) => drop(examined.add(Err(error))),
         }
-        Ok(coverage)
+        Ok(())
     }
 
     fn against(&self, reference: &Reference, shapes: &Shapes, examined: &mut Examined) -> Result<()> {
+        let as_it_is = Runner { build: self.candidate, disable: None, on_cpu: false };
         let (mut divergence, mut worst, mut worst_when_short) = (0.0, 0.0, 0.0);
         for (index, probe) in shapes.probes.iter().enumerate() {
             // The first two probes take the widest and the narrowest steps, which round differently.
             // A fault at depth is in the first probe too, which must not make it look usual.
             let is_short = probe.passage == shapes.short;
             let usual = (index >= 2).then_some(if is_short { worst } else { worst_when_short });
-            let numbers = reference.compare(probe, self.candidate, None, usual).map(|numbers| {
-                (divergence, worst) = (numbers.divergence.max(divergence), numbers.worst.max(worst));
+            let checks = reference.compare(probe, as_it_is, usual).map(|(checks, found)| {
+                (divergence, worst) = (found.mean.max(divergence), found.worst.max(worst));
                 if is_short {
-                    worst_when_short = numbers.worst.max(worst_when_short);
+                    worst_when_short = found.worst.max(worst_when_short);
                 }
-                numbers.checks
+                checks
             });
-            if let Some(failed) = examined.add(numbers) {
-                let retry = |list: &str| {
-                    Ok(reference.compare(probe, self.candidate, Some(&self.also_disabling(list)), usual)?.checks)
-                };
-                examined.blame = self.blame(reference, &failed, retry);
+            if let Some(failed) = examined.add(checks) {
+                examined.blame = self.blame_tool(&failed, |runner| Ok(reference.compare(probe, runner, usual)?.0));
                 return Ok(());
             }
         }
-        let cache_types = |list: Option<&str>| reference.compare_cache_types(&shapes.probes[0], self.candidate, list);
-        if let Some(failed) = examined.add(cache_types(None)) {
-            examined.blame = self.blame(reference, &failed, |list| cache_types(Some(&self.also_disabling(list))));
+        let cache_types = |runner: Runner| reference.compare_cache_types(&shapes.probes[0], runner);
+        if let Some(failed) = examined.add(cache_types(as_it_is)) {
+            examined.blame = self.blame_tool(&failed, cache_types);
             return Ok(());
         }
         if examined.add(reference.compare_switched_off(self.candidate, self.twin.as_ref()).map(|it| vec![it])).is_some()
@@ -83,7 +81,7 @@ impl Examination<'_> {
         }
 
         if let Some(failed) = examined.add(self.known_answers(self.request)) {
-            examined.blame = self.blame(reference, &failed, |list| self.known_answers(&self.without(list)));
+            examined.blame = self.blame_server(&failed, |request| self.known_answers(request));
             return Ok(());
         }
 
@@ -96,10 +94,8 @@ impl Examination<'_> {
             server.stop();
             // Switching a feature off withdraws the promise of equal bits, which would pass for a cure.
             if !consistency::EXACT.contains(&failed.as_str()) {
-                examined.blame = self.blame(reference, &failed, |list| {
-                    let request = self.without(list);
-                    serving(&request, &mut Contender::local(self.home, &request)?)
-                });
+                let retry = |request: &Request| serving(request, &mut Contender::local(self.home, request)?);
+                examined.blame = self.blame_server(&failed, retry);
             }
             return Ok(());
         }
@@ -111,19 +107,19 @@ impl Examination<'_> {
             return Ok(());
         }
 
-        let fitness = server.serve(|endpoint| fitness::check(endpoint, self.workload)).map(|fitness| {
-            examined.replays = fitness.replays;
-            fitness.checks
+        let fitness = server.serve(|endpoint| fitness::check(endpoint, self.workload)).map(|(checks, replays)| {
+            examined.replays = replays;
+            checks
         });
         server.stop();
         if let Some(failed) = examined.add(fitness).filter(|name| !name.starts_with("deadline")) {
             // Without its kernels the model is slow, so the search is made only if a short replay shows the fault.
             let short = Workload { size: self.workload.size.min(4 * Scale::SMALLEST), turns: 3, ..self.workload };
             let replay = |request: &Request| {
-                Contender::local(self.home, request)?.serve(|endpoint| Ok(fitness::check(endpoint, short)?.checks))
+                Contender::local(self.home, request)?.serve(|endpoint| Ok(fitness::check(endpoint, short)?.0))
             };
             if !is_cured(&failed, replay(self.request)) {
-                examined.blame = self.blame(reference, &failed, |list| replay(&self.without(list)));
+                examined.blame = self.blame_server(&failed, replay);
             }
         }
         Ok(())
@@ -138,31 +134,23 @@ impl Examination<'_> {
         }])
     }
 
-    fn without(&self, features: &str) -> Request {
-        blame::without(self.request, &self.candidate.setup, features)
+    fn blame_server(&self, failed: &str, retry: impl Fn(&Request) -> Result<Vec<Check>>) -> Option<Blame> {
+        self.blame(failed, |list| retry(&blame::without(self.request, &self.candidate.setup, list)))
     }
 
-    fn also_disabling(&self, features: &str) -> String {
-        blame::also_disabling(&self.candidate.setup, features)
-    }
-
-    /// Those that have something to do. One that is off for some weights may still run for others.
-    fn reported_features(&self) -> Option<Vec<String>> {
-        let report = Contender::local(self.home, self.request).ok()?.serve(Endpoint::report).ok()??;
-        let suspects = report.features.into_iter().filter(|it| it.state != State::Unused && !it.asked);
-        Some(suspects.map(|feature| feature.name).collect())
-    }
-
-    fn blame(&self, reference: &Reference, failed: &str, retry: impl Fn(&str) -> Result<Vec<Check>>) -> Option<Blame> {
-        blame::has_features(self.candidate.build()?).then(|| {
-            blame::find(
-                || self.reported_features().unwrap_or_else(|| reference.features(self.candidate)),
-                |list| {
-                    say!("  Trying \"{failed}\" again with AMBIENT_DISABLE={list}");
-                    is_cured(failed, retry(list))
-                },
-            )
+    fn blame_tool(&self, failed: &str, retry: impl Fn(Runner) -> Result<Vec<Check>>) -> Option<Blame> {
+        self.blame(failed, |list| {
+            let list = blame::also_disabling(&self.candidate.setup, list);
+            retry(Runner { build: self.candidate, disable: Some(&list), on_cpu: false })
         })
+    }
+
+    fn blame(&self, failed: &str, retry: impl Fn(&str) -> Result<Vec<Check>>) -> Option<Blame> {
+        let passes_without = |list: &str| {
+            say!("  Trying \"{failed}\" again with AMBIENT_DISABLE={list}");
+            is_cured(failed, retry(list))
+        };
+        blame::has_features(self.candidate.setup.build()?).then(|| blame::find(passes_without))
     }
 }
 

@@ -24,22 +24,16 @@ pub struct Workload {
     pub synthetic: bool,
 }
 
-#[derive(Default)]
-pub struct Fitness {
-    pub checks: Vec<Check>,
-    pub replays: Vec<Replayed>,
-}
-
 #[derive(Serialize)]
 pub struct Replayed {
     pub wire: Wire,
     pub events: Vec<EventSummary>,
 }
 
-pub fn check(endpoint: &Endpoint, workload: Workload) -> Result<Fitness> {
-    let (scale, mut fitness) = (Scale::measure(endpoint, workload.size), Fitness::default());
+pub fn check(endpoint: &Endpoint, workload: Workload) -> Result<(Vec<Check>, Vec<Replayed>)> {
+    let (scale, mut all_checks, mut replays) = (Scale::measure(endpoint, workload.size), Vec::new(), Vec::new());
     for (offset, wire) in (1..).zip(Wire::BOTH) {
-        say!("  Replaying ambient's {} client", wire.name());
+        say!("  Replaying ambient's {wire} client");
         let (session, turns) = (workload.session + offset, workload.turns);
         let calls = Replay { endpoint, scale, fields: wire.fields(), session, turns, rooms: 1 }.run()?;
         let events = events::summarise(&calls, wire.deadline());
@@ -47,11 +41,11 @@ pub fn check(endpoint: &Endpoint, workload: Workload) -> Result<Fitness> {
         if first_failure(&checks).is_none() {
             checks.push(disconnect(endpoint, wire)?);
         }
-        let named = |check: Check| Check { name: format!("{}, {}", check.name, wire.name()), ..check };
-        fitness.checks.extend(checks.into_iter().map(named));
-        fitness.replays.push(Replayed { wire, events });
+        let named = |check: Check| Check { name: format!("{}, {wire}", check.name), ..check };
+        all_checks.extend(checks.into_iter().map(named));
+        replays.push(Replayed { wire, events });
     }
-    Ok(fitness)
+    Ok((all_checks, replays))
 }
 
 /// Hangs up on a reply that would run long, and sees whether the server lets go of it.

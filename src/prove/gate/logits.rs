@@ -44,7 +44,7 @@ impl Logits {
     pub fn perplexity(mut self) -> Result<f64> {
         let mut surprise = 0.0;
         for token in self.next_tokens.clone() {
-            surprise -= f64::from(self.next_row()?.log_probability(token));
+            surprise -= f64::from(self.next_row()?[token]);
         }
         Ok((surprise / self.next_tokens.len() as f64).exp())
     }
@@ -56,9 +56,9 @@ impl Logits {
         let rows = self.next_tokens.len();
         let divergence = |_| {
             let (expected, found) = (reference.next_row()?, self.next_row()?);
-            let all = (0..reference.vocabulary).map(|token| (token, expected.log_probability(token)));
-            let weighty = all.filter(|(_, expected)| *expected > FLOOR || expected.is_nan());
-            let terms = weighty.map(|(token, expected)| expected.exp() * (expected - found.log_probability(token)));
+            let weighty =
+                expected.into_iter().zip(found).filter(|(expected, _)| *expected > FLOOR || expected.is_nan());
+            let terms = weighty.map(|(expected, found)| expected.exp() * (expected - found));
             let sum: f64 = terms.map(f64::from).sum();
             // Rounding may leave the same logits a hair under zero.
             Ok(if sum < 0.0 { 0.0 } else { sum })
@@ -66,24 +66,13 @@ impl Logits {
         (0..rows).map(divergence).collect()
     }
 
-    fn next_row(&mut self) -> Result<Row> {
+    /// The log-probability of each token of the vocabulary.
+    fn next_row(&mut self) -> Result<Vec<f32>> {
         let mut bytes = vec![0; row_bytes(self.vocabulary)];
         self.file.read_exact(&mut bytes)?;
         let [step, lowest] = [0, 1].map(|index| f32::from_le_bytes(bytes.as_chunks().0[index]));
-        Ok(Row { step, lowest, bytes })
-    }
-}
-
-struct Row {
-    step: f32,
-    lowest: f32,
-    bytes: Vec<u8>,
-}
-
-impl Row {
-    fn log_probability(&self, token: usize) -> f32 {
-        let level = [self.bytes[8 + 2 * token], self.bytes[9 + 2 * token]];
-        self.lowest + self.step * f32::from(u16::from_le_bytes(level))
+        let levels = &bytes[8..].as_chunks().0[..self.vocabulary];
+        Ok(levels.iter().map(|&level| lowest + step * f32::from(u16::from_le_bytes(level))).collect())
     }
 }
 

@@ -69,16 +69,27 @@ pub struct Examined {
     pub blame: Option<Blame>,
     pub replays: Vec<Replayed>,
     pub pace: Option<Pace>,
+    /// What a pass covers.
+    #[serde(skip)]
+    coverage: Option<Coverage>,
 }
 
 impl Examined {
     fn new(identity: Identity) -> Self {
-        Self { identity, passed: true, checks: Vec::new(), blame: None, replays: Vec::new(), pace: None }
+        Self {
+            identity,
+            passed: true,
+            checks: Vec::new(),
+            blame: None,
+            replays: Vec::new(),
+            pace: None,
+            coverage: None,
+        }
     }
 
-    /// Returns the name of the first check that failed.
+    /// Returns the name of the first check that failed. An error is a build that crashed, or would not answer.
     fn add(&mut self, checks: Result<Vec<Check>>) -> Option<String> {
-        self.checks.extend(checks.unwrap_or_else(|error| vec![Check::broken(&error)]));
+        self.checks.extend(checks.unwrap_or_else(|error| vec![Check::that("runs", false, format!("{error:#}"))]));
         self.passed = self.failure().is_none();
         first_failure(&self.checks).map(|check| check.name.clone())
     }
@@ -100,7 +111,7 @@ pub fn run(home: &Home, request: &Request, builds: &[Build], options: &Options) 
     let workload = Workload { size, turns: options.turns, session: 0, synthetic: identity.synthetic };
     let plainly = |server| Prepared::new(home, &serving(server).forcing("speculation", "none"));
 
-    let (mut candidates, mut coverages) = (Vec::new(), Vec::new());
+    let (mut candidates, asked_size) = (Vec::new(), options.size);
     for build in builds {
         say!("Gating {}", build.manifest.id);
         let mut examined = Examined::new(Identity { name: build.manifest.id.clone(), ..identity.clone() });
@@ -110,34 +121,25 @@ pub fn run(home: &Home, request: &Request, builds: &[Build], options: &Options) 
             None => candidates::stock_prism(&store, build.manifest.backend)?.and_then(|it| plainly(it.server()).ok()),
         };
         let twin = candidates::twin(&store, &build.manifest)?.and_then(|twin| plainly(twin.server()).ok());
-        coverages.push(match &Prepared::new(home, request) {
-            Ok(candidate) => {
-                let asked_size = options.size;
-                Some(Examination { home, request, candidate, stock, twin, workload, asked_size }.run(&mut examined)?)
+        match Prepared::new(home, request) {
+            Ok(ref candidate) => {
+                Examination { home, request, candidate, stock, twin, workload, asked_size }.run(&mut examined)?;
             }
-            Err(error) => {
-                examined.checks.push(Check::broken(error));
-                None
-            }
-        });
-        examined.passed = examined.failure().is_none();
+            Err(error) => drop(examined.add(Err(error))),
+        }
         candidates.push(examined);
     }
 
     let entrants = builds.iter().zip(&mut candidates).filter(|(_, examined)| examined.passed);
-    race::run(
-        home,
-        entrants.map(|(build, examined)| (serving(build.server()), examined)).collect(),
-        size,
-        options.runs,
-    )?;
+    let entrants = entrants.map(|(build, examined)| (serving(build.server()), examined));
+    race::run(home, entrants.collect(), size, options.runs)?;
     for (build, examined) in builds.iter().zip(&mut candidates) {
         let conditions = examined.conditions(size);
         race::compare_with_last_gate(examined, build.verdict().filter(|last| last.conditions == conditions));
     }
     let winner = race::winner(&candidates).map(|index| &builds[index]);
     if options.promote {
-        settle(&store, builds, &candidates, coverages, size, winner)?;
+        settle(&store, builds, &candidates, size, winner)?;
     }
     let winner = winner.map(|build| build.manifest.id.clone());
     Ok(Gating { passed: winner.is_some(), winner, promoted: store.promoted_id(), size, candidates })
@@ -148,22 +150,15 @@ fn conditions(home: &Home, requests: impl Iterator<Item = Request>, options: &Op
     let mut contenders: Vec<_> = requests.map(|request| Contender::local(home, &request)).collect();
     contenders.sort_by_key(Result::is_err);
     let first = contenders.into_iter().next().context("there is no build yet").hint("run `ambient-engine build`")??;
-    first.prepared().inspect(|prepared| prepared.warnings().print());
+    first.prepared().inspect(|prepared| prepared.print_warnings());
     Ok((first.identity(), first.size(options.size)?))
 }
 
-fn settle(
-    store: &Store,
-    builds: &[Build],
-    candidates: &[Examined],
-    coverages: Vec<Option<Coverage>>,
-    size: u64,
-    winner: Option<&Build>,
-) -> Result<()> {
+fn settle(store: &Store, builds: &[Build], candidates: &[Examined], size: u64, winner: Option<&Build>) -> Result<()> {
     let ungated = store.promoted_id().is_none().then(|| store.active()).transpose()?.flatten();
-    for ((build, examined), coverage) in builds.iter().zip(candidates).zip(coverages) {
+    for (build, examined) in builds.iter().zip(candidates) {
         // A failure puts what passed before in doubt too.
-        let covered = coverage.filter(|_| examined.passed).map(|coverage| coverage.added_to(build));
+        let covered = examined.coverage.clone().filter(|_| examined.passed).map(|coverage| coverage.added_to(build));
         let verdict = Verdict {
             covered: serde_json::to_value(covered.unwrap_or_default())?,
             passed: examined.passed,
@@ -187,9 +182,9 @@ pub fn run_on(endpoint: &Endpoint, options: &Options) -> Result<Gating> {
     say!("Gating {}", examined.identity.name);
     examined.identity.note_occupancy(endpoint);
     let (session, synthetic) = (bench::new_session(), examined.identity.synthetic);
-    let fitness = fitness::check(endpoint, Workload { size, turns: options.turns, session, synthetic })?;
-    examined.add(Ok(fitness.checks));
+    let (checks, replays) = fitness::check(endpoint, Workload { size, turns: options.turns, session, synthetic })?;
+    examined.add(Ok(checks));
     examined.add(Ok(vec![fast_paths::check(endpoint, None)]));
-    examined.replays = fitness.replays;
+    examined.replays = replays;
     Ok(Gating { passed: examined.passed, winner: None, promoted: None, size, candidates: vec![examined] })
 }

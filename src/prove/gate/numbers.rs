@@ -34,13 +34,6 @@ pub struct Reference<'a> {
     pub provenance: Check,
 }
 
-pub struct Numbers {
-    pub checks: Vec<Check>,
-    /// The mean, which tells how far rounding moves this model.
-    pub divergence: f64,
-    pub worst: f64,
-}
-
 impl<'a> Reference<'a> {
     /// The stock build if there is one and it runs, and otherwise the candidate's own plainest path.
     pub fn record(
@@ -64,7 +57,7 @@ impl<'a> Reference<'a> {
             }
         }
         // With the engine off, these builds would be compared with themselves.
-        let manifest = candidate.build().map(|build| &build.manifest);
+        let manifest = candidate.setup.build().map(|build| &build.manifest);
         let on_cpu = manifest.is_some_and(|manifest| manifest.backend == Backend::Vulkan || manifest.engine.is_none());
         let own = if on_cpu { "on the CPU" } else { "with AMBIENT_DISABLE=all" };
         let detail = format!("the same build {own}, since {why}. This is the weaker check: a fault in both would pass");
@@ -75,14 +68,8 @@ impl<'a> Reference<'a> {
     }
 
     /// `usual` is the worst part of the shapes that have passed, once those tell how far this build rounds.
-    pub fn compare(
-        &self,
-        probe: &Probe,
-        candidate: &Prepared,
-        disable: Option<&str>,
-        usual: Option<f64>,
-    ) -> Result<Numbers> {
-        let found = self.perplexity.divergence(Runner { build: candidate, disable, on_cpu: false }, probe)?;
+    pub fn compare(&self, probe: &Probe, ours: Runner, usual: Option<f64>) -> Result<(Vec<Check>, Divergence)> {
+        let found = self.perplexity.divergence(ours, probe)?;
         let perplexity = probe.is_prompt().then(|| self.perplexity.latest()).transpose()?;
         let Divergence { mean, worst, worst_part, .. } = found;
         let [mut limit, mut part_limit] = [DIVERGENCE; 2];
@@ -105,21 +92,16 @@ impl<'a> Reference<'a> {
             let detail = format!("{perplexity:.4} against the reference's {recorded:.4}: {:+.2}%", 100.0 * change);
             Check::that("perplexity", change.abs() <= PERPLEXITY_SHARE * limit / DIVERGENCE, detail)
         }));
-        Ok(Numbers { checks, divergence: mean, worst })
+        Ok((checks, found))
     }
 
     /// What a quantised cache costs on these weights, which must not be more than it costs the reference.
-    pub fn compare_cache_types(
-        &self,
-        probe: &Probe,
-        candidate: &Prepared,
-        disable: Option<&str>,
-    ) -> Result<Vec<Check>> {
-        let (keys, values) = (&candidate.setup.profile.cache_type_k, &candidate.setup.profile.cache_type_v);
+    pub fn compare_cache_types(&self, probe: &Probe, ours: Runner) -> Result<Vec<Check>> {
+        let (keys, values) = (&ours.build.setup.profile.cache_type_k, &ours.build.setup.profile.cache_type_v);
         if keys == "f16" && values == "f16" {
             return Ok(Vec::new());
         }
-        let ours = self.perplexity.loss_by_cache(Runner { build: candidate, disable, on_cpu: false }, probe)?;
+        let ours = self.perplexity.loss_by_cache(ours, probe)?;
         let theirs = self.perplexity.loss_by_cache(self.runner, probe)?;
         let detail = format!(
             "{keys} keys with {values} values diverge from f16 by a mean KL of {ours:.5}; in the reference, by {theirs:.5}"
@@ -153,15 +135,5 @@ impl<'a> Reference<'a> {
             ours == theirs,
             format!("perplexity {ours}, and {theirs} from {}", Identity::of(twin).name),
         ))
-    }
-
-    /// The names that `AMBIENT_DISABLE` takes. A build lists its own when it is given an unknown one.
-    pub fn features(&self, candidate: &Prepared) -> Vec<String> {
-        let refusal =
-            self.perplexity.of(Runner { build: candidate, disable: Some("?"), on_cpu: false }, self.short).err();
-        let refusal = refusal.map(|error| error.to_string()).unwrap_or_default();
-        let list = refusal.split_once("or some of").map_or("", |(_, list)| list);
-        let is_name = |word: &&str| word.chars().all(|letter| letter.is_ascii_lowercase() || letter == '-');
-        list.split_whitespace().take_while(is_name).map(str::to_owned).collect()
     }
 }

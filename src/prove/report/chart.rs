@@ -23,8 +23,8 @@ pub struct Bar {
 }
 
 impl Bar {
-    pub fn new(group: &str, series: &str, value: f64) -> Self {
-        Self { group: group.to_owned(), series: series.to_owned(), value, range: None }
+    pub fn new(group: impl ToString, series: impl ToString, value: f64) -> Self {
+        Self { group: group.to_string(), series: series.to_string(), value, range: None }
     }
 }
 

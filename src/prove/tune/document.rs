@@ -2,7 +2,7 @@
 
 use super::{Trial, Tuning};
 use crate::prove::bench::pace::REPLY_TOKENS;
-use crate::prove::bench::{NOISE, Spread};
+use crate::prove::bench::{Decoding, NOISE, Spread};
 use crate::prove::report::{Bar, Chart, Document, Section, figure, percent, whole};
 
 impl Tuning {
@@ -48,11 +48,10 @@ impl Tuning {
                 self.profile
             ),
         ];
-        let sections = [section].into_iter().chain(self.languages()).collect();
-        Document { title: "ambient-engine tune".to_owned(), summary, sections }
+        Document { title: "ambient-engine tune".to_owned(), summary, sections: vec![section, self.languages()] }
     }
 
-    fn languages(&self) -> Option<Section> {
+    fn languages(&self) -> Section {
         let note = format!(
             "A drafter and its vocabulary are judged by a turn and {REPLY_TOKENS} tokens in each language together."
         );
@@ -64,22 +63,17 @@ impl Tuning {
                 vec![trial.change.clone(), prose.language.to_owned(), rate, accepted]
             }));
         }
-        (!section.rows.is_empty()).then_some(section)
+        section
     }
 }
 
 impl Trial {
     fn row(&self) -> Vec<String> {
-        let (pace, decoding) = (self.pace.as_ref(), self.pace.as_ref().and_then(|pace| pace.decoding));
-        vec![
-            self.change.clone(),
-            Spread::cell(pace.map(|pace| pace.turn_ms)),
-            figure(decoding.map(|it| it.tokens_per_second)),
-            figure(decoding.and_then(|it| it.round_ms)),
-            percent(decoding.and_then(|it| it.acceptance)),
-            figure(pace.and_then(|pace| pace.prefill_tokens_per_second)),
-            whole(self.planned_device_mib),
-            self.obstacle.clone().unwrap_or(if self.chosen { "chosen" } else { "" }.to_owned()),
-        ]
+        let pace = self.pace.as_ref();
+        let start = [self.change.clone(), Spread::cell(pace.map(|pace| pace.turn_ms))];
+        let prefill = figure(pace.and_then(|pace| pace.prefill_tokens_per_second));
+        let remark = self.obstacle.clone().unwrap_or(if self.chosen { "chosen" } else { "" }.to_owned());
+        let end = [prefill, whole(self.planned_device_mib), remark];
+        [&start[..], &Decoding::cells(pace.and_then(|pace| pace.decoding)), &end].concat()
     }
 }

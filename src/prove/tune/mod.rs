@@ -109,7 +109,7 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Tuning> 
 
 /// What the user set by a flag is not swept.
 fn axes(home: &Home, request: &Request, server: &Prepared, options: &Options) -> Result<Vec<Axis>> {
-    server.warnings().print();
+    server.print_warnings();
     let mut free = Vec::new();
     // The other drafter comes last, so that it meets this one at its best.
     let usual = || Axis::usual(server).into_iter().chain(Axis::other_drafter(home, server)).collect();

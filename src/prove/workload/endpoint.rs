@@ -7,7 +7,7 @@ use crate::base::home::Home;
 use crate::serve::client::{Answer, Client, LOOK_UP_WITHIN};
 use crate::serve::find;
 use crate::serve::ready::Ready;
-use crate::serve::reply::milliseconds_since;
+use crate::serve::reply::{milliseconds_since, rivals_of};
 use crate::setup::features::Report;
 use crate::setup::profile::Profile;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -64,11 +64,8 @@ impl Endpoint {
         let answer = (client.get(&address.route.replace("chat/completions", "models"), LOOK_UP_WITHIN))
             .map_err(|error| anyhow!("{} does not answer: {}", address.base, error.root_cause()))
             .hint("start the server, or correct --url")?;
-        let listing = answer.json().unwrap_or_default();
-        let listed: Vec<_> =
-            listing["data"].as_array().into_iter().flatten().filter_map(|it| it["id"].as_str()).collect();
-        let wanted = profile.model_id();
-        let model = listed.first().filter(|_| !listed.contains(&&*wanted)).map_or(wanted, |id| (*id).to_owned());
+        let (listed, wanted) = (answer.models().unwrap_or_default(), profile.model_id());
+        let model = listed.first().filter(|_| !listed.contains(&wanted)).cloned().unwrap_or(wanted);
         Ok(Self { client, route: address.route, model })
     }
 
@@ -143,21 +140,11 @@ impl Endpoint {
         serde_json::from_value(answer["tokens"].take()).context("the server gave no tokens")
     }
 
-    pub fn count_tokens(&self, text: &str) -> Option<usize> {
-        Some(self.tokenise(text).ok()?.len()).filter(|&count| count > 0)
-    }
-
     /// The `count` likeliest tokens after these, with their log-probabilities, the likeliest first.
     pub fn likeliest_after(&self, tokens: &[u64], count: usize) -> Result<Vec<(u64, f64)>> {
         let request = json!({"prompt": tokens, "n_predict": 1, "n_probs": count, "temperature": 0});
         let reply = self.client.post("/completion", &request, REPLY_WITHIN)?.json()?;
-        let listed = reply["completion_probabilities"][0]["top_logprobs"].as_array().into_iter().flatten();
-        Ok(listed.filter_map(|rival| rival["id"].as_u64().zip(rival["logprob"].as_f64())).collect())
-    }
-
-    /// Tokens a slot holds, if the server says.
-    pub fn context(&self) -> Option<u64> {
-        self.look_up("/props")["default_generation_settings"]["n_ctx"].as_u64().filter(|&tokens| tokens > 0)
+        Ok(rivals_of(&reply["completion_probabilities"][0]))
     }
 
     /// Whether it serves a model written by `synth`, which has a chat template of its own.

@@ -11,34 +11,27 @@ const HOPELESS_AFTER: usize = 3;
 /// The calls that are neither ordinary nor a room's first.
 const SPECIAL_CALLS: usize = 7;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
+    #[display("cold start")]
     Cold,
+    #[display("new room")]
     NewRoom,
+    #[display("ordinary turn")]
     Ordinary,
+    #[display("after an abort")]
     AfterAbort,
+    #[display("notes edit")]
     NotesEdit,
+    #[display("change of room")]
     OtherRoom,
+    #[display("full history")]
     Reload,
+    #[display("history trim")]
     Trim,
+    #[display("silence cut")]
     Silence,
-}
-
-impl Event {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Cold => "cold start",
-            Self::NewRoom => "new room",
-            Self::Ordinary => "ordinary turn",
-            Self::AfterAbort => "after an abort",
-            Self::NotesEdit => "notes edit",
-            Self::OtherRoom => "change of room",
-            Self::Reload => "full history",
-            Self::Trim => "history trim",
-            Self::Silence => "silence cut",
-        }
-    }
 }
 
 pub struct Call {

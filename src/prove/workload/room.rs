@@ -28,7 +28,10 @@ impl Scale {
         const LINES: usize = 40;
         let mut sample = Room::empty(String::new(), 0);
         let (instructions, lines) = (text::instructions(30_000), [(); LINES].map(|()| sample.line()).join("\n"));
-        let count = |text: &str, bytes_per_token| endpoint.count_tokens(text).unwrap_or(text.len() / bytes_per_token);
+        let count = |text: &str, bytes_per_token| match endpoint.tokenise(text) {
+            Ok(tokens) if !tokens.is_empty() => tokens.len(),
+            _ => text.len() / bytes_per_token,
+        };
         Self {
             size,
             instruction_bytes_per_token: instructions.len() as f64 / count(&instructions, 4) as f64,

@@ -5,8 +5,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, derive_more::Display)]
 #[serde(rename_all = "lowercase")]
+#[display(rename_all = "lowercase")]
 pub enum Wire {
     Plain,
     /// It thinks, and sets no limit that llama-server reads.
@@ -16,13 +17,6 @@ pub enum Wire {
 impl Wire {
     pub const BOTH: [Self; 2] = [Self::Plain, Self::Streaming];
     pub const THINKING_BUDGET: usize = 220;
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "plain",
-            Self::Streaming => "streaming",
-        }
-    }
 
     /// For the last byte. The streaming client's is a setting; this is its reference value.
     pub fn deadline(self) -> Duration {

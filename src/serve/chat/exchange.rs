@@ -6,7 +6,7 @@ use crate::serve::client::{Client, LOOK_UP_WITHIN};
 use crate::serve::reply::{Reply, milliseconds_since};
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::time::{Duration, Instant};
 
 /// A long reply from a processor can take hours, and Ctrl-C ends the wait.
@@ -25,12 +25,9 @@ impl Server {
         let props = client.get("/props", LOOK_UP_WITHIN).map_err(silent);
         let props = props.hint("start one with `ambient-engine up`, or give its address with --url")?;
         if matches!(props.status, 401 | 503) {
-            return Err(refusal(
-                props.status.into(),
-                &serde_json::from_str::<Value>(&props.body).unwrap_or_default()["error"],
-            ));
+            return Err(refusal_in(props.status, props.body.as_bytes()));
         }
-        Ok(Self { model: client.models().unwrap_or_default().into_iter().next().unwrap_or(model), client })
+        Ok(Self { model: client.model().ok().flatten().unwrap_or(model), client })
     }
 
     /// Sends `request`, and gives `show` each piece of the reply as it arrives.
@@ -45,10 +42,7 @@ impl Server {
         let (sent, mut shown) = (Instant::now(), [0, 0]);
         let (status, body) = self.client.open("/v1/chat/completions", &request, REPLY_WITHIN).map_err(lost)?;
         if status != 200 {
-            return Err(refusal(
-                status.into(),
-                &serde_json::from_reader::<_, Value>(body).unwrap_or_default()["error"],
-            ));
+            return Err(refusal_in(status, body));
         }
         let show_news = |reply: &Reply| {
             let parts = [(Part::Thinking, &reply.thinking), (Part::Answer, &reply.content)].into_iter().zip(&mut shown);
@@ -64,6 +58,10 @@ impl Server {
             None => Ok(Reply { total_ms: milliseconds_since(sent), ..reply }),
         }
     }
+}
+
+fn refusal_in(status: u16, body: impl Read) -> anyhow::Error {
+    refusal(status.into(), &serde_json::from_reader::<_, Value>(body).unwrap_or_default()["error"])
 }
 
 fn refusal(status: u64, error: &Value) -> anyhow::Error {

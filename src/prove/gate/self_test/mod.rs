@@ -13,7 +13,7 @@ use crate::base::progress::{alarm, say};
 use crate::build::store::{Build, Store};
 use crate::serve::launch::{self, Options};
 use crate::setup::profile::Purpose;
-use crate::setup::{Request, Setup, features};
+use crate::setup::{Request, Setup};
 use anyhow::{Result, anyhow};
 use passes::Passes;
 use record::Record;
@@ -152,12 +152,11 @@ impl SelfTest<'_> {
         if !may_disable || !blame::has_features(build) {
             return Ok(Standing::Wrong);
         }
-        let features = || features::table().map(|(name, _)| name.to_owned()).collect();
         let passes_without = |list: &str| {
             say!("  Trying again with AMBIENT_DISABLE={list}");
             self.passes(build, &blame::without(&request, &setup, list), list).unwrap_or(false)
         };
-        Ok(match blame::find(features, passes_without) {
+        Ok(match blame::find(passes_without) {
             Blame::Feature(name) => Standing::Without(name),
             Blame::SeveralFeatures => Standing::Without(EVERY_FEATURE.to_owned()),
             Blame::NotTheEngine => Standing::Wrong,
