@@ -15,7 +15,7 @@ pub struct Selection {
     /// A built-in profile (`profile` lists them), one stored by `tune` or `fetch-weights`, a TOML file or a KEY=value
     /// file [default: default]
     #[arg(long, value_name = "P")]
-    profile: Option<String>,
+    pub profile: Option<String>,
     /// A GGUF model in place of the profile's
     #[arg(long, value_name = "FILE")]
     model: Option<String>,
@@ -48,10 +48,6 @@ pub fn parse_assignment(text: &str) -> Result<(String, String)> {
 }
 
 impl Selection {
-    pub fn names_profile(&self) -> bool {
-        self.profile.is_some()
-    }
-
     pub fn request(self) -> Request {
         let (host, port) = self.host.map_or((None, None), |address| (Some(address.host), address.port));
         let named = [

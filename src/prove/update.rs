@@ -119,20 +119,16 @@ impl Update {
     }
 
     pub fn document(&self) -> Document {
+        let build = self.build.as_deref().unwrap_or_default();
         let verdict = match self.outcome {
-            Outcome::Current => "is already in use".to_owned(),
-            Outcome::HooksApply => "takes every hook".to_owned(),
-            Outcome::HooksFail => "does not take the engine's hooks".to_owned(),
-            Outcome::BuildFails => "takes the hooks, but does not build".to_owned(),
-            Outcome::GateFails => "builds, but fails the gate".to_owned(),
-            Outcome::AlreadyGated => {
-                format!(
-                    "has been gated before; `ambient-engine gate {}` tries it again",
-                    self.build.as_deref().unwrap_or_default()
-                )
-            }
-            Outcome::Slower => "passes the gate, but is slower than the serving build".to_owned(),
-            Outcome::Promoted => "passes the gate and is promoted; restart the server to use it".to_owned(),
+            Outcome::Current => "is already in use",
+            Outcome::HooksApply => "takes every hook",
+            Outcome::HooksFail => "does not take the engine's hooks",
+            Outcome::BuildFails => "takes the hooks, but does not build",
+            Outcome::GateFails => "builds, but fails the gate",
+            Outcome::AlreadyGated => &format!("has been gated before; `ambient-engine gate {build}` tries it again"),
+            Outcome::Slower => "passes the gate, but is slower than the serving build",
+            Outcome::Promoted => "passes the gate and is promoted; restart the server to use it",
         };
         let (mut summary, sections) =
             self.gate.as_ref().map(|gate| gate.document()).map(|it| (it.summary, it.sections)).unwrap_or_default();

@@ -1,26 +1,17 @@
-//! The active build, the weights, and how the live servers are doing.
+//! Which weights are here, and how the live servers are doing.
 
-use super::find::{self, Found};
+use super::find::Found;
 use crate::base::home::Home;
 use crate::base::register::Serving;
-use crate::build::store::{Active, Store};
 use crate::model::weights;
 use crate::setup::features::Report;
 use crate::setup::profile::Profile;
-use anyhow::Result;
 use serde::Serialize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 /// `/metrics` waits for the batch in hand.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
-
-#[derive(Serialize)]
-pub struct Status {
-    pub active: Option<Active>,
-    pub weights: Vec<WeightFile>,
-    pub servers: Vec<Live>,
-}
 
 #[derive(Serialize)]
 pub struct WeightFile {
@@ -67,14 +58,7 @@ pub struct Counters {
     pub requests_waiting: Option<f64>,
 }
 
-impl Status {
-    pub fn gather(home: &Home, profile: &Profile, url: Option<String>) -> Result<Self> {
-        let servers = find::all(home, profile, url)?.into_iter().map(Live::ask).collect();
-        Ok(Self { active: Store::new(home).active()?, weights: weight_files(home, profile), servers })
-    }
-}
-
-fn weight_files(home: &Home, profile: &Profile) -> Vec<WeightFile> {
+pub fn weight_files(home: &Home, profile: &Profile) -> Vec<WeightFile> {
     let pinned = profile.sources().into_iter().map(|source| {
         let path = weights::locate(home, source).ok();
         WeightFile { name: source.name().to_owned(), verified: path.is_some(), path }
@@ -88,7 +72,7 @@ fn weight_files(home: &Home, profile: &Profile) -> Vec<WeightFile> {
 }
 
 impl Live {
-    fn ask(Found { client, launched }: Found) -> Self {
+    pub fn ask(Found { client, launched }: Found) -> Self {
         let url = client.url.clone();
         let mut live =
             Self { url, launched, state: State::Down, model: None, counters: None, problem: None, engine: None };

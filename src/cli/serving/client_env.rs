@@ -47,7 +47,7 @@ struct Endpoint {
 
 pub fn run(mut args: Args) -> Result<()> {
     let seen = args.selection.host.take();
-    let names_profile = args.selection.names_profile();
+    let names_profile = args.selection.profile.is_some();
     let request = args.selection.request();
     let profile = request.settle()?;
     let (seen_host, seen_port) = seen.map_or((None, None), |seen| (Some(seen.host), seen.port));

@@ -57,7 +57,7 @@ impl Command {
             Self::Plan(args) => return plan::run(args),
             Self::Inspect(args) => return inspect::run(args),
             Self::Profile(args) => profile::run(args)?,
-            Self::Status(args) => return status::run(args),
+            Self::Status(args) => status::run(args)?,
             Self::Chat(args) => chat::run(args)?,
             Self::Service(args) => service::run(args)?,
             Self::ClientEnv(args) => client_env::run(args)?,

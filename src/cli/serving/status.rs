@@ -1,15 +1,16 @@
 use super::selection::Sought;
 use super::{emit, emit_json};
 use crate::base::home::Home;
+use crate::build::store::{Active, Store};
 use crate::prove::gate;
-use crate::serve::status::{Live, State, Status};
+use crate::serve::find;
+use crate::serve::status::{Live, State, WeightFile, weight_files};
 use crate::setup::Setup;
 use crate::setup::features::{self, Memory, Report};
 use crate::setup::plan::empirical::MIB;
 use anyhow::Result;
 use indicatif::HumanCount;
 use serde::Serialize;
-use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -21,35 +22,36 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Shown {
-    #[serde(flatten)]
-    status: Status,
+struct Status {
+    active: Option<Active>,
+    weights: Vec<WeightFile>,
+    servers: Vec<Live>,
     /// Of the active build, if it has an older release's engine.
     outdated: Option<String>,
     /// What a launch of the profile would run that no gate covered.
     ungated: Option<String>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(args: Args) -> Result<()> {
     let (request, profile, url) = args.server.settle()?;
     let home = Home::from_env()?;
-    let status = Status::gather(&home, &profile, url)?;
-    let outdated = status.active.as_ref().and_then(|active| active.build.outdated());
+    let servers = find::all(&home, &profile, url)?.into_iter().map(Live::ask).collect();
+    let active = Store::new(&home).active()?;
+    let outdated = active.as_ref().and_then(|it| it.build.outdated()).map(|(fact, remedy)| format!("{fact}; {remedy}"));
     // A profile that cannot launch is for `plan` and `doctor` to explain.
     let ungated = Setup::resolve(&home, &request).ok().and_then(|setup| gate::ungated(&setup));
-    let shown = Shown { status, ungated, outdated: outdated.map(|(fact, remedy)| format!("{fact}; {remedy}")) };
-    if args.json { emit_json(&shown) } else { emit(&render(&shown)) }?;
-    Ok(ExitCode::SUCCESS)
+    let status = Status { active, weights: weight_files(&home, &profile), servers, outdated, ungated };
+    if args.json { emit_json(&status) } else { emit(&render(&status)) }
 }
 
-fn render(Shown { status, outdated, ungated }: &Shown) -> String {
+fn render(status: &Status) -> String {
     let build = match &status.active {
         Some(active) => format!("{} ({})", active.build.manifest.id, active.reason),
         None => "none; run `ambient-engine build`".to_owned(),
     };
     let mut rows = vec![("build", build)];
-    rows.extend(outdated.iter().map(|outdated| ("  outdated", outdated.clone())));
-    rows.extend(ungated.iter().map(|ungated| ("  ungated", ungated.clone())));
+    rows.extend(status.outdated.iter().map(|outdated| ("  outdated", outdated.clone())));
+    rows.extend(status.ungated.iter().map(|ungated| ("  ungated", ungated.clone())));
     rows.extend(status.weights.iter().map(|file| match &file.path {
         Some(path) => ("weights", format!("{}{}", path.display(), if file.verified { " (verified)" } else { "" })),
         None => ("weights", format!("{} is not here", file.name)),

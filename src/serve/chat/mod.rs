@@ -40,7 +40,7 @@ impl Chat {
         let mut messages = opening.clone();
         loop {
             if is_typed {
-                screen.prompt();
+                screen::aside("\n> ");
             }
             match next_message(&mut input)?.as_deref() {
                 None | Some("/exit") => return Ok(()),

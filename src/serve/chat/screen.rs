@@ -39,10 +39,6 @@ impl Screen {
     pub fn remark(&self, text: &str) {
         aside(&format!("{text}\n"));
     }
-
-    pub fn prompt(&self) {
-        aside("\n> ");
-    }
 }
 
 fn write(part: Part, text: &str) -> Result<()> {
@@ -58,7 +54,7 @@ fn write(part: Part, text: &str) -> Result<()> {
 }
 
 /// The answers are still wanted when nobody reads the rest.
-fn aside(text: &str) {
+pub(super) fn aside(text: &str) {
     io::stderr().write_all(inert(text).as_bytes()).ok();
 }
 
