@@ -5,7 +5,7 @@ use crate::serve::client::local_url;
 use crate::serve::launch::{self, Options};
 use crate::serve::ready::Ready;
 use crate::setup::profile::Profile;
-use crate::setup::{Request, Setup, profile};
+use crate::setup::{Request, profile};
 use anyhow::{Context, Result};
 use std::process::ExitCode;
 
@@ -15,7 +15,7 @@ pub struct Selection {
     /// A built-in profile (`profile` lists them), one stored by `tune` or `fetch-weights`, a TOML file or a KEY=value
     /// file [default: default]
     #[arg(long, value_name = "P")]
-    profile: Option<String>,
+    pub profile: Option<String>,
     /// A GGUF model in place of the profile's
     #[arg(long, value_name = "FILE")]
     model: Option<String>,
@@ -48,10 +48,6 @@ pub fn parse_assignment(text: &str) -> Result<(String, String)> {
 }
 
 impl Selection {
-    pub fn names_profile(&self) -> bool {
-        self.profile.is_some()
-    }
-
     pub fn request(self) -> Request {
         let (host, port) = self.host.map_or((None, None), |address| (Some(address.host), address.port));
         let named = [
@@ -119,11 +115,7 @@ impl Conduct {
         request: &Request,
         on_ready: impl FnOnce(&Ready) -> Result<()>,
     ) -> Result<ExitCode> {
-        launch::run(home, request, self.options(), ungated, on_ready)
+        // The gate launches servers, so `launch` cannot ask it.
+        launch::run(home, request, self.options(), gate::ungated, on_ready)
     }
-}
-
-/// What this setup would run that no gate covered. The gate launches servers, so `launch` cannot ask it.
-pub fn ungated(setup: &Setup) -> Option<String> {
-    gate::ungated(setup.build()?, setup)
 }

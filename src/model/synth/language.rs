@@ -93,8 +93,8 @@ impl Language {
         for (piece, logit) in PREFERENCES {
             language.seeks[id(piece)][SHARED] = Some((ALWAYS, logit));
         }
-        // Only the lone quote leads to the words of a string. One that another token opened would never end.
-        for token in vocabulary.with_inner_quotes() {
+        // A string that one of these opened would never end, since only the lone quote leads to its words.
+        for token in vocabulary.compound_openers() {
             language.seeks[token][SHARED] = Some((ALWAYS, -SUCCESSOR_LOGIT));
         }
         language

@@ -114,9 +114,10 @@ impl Vocabulary {
         self.ids[piece.as_bytes()]
     }
 
-    /// The tokens that have a double quote beside other characters, as `":"` has.
-    pub fn with_inner_quotes(&self) -> impl Iterator<Item = usize> {
-        (0..self.pieces.len()).filter(|&token| self.pieces[token].len() > 1 && self.pieces[token].contains(&b'"'))
+    /// The tokens that open a string or an array beside other characters, as `":"` and `[]` do.
+    pub fn compound_openers(&self) -> impl Iterator<Item = usize> {
+        let is_one = |piece: &[u8]| piece.len() > 1 && piece.iter().any(|byte| b"\"[".contains(byte));
+        (0..self.normal_count).filter(move |&token| is_one(&self.pieces[token]))
     }
 
     pub fn token_count(&self) -> usize {

@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 pub const CPU_SIZE: u64 = 2048;
 
 pub enum Contender {
-    Local { prepared: Box<Prepared>, running: Option<Box<Private>> },
+    // The server is dropped first, since it may still write to its folder.
+    Local { running: Option<Box<Private>>, prepared: Box<Prepared> },
     Remote(Endpoint),
 }
 
@@ -54,13 +55,6 @@ impl Contender {
         }
     }
 
-    pub fn running(&self) -> Option<&Private> {
-        match self {
-            Self::Local { running, .. } => running.as_deref(),
-            Self::Remote(_) => None,
-        }
-    }
-
     /// Starts the server if it is not running, and gives `work` its endpoint.
     pub fn serve<T>(&mut self, work: impl FnOnce(&Endpoint) -> Result<T>) -> Result<T> {
         match self {
@@ -81,13 +75,9 @@ impl Contender {
         }
     }
 
-    /// Sets `cache_disk` and `cache_dir` for the next start.
-    pub(super) fn stop_and_keep_on_disk(&mut self, keeps: &str, folder: &Path) -> Result<()> {
+    pub(super) fn stop_and_keep_on_disk(&mut self, keeps: &str) -> Result<()> {
         self.stop();
-        if let Self::Local { prepared, .. } = self {
-            **prepared = prepared.keeping_on_disk(keeps, folder)?;
-        }
-        Ok(())
+        if let Self::Local { prepared, .. } = self { prepared.keep_on_disk(keeps) } else { Ok(()) }
     }
 
     /// The context that prompts are scaled to.
@@ -106,7 +96,7 @@ impl Contender {
     pub fn context(&self) -> u64 {
         let known = match self {
             Self::Local { prepared, .. } => Some(prepared.setup.profile.context_total() / prepared.setup.profile.slots),
-            Self::Remote(endpoint) => endpoint.context(),
+            Self::Remote(endpoint) => endpoint.look_up("/props")["default_generation_settings"]["n_ctx"].as_u64(),
         };
         known.filter(|&tokens| tokens > 0).unwrap_or(Scale::FULL)
     }
@@ -134,8 +124,11 @@ impl Identity {
         let described =
             target.inspection().and_then(|it| Some(format!("{file} ({}, {})", it.name.as_ref()?, it.format)));
         Self {
-            name: prepared.build().map_or(prepared.server().display().to_string(), |build| build.manifest.id.clone()),
-            device: Some(prepared.device()),
+            name: prepared
+                .setup
+                .build()
+                .map_or(prepared.server().display().to_string(), |build| build.manifest.id.clone()),
+            device: Some(prepared.placement.describe()),
             model: described.unwrap_or(file),
             synthetic: target.header().is_ok_and(|header| header.text("general.basename") == Some("synthetic")),
             disabled_features: profile.variable("AMBIENT_DISABLE").filter(|list| !list.is_empty()),
