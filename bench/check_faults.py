@@ -8,18 +8,21 @@ import json
 import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PATCHES = Path(__file__).parents[1] / "patches"
 # By the feature to be named: the kernel's file, a piece of it, and the mistake.
 FAULTS = {
-    # Odd columns take their neighbour's scale.
-    "matvec": ("ternary.cuh", "lift(8 * eight + 2 * c + 1)", "lift(8 * eight + 2 * c)"),
-    # The journal is replayed without its decay.
-    "state": ("recur-steps.cuh", "my_values(), prepared[index].decay)", "my_values(), 1.0f)"),
     # The two halves of each pair of a query change places.
     "attention": ("attend.cuh", "pair.x * op.scale, pair.y * op.scale", "pair.y * op.scale, pair.x * op.scale"),
+    # The state decays by the wrong gate.
+    "state": ("recur-steps.cuh", "prepared[i].decay = decay;", "prepared[i].decay = beta;"),
+    # Odd columns take their neighbour's scale.
+    "matvec": ("ternary.cuh", "lift(8 * eight + 2 * c + 1)", "lift(8 * eight + 2 * c)"),
 }
+# With the usual gains the logits depend so little on attention that even this fault stays within the gate's limits.
+MODEL = ["--size=27b", "--output-gain=1.5", "--attention-gain=4"]
 
 
 def build_with(cli: str, options: list[str], file: str, piece: str, mistake: str) -> str:
@@ -33,24 +36,30 @@ def build_with(cli: str, options: list[str], file: str, piece: str, mistake: str
     return str(json.loads(built)["id"])
 
 
+def is_named(cli: str, build: str, models: str, feature: str) -> bool:
+    files = [f"--model={models}/target.gguf", f"--drafter={models}/drafter.gguf"]
+    report = subprocess.run([cli, "gate", build, "--json", "--size=1024", *files], stdout=subprocess.PIPE).stdout
+    [candidate] = json.loads(report)["candidates"]
+    checks = [it for it in candidate["checks"] if it["outcome"] == "fail" or it["name"].startswith("divergence")]
+    lines = [f"  {it['outcome']} {it['name']}: {it['detail']}" for it in checks]
+    print(f"A fault in {feature} gives {candidate['blame']}", *lines, sep="\n", flush=True)
+    return bool(candidate["blame"] == {"cause": "feature", "feature": feature})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cli", help="the ambient-engine program")
-    parser.add_argument("models", type=Path, help="a directory that `synth` has written")
     parser.add_argument("options", nargs=argparse.REMAINDER, help="options for `build`")
     args = parser.parse_args()
 
-    builds = {feature: build_with(args.cli, args.options, *fault) for feature, fault in FAULTS.items()}
-    files = [f"--model={args.models}/target.gguf", f"--drafter={args.models}/drafter.gguf"]
-    missed = []
-    for feature, build in builds.items():
-        gate = [args.cli, "gate", build, "--json", "--size=1024", *files]
-        [candidate] = json.loads(subprocess.run(gate, stdout=subprocess.PIPE).stdout)["candidates"]
-        failures = [f"{it['name']}: {it['detail']}" for it in candidate["checks"] if it["outcome"] == "fail"]
-        print(f"A fault in {feature} gives {candidate['blame']} after {failures}", flush=True)
-        if candidate["blame"] != {"cause": "feature", "feature": feature}:
-            missed.append(feature)
-    if missed:
+    # Each build is gated while the next one compiles.
+    with tempfile.TemporaryDirectory() as models, ThreadPoolExecutor(max_workers=1) as gates:
+        subprocess.run([args.cli, "synth", *MODEL, "--out", models], check=True)
+        verdicts = {
+            feature: gates.submit(is_named, args.cli, build_with(args.cli, args.options, *fault), models, feature)
+            for feature, fault in FAULTS.items()
+        }
+    if missed := [feature for feature, verdict in verdicts.items() if not verdict.result()]:
         raise SystemExit(f"gate did not name {', '.join(missed)}")
 
 

@@ -26,6 +26,9 @@ pub struct Args {
     /// How strongly the layers disturb the planted language, 0 to 4; more gain, fewer accepted drafts
     #[arg(long, value_name = "GAIN", default_value_t = synth::DEFAULT_OUTPUT_GAIN)]
     output_gain: f32,
+    /// A further gain for attention alone, 0 to 8; at 4 it disturbs the language about as much as the other layers
+    #[arg(long, value_name = "GAIN", default_value_t = 1.0)]
+    attention_gain: f32,
     /// The most words that the planted language uses
     #[arg(long, value_name = "N", default_value_t = synth::DEFAULT_WORDS)]
     #[arg(value_parser = clap::value_parser!(u32).range(i64::from(synth::FEWEST_WORDS)..))]
@@ -42,9 +45,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let Args { size, format, release, drafter, seed, words, output_gain, mtp_inside, headers_only, .. } = args;
+    let Args {
+        size, format, release, drafter, seed, words, output_gain, attention_gain, mtp_inside, headers_only, ..
+    } = args;
     ensure!((0.0..=4.0).contains(&output_gain), "--output-gain must be between 0 and 4");
-    let recipe = Recipe { size, format, release, drafter, seed, words, output_gain, mtp_inside, headers_only };
+    ensure!((0.0..=8.0).contains(&attention_gain), "--attention-gain must be between 0 and 8");
+    let recipe =
+        Recipe { size, format, release, drafter, seed, words, output_gain, attention_gain, mtp_inside, headers_only };
     synth::write(&recipe, args.vocabulary.as_deref(), &args.out)?
         .iter()
         .try_for_each(|path| emit(&path.to_string_lossy()))

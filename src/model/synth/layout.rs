@@ -35,7 +35,7 @@ impl Layout {
         layout.push_tensors("", layout.globals(ternary));
         for layer in 0..geometry.layers {
             let mut entries = match (layer + 1) % ATTENTION_INTERVAL {
-                0 => layout.attention(ternary, gain),
+                0 => layout.attention(ternary, gain * recipe.attention_gain),
                 _ => layout.recurrence(ternary, gain),
             };
             entries.extend(layout.feed_forward(ternary, gain));

@@ -48,6 +48,8 @@ pub struct Recipe {
     pub words: u32,
     /// Scales what the target's layers add to the residual stream. More gain, fewer accepted drafts.
     pub output_gain: f32,
+    /// Scales attention further. At 1 it adds far less than the other layers, since it averages its values.
+    pub attention_gain: f32,
     /// Gives the target an MTP block of its own even where the published model has none.
     pub mtp_inside: bool,
     /// Leaves the weights as a hole in a sparse file: enough for `inspect` and `plan`.
@@ -80,6 +82,7 @@ impl Recipe {
             seed: 1,
             words: DEFAULT_WORDS,
             output_gain: DEFAULT_OUTPUT_GAIN,
+            attention_gain: 1.0,
             mtp_inside: false,
             headers_only: false,
         }

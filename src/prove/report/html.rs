@@ -62,7 +62,7 @@ mod tests {
     fn document(text: &str) -> Document {
         let mut section = Section::new(text, &[text]).noting(text);
         section.rows.push(vec![text.to_owned()]);
-        let bars = ["a", "b"].map(|series| Bar::new(text, &format!("{series}{text}"), 1.0)).into();
+        let bars = ["a", "b"].map(|series| Bar::new(text, format!("{series}{text}"), 1.0)).into();
         section.charts.push(Chart { title: text.to_owned(), bars });
         Document { title: text.to_owned(), summary: vec![text.to_owned()], sections: vec![section] }
     }
