@@ -28,7 +28,14 @@ def test_a_build_has_the_engine_and_runs_wherever_it_is_moved(sandbox, toy):
         "llama-perplexity",
         "llama-server",
     ]
-    assert sorted(os.listdir(moved)) == ["LICENSE", "LICENSE.llama.cpp", "NOTICE", "bin", "digests.json", "manifest.json"]
+    assert sorted(os.listdir(moved)) == [
+        "LICENSE",
+        "LICENSE.llama.cpp",
+        "NOTICE",
+        "bin",
+        "digests.json",
+        "manifest.json",
+    ]
     assert json.loads((moved / "manifest.json").read_text())["format"] == 1
     assert snapshot(toy.tree) == before
 
