@@ -21,7 +21,7 @@ FAULTS = {
     # Odd columns take their neighbour's scale.
     "matvec": ("ternary.cuh", "lift(8 * eight + 2 * c + 1)", "lift(8 * eight + 2 * c)"),
 }
-# With the usual gains the logits depend so little on attention that even this fault stays within the gate's limits.
+# With the usual gains, a synthetic model's logits hardly depend on attention.
 MODEL = ["--size=27b", "--output-gain=1.5", "--attention-gain=4"]
 
 

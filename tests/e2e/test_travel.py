@@ -111,9 +111,8 @@ def test_a_library_of_the_toolkit_travels_only_with_its_licence(sandbox, toy):
     library = sandbox.root / "cuda [12]/lib64/libcublas.so.12"
     library.parent.mkdir(parents=True)
     subprocess.run(["cc", "-shared", "-xc", "/dev/null", f"-Wl,-soname,{library.name}", "-o", library], check=True)
-    toy.extend_cmake(
-        f'target_link_libraries(llama-server -Wl,--no-as-needed "{library}" "-Wl,-rpath,{library.parent}")'
-    )
+    toy.extend_cmake(f"""target_link_libraries(llama-server -Wl,--no-as-needed "{library}")
+        set_property(TARGET llama-server APPEND PROPERTY INSTALL_RPATH "{library.parent}")""")
     sandbox.ok(*toy.build)
     assert "save that licence as NVIDIA-CUDA-EULA.txt" in sandbox.fails("export")
 

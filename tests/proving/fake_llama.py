@@ -50,6 +50,8 @@ def perplexity():
     first = 0.2501 if "last-digit" in FAULTS else 0.25
     second = 0.001 if is_wrong else 0.24 if "noisy" in FAULTS and is_narrow else 0.375
     second -= 0.04 * ("lossy-q8" in FAULTS and option("--cache-type-k") == "q8_0" and "f16" not in sys.argv)
+    # These stay just within the limit, at 0.015 nats.
+    second -= 0.075 * ("faint-decoding" in FAULTS and is_narrow or "faint-prompt" in FAULTS and not is_narrow)
     lowest, step = math.nan if "nan" in FAULTS else -16, 16 / 65535
     levels = [round((math.log(share) + 16) / step) for share in (first, second, 1 - first - second)]
     header = b"_logits_" + struct.pack("<7I", 4, 3, 1, 0, 0, 0, 0)
@@ -59,9 +61,9 @@ def perplexity():
 def report():
     def feature(name):
         is_asked = bool(DISABLED & {"all", name})
-        lacks_cache = name == "attention" and (option("--cache-type-k") == "q8_0" or "no-attention" in FAULTS)
-        off = {"why": "AMBIENT_DISABLE" if is_asked else "it needs F16", "asked": is_asked, "cost": "it is slower"}
-        return {"name": name, "state": "on"} | ({"state": "off"} | off if is_asked or lacks_cache else {})
+        is_barred = name == "attention" and (option("--flash-attn") == "off" or "no-attention" in FAULTS)
+        off = {"why": "AMBIENT_DISABLE" if is_asked else "no flash", "asked": is_asked, "cost": "it is slower"}
+        return {"name": name, "state": "on"} | ({"state": "off"} | off if is_asked or is_barred else {})
 
     features = list(map(feature, FEATURES.split()))
     return {"format": 1, "device": "CUDA0", "rtx_occupancy": "padded" in FAULTS, "features": features}

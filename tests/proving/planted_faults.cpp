@@ -45,6 +45,19 @@ void ambient::cpu::run(const attend_op &op, int thread, int threads) {
 }
 #endif
 
+#ifdef SWAPPED_QUERY
+// In narrow steps, the two halves of each pair of a query change places.
+void ambient::cpu::run(const attend_op &op, int thread, int threads) {
+    std::vector<float> query(op.q, op.q + size_t(op.tokens) * op.heads * attention_head);
+    for (size_t at = 0; op.tokens <= 16 && at < query.size(); at += 2) {
+        std::swap(query[at], query[at + 1]);
+    }
+    attend_op faulty = op;
+    faulty.q = query.data();
+    run_soundly(faulty, thread, threads);
+}
+#endif
+
 #ifdef AT_16_COLUMNS
 // The last column of a full tile reads its neighbour's first block.
 void ambient::cpu::run(const project_op &op, int thread, int threads) {

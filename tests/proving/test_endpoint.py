@@ -60,7 +60,7 @@ def test_a_fast_path_that_is_off_is_said_with_its_cause_and_cost(yard):
     with yard.endpoint("no-attention") as url:
         said = yard.run("gate", "--url", url, "--turns", 2)
     assert said.returncode == 0
-    assert "Note that the fast path attention is off (it needs F16), so it is slower." in said.stdout
+    assert "Note that the fast path attention is off (no flash), so it is slower." in said.stdout
     with yard.endpoint("older") as url:
         assert "no engine that reports" in details(yard.gate("--url", url)["candidates"][0])["fast paths"]
 

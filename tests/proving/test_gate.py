@@ -92,6 +92,13 @@ def test_divergence_is_excused_only_where_the_reference_is_as_noisy(yard):
     assert [build["passed"] for build in yard.gate("noisy-model", "noisy-engine")["candidates"]] == [True, False]
 
 
+@pytest.mark.parametrize(("fault", "feature"), [("faint-decoding", "attention"), ("faint-prompt", "gemm")])
+def test_a_fault_within_the_limits_is_refused_even_in_the_first_shapes(yard, fault, feature):
+    [build] = yard.gate(yard.fake("faint", f"{fault}:{feature}"), status=1)["candidates"]
+    assert list(failures(build)) == ["shapes alike, short text"]
+    assert build["blame"] == {"cause": "feature", "feature": feature}
+
+
 def test_a_cache_type_may_cost_no_more_than_it_costs_the_reference(yard):
     builds = yard.fake("lossy-model", "lossy-q8"), yard.fake("lossy-engine", "lossy-q8:attention")
     model, engine = yard.gate(*builds, "--set", "cache_type=q8_0")["candidates"]
@@ -106,8 +113,7 @@ def test_drafts_may_tip_a_near_tie_only_without_the_invariant_kernels_and_never_
     assert "only 0 of 96" in failures(early)["speculation on against off"]
     assert older["passed"] and outcomes(older)["speculation, every token"] == "skip"
 
-    quantised = ["--set", "cache_type_k=q8_0", "--set", "cache_type_v=q8_0"]
-    late, early = yard.gate("late", "early", *quantised)["candidates"]
+    late, early = yard.gate("late", "early", "--set", "flash_attention=off")["candidates"]
     assert late["passed"] and "without the feature attention" in details(late)["speculation, every token"]
     assert "only 0 of 96" in failures(early)["speculation on against off"]
 
@@ -115,9 +121,9 @@ def test_drafts_may_tip_a_near_tie_only_without_the_invariant_kernels_and_never_
 def test_a_fast_path_that_is_off_fails_unless_the_profile_explains_it(yard):
     sound, lame = yard.gate(yard.fake("sound"), yard.fake("lame", "no-attention"))["candidates"]
     assert outcomes(sound)["fast paths"] == "pass"
-    loss = "the fast path attention is off (it needs F16), so it is slower"
+    loss = "the fast path attention is off (no flash), so it is slower"
     assert failures(lame) == {"fast paths": f"{loss}. Nothing in the profile explains that"}
-    [explained] = yard.gate("sound", "--set", "cache_type_k=q8_0", "--set", "cache_type_v=q8_0")["candidates"]
+    [explained] = yard.gate("sound", "--set", "flash_attention=off")["candidates"]
     assert outcomes(explained)["fast paths"] == "warn" and details(explained)["fast paths"] == loss
 
 

@@ -73,6 +73,12 @@ def test_a_fault_that_shows_only_at_16_columns_is_refused(yard, faulty):
     assert build["blame"] == {"cause": "feature", "feature": "matvec"}
 
 
+def test_a_fault_of_all_narrow_steps_is_refused_though_it_stays_within_the_limits(yard, faulty):
+    [build] = yard.gate(faulty("SWAPPED_QUERY"), *SMALL, status=1)["candidates"]
+    assert list(failures(build)) == ["shapes alike, short text"]
+    assert build["blame"] == {"cause": "feature", "feature": "attention"}
+
+
 def test_a_sound_build_passes_with_slots_a_quantised_cache_and_an_adapter(yard, real):
     lora = adapter(yard.model / "target.gguf", yard.root / "lora.gguf")
     settings = [f"--set={it}" for it in ("slots=2", "cache_type_k=q8_0", "cache_type_v=q8_0", f"lora={lora}")]

@@ -49,6 +49,8 @@ pub fn import(home: &Home, path: &Path, checks: &Checks) -> Result<(Build, bool)
         }
     }
     let unpacking = || anyhow::Ok(Archive::new(zstd::Decoder::new(open()?)?));
+    // zstd checks its sum only at the end, and a damaged listing would give a false reason to refuse the build.
+    io::copy(&mut unpacking()?.into_inner().take(MAX_BYTES), &mut io::sink()).map_err(|error| damaged(error.into()))?;
     let contents = read_contents(unpacking()?.entries()?.next()).map_err(damaged)?;
     if contents["format"] != FORMAT {
         return Err(anyhow!("the archive has format {}, not {FORMAT}", contents["format"]))

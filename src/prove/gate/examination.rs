@@ -17,6 +17,7 @@ use crate::prove::workload::Scale;
 use crate::serve::private::Prepared;
 use crate::setup::Request;
 use anyhow::Result;
+use std::collections::BTreeMap;
 
 pub struct Examination<'a> {
     pub home: &'a Home,
@@ -53,6 +54,7 @@ impl Examination<'_> {
     fn against(&self, reference: &Reference, shapes: &Shapes, examined: &mut Examined) -> Result<()> {
         let as_it_is = Runner { build: self.candidate, disable: None, on_cpu: false };
         let (mut divergence, mut worst, mut worst_when_short) = (0.0, 0.0, 0.0);
+        let mut means = BTreeMap::<_, Vec<_>>::new();
         for (index, probe) in shapes.probes.iter().enumerate() {
             // The first two probes take the widest and the narrowest steps, which round differently.
             // A fault at depth is in the first probe too, which must not make it look usual.
@@ -60,6 +62,7 @@ impl Examination<'_> {
             let usual = (index >= 2).then_some(if is_short { worst } else { worst_when_short });
             let checks = reference.compare(probe, as_it_is, usual).map(|(checks, found)| {
                 (divergence, worst) = (found.mean.max(divergence), found.worst.max(worst));
+                means.entry(probe.passage).or_default().push((found.mean, probe));
                 if is_short {
                     worst_when_short = found.worst.max(worst_when_short);
                 }
@@ -67,6 +70,16 @@ impl Examination<'_> {
             });
             if let Some(failed) = examined.add(checks) {
                 examined.blame = self.blame_tool(&failed, |runner| Ok(reference.compare(probe, runner, usual)?.0));
+                return Ok(());
+            }
+        }
+        for mut means in means.into_values() {
+            means.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let ((closest, _), (furthest, probe)) = (means[0], means[means.len() - 1]);
+            if let Some(failed) = examined.add(reference.compare_shapes(probe, furthest, closest)) {
+                let mean = |runner: Runner| anyhow::Ok(reference.compare(probe, runner, None)?.1.mean);
+                examined.blame =
+                    self.blame_tool(&failed, |runner| reference.compare_shapes(probe, mean(runner)?, closest));
                 return Ok(());
             }
         }

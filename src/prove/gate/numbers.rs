@@ -17,6 +17,9 @@ pub const DIVERGENCE: f64 = 0.02;
 /// A model that amplifies rounding may diverge this many times as far as the reference does from itself.
 const TIMES_OWN_NOISE: f64 = 3.0;
 const NEVER_NOISE: f64 = 0.25;
+/// A shape's mean may be this many times the lowest on the same text, or else under `ALWAYS_NOISE`.
+const TIMES_CLOSEST_SHAPE: f64 = 4.0;
+const ALWAYS_NOISE: f64 = 0.002;
 /// Two ways of computing round a cache's values to different levels, and so lose a little more or less by it.
 const TIMES_REFERENCES_LOSS: f64 = 1.25;
 const NEGLIGIBLE_LOSS: f64 = 0.002;
@@ -93,6 +96,16 @@ impl<'a> Reference<'a> {
             Check::that("perplexity", change.abs() <= PERPLEXITY_SHARE * limit / DIVERGENCE, detail)
         }));
         Ok((checks, found))
+    }
+
+    /// Holds `mean`, which is this probe's, against `closest`, the lowest of any shape on the same text. A fault in the
+    /// first shapes would otherwise pass for this build's usual rounding.
+    pub fn compare_shapes(&self, probe: &Probe, mean: f64, closest: f64) -> Result<Vec<Check>> {
+        let is_alike = mean <= (TIMES_CLOSEST_SHAPE * closest).max(ALWAYS_NOISE);
+        let holds = is_alike || mean <= TIMES_OWN_NOISE * self.own_noise(probe)?.mean;
+        let detail = format!("the mean divergences go from {closest:.5} up to {mean:.5}, in {}", probe.name);
+        let text = if probe.passage == self.short { "short" } else { "long" };
+        Ok(vec![Check::that(&format!("shapes alike, {text} text"), holds, detail)])
     }
 
     /// What a quantised cache costs on these weights, which must not be more than it costs the reference.
