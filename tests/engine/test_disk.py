@@ -164,6 +164,9 @@ def test_what_the_host_has_no_room_for_stays_on_the_disk(start, cache):
     with start(cache_disk="conversations", cache_ram_mib=4) as server:
         await_cache(server)
         assert 0 < server.metrics()["checkpoints"] < [file.suffix for file in written].count(".state")
+        # These push out whatever was loaded.
+        for seed in range(8):
+            server.post("/completion", {"prompt": [300 + seed] * 24, "n_predict": 1})
     assert files(cache) == written
     with start(cache_disk="conversations") as server:
         for seed in (1, 2):

@@ -243,6 +243,8 @@ std::vector<checkpoint> disk_mirror::load(const sequence_memory &memory, size_t 
     return loaded;
 }
 
+void disk_mirror::unload(const checkpoint &each) { unloaded.emplace_back(each.detached(nullptr)).pages.clear(); }
+
 void disk_mirror::erase_unloaded(const prefix &start) {
     unloaded.remove_if([&](const checkpoint &each) { return each.prompt->shares(start, start.size()); });
 }

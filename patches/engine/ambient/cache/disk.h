@@ -42,6 +42,9 @@ class LLAMA_API disk_mirror {
     // The first are kept if not all fit. Files are deleted at once, and written as the disk's wear allows.
     void follow(ranking wanted);
 
+    // Keeps the files of a checkpoint that the host has no more room for.
+    void unload(const checkpoint &each);
+
     // Those that start so go with the next `follow`.
     void erase_unloaded(const prefix &start);
 

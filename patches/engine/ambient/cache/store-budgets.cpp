@@ -28,10 +28,16 @@ template <typename Filter> bool checkpoint_store::drop_cheapest(Filter may_go, c
             ranked.emplace(worth(each), each);
         }
     }
-    if (!ranked.empty()) {
-        checkpoints.erase(ranked.begin()->second);
+    if (ranked.empty()) {
+        return false;
     }
-    return !ranked.empty();
+    // One that was loaded and never used did not fit after all. Otherwise the warm-up alone would delete it.
+    const position cheapest = ranked.begin()->second;
+    if (disk && cheapest->last_use == 0 && disk->keeps(*cheapest)) {
+        disk->unload(*cheapest);
+    }
+    checkpoints.erase(cheapest);
+    return true;
 }
 
 template <typename Filter> size_t checkpoint_store::host_bytes(Filter is_counted) const {
