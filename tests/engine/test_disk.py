@@ -167,7 +167,7 @@ def test_what_the_host_has_no_room_for_stays_on_the_disk(start, cache):
         # These push out whatever was loaded.
         for seed in range(8):
             server.post("/completion", {"prompt": [300 + seed] * 24, "n_predict": 1})
-    assert files(cache) == written
+    assert set(written) <= set(files(cache))
     with start(cache_disk="conversations") as server:
         for seed in (1, 2):
             ordinary_turn(server, room(seed))

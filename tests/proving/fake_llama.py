@@ -51,7 +51,7 @@ def perplexity():
     second = 0.001 if is_wrong else 0.24 if "noisy" in FAULTS and is_narrow else 0.375
     second -= 0.04 * ("lossy-q8" in FAULTS and option("--cache-type-k") == "q8_0" and "f16" not in sys.argv)
     # These stay just within the limit, at 0.015 nats.
-    second -= 0.075 * ("faint-decoding" in FAULTS and is_narrow or "faint-prompt" in FAULTS and not is_narrow)
+    second -= 0.075 * (("faint-decoding" if is_narrow else "faint-prompt") in FAULTS)
     lowest, step = math.nan if "nan" in FAULTS else -16, 16 / 65535
     levels = [round((math.log(share) + 16) / step) for share in (first, second, 1 - first - second)]
     header = b"_logits_" + struct.pack("<7I", 4, 3, 1, 0, 0, 0, 0)
