@@ -6,11 +6,10 @@ use crate::base::progress::say;
 use crate::base::register;
 use crate::build::store::{Backend, Store};
 use crate::setup::invocation::Invocation;
-use crate::setup::placement::{self, Placement};
+use crate::setup::placement::Placement;
 use crate::setup::profile::{self, Passed, Purpose};
-use crate::setup::request::Request;
-use crate::setup::resolved::Latitude;
-use crate::setup::{Setup, memory, rules};
+use crate::setup::request::{Latitude, Request};
+use crate::setup::{Setup, rules};
 use anyhow::{Context, Result, bail};
 use std::convert::Infallible;
 use std::os::unix::process::CommandExt;
@@ -54,13 +53,13 @@ fn prepare(home: &Home, request: &Request) -> Result<(Setup, Option<String>)> {
     let setup = Setup::resolve(home, request)?;
     let is_on_cuda = setup.server.backend() == Some(Backend::Cuda) && !setup.stays_on_cpu();
     let visible = setup.profile.variable("CUDA_VISIBLE_DEVICES");
-    let card = if is_on_cuda && !setup.places_itself() { placement::choose_card(&setup)? } else { None };
-    let fit = memory::fit_on(&setup, &card.clone().map_or_else(|| Placement::assume(&setup, None), Placement::Card));
+    let card = if is_on_cuda && !setup.places_itself() { setup.choose_card()? } else { None };
+    let fit = setup.fit_on(&card.clone().map_or_else(|| Placement::assume(&setup, None), Placement::Card));
     let sizes = setup.fits_itself() || fit.is_ok_and(|fit| fit.shortfall().is_some());
     let cards = is_on_cuda && (sizes || card.is_none() || visible.as_ref().is_some_and(|list| list.contains(',')));
     let alias = setup.overridden.has("model") && !setup.overridden.has("alias");
-    let latitude = Latitude { cards, sizes, alias };
-    let setup = if cards || sizes || alias { Setup::resolve_with(home, request, latitude)? } else { setup };
+    let lenient = Request { latitude: Latitude { cards, sizes, alias }, ..request.clone() };
+    let setup = if cards || sizes || alias { Setup::resolve(home, &lenient)? } else { setup };
     Ok((setup, card.filter(|_| !cards && visible.is_none()).map(|card| card.uuid)))
 }
 
@@ -78,7 +77,7 @@ fn with_defaults(setup: &Setup, card: Option<&str>, are_needed: bool) -> Result<
     let mut findings = setup.violations.clone().all_as(Severity::Warning);
     findings.0.extend(setup.missing.0.iter().chain(&setup.faults.0).cloned());
     findings.settle()?;
-    Ok(Invocation::new(setup)?.on_card(card).with_keys(&setup.api_keys()?).command())
+    Ok(Invocation::for_running(setup, card)?.command())
 }
 
 /// A file of the user's own defaults, which any flag of ours would overrule.

@@ -37,7 +37,7 @@ pub fn one(home: &Home, profile: &Profile, url: Option<String>) -> Result<Found>
 /// The profile's key is taken before the one that a launched server was given.
 pub fn at(home: &Home, profile: &Profile, url: &str) -> Result<Found> {
     let launched = launched(home).find(|serving| serving.url == url);
-    let key = profile.api_keys()?.into_iter().next().or_else(|| key_of(launched.as_ref()?));
+    let key = profile.api_keys(&[])?.into_iter().next().or_else(|| key_of(launched.as_ref()?));
     Ok(Found { client: Client::new(url, key)?, launched })
 }
 

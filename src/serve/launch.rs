@@ -13,7 +13,7 @@ use crate::setup::placement::Placement;
 use crate::setup::plan::Fit;
 use crate::setup::plan::empirical::MIB;
 use crate::setup::profile::Purpose;
-use crate::setup::{Invocation, Request, Setup, invocation, memory};
+use crate::setup::{Invocation, Request, Setup, invocation};
 use anyhow::{Result, anyhow};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -47,7 +47,8 @@ pub fn run(
         say!("note: {note}");
     }
     let profile = &setup.profile;
-    let (invocation, keys) = (Invocation::new(&setup)?, setup.api_keys()?);
+    // A bad key file should not wait for the card.
+    setup.api_keys()?;
     invocation::require_watchable(&setup)?;
     let placement = await_place(&setup, options)?;
     let registration = register::enter(home, profile.port, placement.pinned_card().map(str::to_owned));
@@ -55,16 +56,15 @@ pub fn run(
     if let (Placement::Card(_), Ok(Some(verdict))) = (&placement, setup.verdict()) {
         verdict.remarks.iter().for_each(|remark| say!("note: {remark}"));
     }
-    match memory::fit_on(&setup, &placement) {
+    match setup.fit_on(&placement) {
         _ if setup.fits_itself() || setup.passed().purpose() == Purpose::OwnModels => {}
         Ok(fit) => check_fit(&fit, options.force)?,
         Err(error) => say!("warning: starting without a memory plan: {error:#}"),
     }
-    let invocation = invocation.on_card(placement.pinned_card()).with_keys(&keys);
+    let invocation = Invocation::for_running(&setup, placement.pinned_card())?;
     let log = Logbook::open(logbook::path(home, profile.port));
     let log = log.inspect_err(|error| say!("warning: `logs` will not show this server: {error:#}")).ok();
-    let key = keys.into_iter().next();
-    let service = supervise::Service { registration, setup: &setup, placement, invocation, key, log: log.as_ref() };
+    let service = supervise::Service { registration, setup: &setup, placement, invocation, log: log.as_ref() };
     let ending = service.run(options.supervise, on_ready);
     drop(service);
     log.into_iter().for_each(|log| log.close(ending.as_ref().err().map(hint::render)));

@@ -6,12 +6,12 @@ use crate::base::finding::Severity;
 use crate::base::gpu::Card;
 use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
+use crate::setup::Setup;
 use crate::setup::invocation::{self, Invocation};
 use crate::setup::placement::{Placement, card_now};
 use crate::setup::plan::Fit;
 use crate::setup::plan::empirical::MIB;
 use crate::setup::request::Request;
-use crate::setup::{Setup, memory};
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsString;
 use std::fs::File;
@@ -57,7 +57,7 @@ impl Prepared {
         }
         invocation::require_watchable(&setup)?;
         let placement = Placement::await_gpu(&setup, Duration::ZERO)?;
-        let fit = memory::fit_on(&setup, &placement).ok();
+        let fit = setup.fit_on(&placement).ok();
         if let Some((problem, remedy)) = fit.as_ref().and_then(Fit::shortfall) {
             return Err(hinted(anyhow!("this profile does not fit: {problem}"), remedy))
                 .hint("a server that is already running counts too; `ambient-engine status` lists them");
@@ -84,10 +84,9 @@ impl Prepared {
     }
 
     pub fn start(&self) -> Result<Private> {
-        let keys = self.setup.api_keys()?;
-        let invocation = Invocation::new(&self.setup)?.on_card(self.placement.pinned_card()).with_keys(&keys);
+        let invocation = Invocation::for_running(&self.setup, self.placement.pinned_card())?;
         let card = self.placement.pinned_card().and_then(card_now);
-        let trial = Trial::new(&self.setup, &self.placement, keys.into_iter().next())?;
+        let trial = Trial::new(&self.setup, &self.placement, invocation.keys.first().cloned())?;
         let (mut process, log) = self.spawn(invocation.command())?;
         match trial.run(process.id(), || process.await_ending(Duration::ZERO).is_some()) {
             Ok(ready) => Ok(Private { ready, process, log, card }),

@@ -34,7 +34,6 @@ pub struct Service<'a> {
     pub setup: &'a Setup,
     pub placement: Placement,
     pub invocation: Invocation,
-    pub key: Option<String>,
     pub log: Option<&'a Logbook>,
 }
 
@@ -77,7 +76,7 @@ impl Service<'_> {
         on_first_ready: &mut Option<impl FnOnce(&Ready) -> Result<()>>,
     ) -> Result<Ending> {
         let failed = |error| Ok(Ending::Failed { error, served_for: Duration::ZERO });
-        let trial = Trial::new(self.setup, &self.placement, self.key.clone())?;
+        let trial = Trial::new(self.setup, &self.placement, self.invocation.keys.first().cloned())?;
         let mut process = match self.start(restarts) {
             Ok(process) => process,
             Err(error) => return failed(error),
@@ -149,7 +148,7 @@ impl Service<'_> {
             0 => "not drafting".to_owned(),
             _ => format!("drafting ({accepted} of {drafted} accepted in the warm-up)"),
         };
-        say!("Ready at {}/v1: {model} on {}, {drafting}", client.url, self.placement.describe());
+        say!("Ready at {}/v1: {model} on {}, {drafting}", client.url, self.placement);
     }
 }
 

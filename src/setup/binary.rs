@@ -27,6 +27,7 @@ const SAMPLED_DRAFTS_FLAG: &str = "--spec-draft-sampling";
 /// Only the PrismML fork has this one.
 const FORK_FLAG: &str = "--kv-mean-center";
 
+#[derive(Default)]
 pub struct Server {
     pub path: PathBuf,
     /// `None` for a binary from elsewhere.
@@ -47,14 +48,8 @@ struct KnownFlags {
 impl Server {
     /// The profile's binary, or else the active build's.
     pub fn find(home: &Home, profile: &Profile, missing: &mut Findings) -> Self {
-        let mut server = Self {
-            path: profile.server.clone().unwrap_or("llama-server".into()),
-            build: None,
-            flags: None,
-            has_engine: profile.server.is_none(),
-            variables: profile.env.clone(),
-            _use: None,
-        };
+        let (path, has_engine) = (profile.server.clone().unwrap_or("llama-server".into()), profile.server.is_none());
+        let mut server = Self { path, has_engine, variables: profile.env.clone(), ..Self::default() };
         if let Err(error) = server.identify(home, profile) {
             missing.record(&error);
         }
@@ -63,16 +58,8 @@ impl Server {
 
     /// Its flags stay unknown if it does not run here.
     pub fn of(build: &Build) -> Self {
-        let mut server = Self {
-            path: build.server(),
-            build: Some(build.clone()),
-            flags: None,
-            has_engine: build.manifest.engine.is_some(),
-            variables: BTreeMap::new(),
-            _use: None,
-        };
-        server.flags = server.list_flags().ok();
-        server
+        let server = Self { path: build.server(), build: Some(build.clone()), ..Self::default() };
+        Self { flags: server.list_flags().ok(), has_engine: build.manifest.engine.is_some(), ..server }
     }
 
     fn identify(&mut self, home: &Home, profile: &Profile) -> Result<()> {

@@ -16,7 +16,7 @@ pub struct Invocation {
     program: PathBuf,
     pub arguments: Vec<String>,
     variables: BTreeMap<String, String>,
-    keys: Option<String>,
+    pub keys: Vec<String>,
 }
 
 impl Invocation {
@@ -29,19 +29,16 @@ impl Invocation {
             _ => [defaults::of(setup)?, theirs],
         };
         let arguments = arguments.concat();
-        Ok(Self { program: server.path.clone(), arguments, variables: profile.env.clone(), keys: None })
+        Ok(Self { program: server.path.clone(), arguments, variables: profile.env.clone(), keys: Vec::new() })
     }
 
-    pub fn on_card(mut self, uuid: Option<&str>) -> Self {
-        self.variables.extend(uuid.map(|uuid| ("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())));
-        self
-    }
-
-    /// Hands over the keys as we read them; llama-server would take a key file's CR or BOM for part of a key.
-    pub fn with_keys(mut self, keys: &[String]) -> Self {
-        self.arguments = syntax::without(&self.arguments, &["--api-key-file"]);
-        self.keys = (!keys.is_empty()).then(|| list::of(keys));
-        self
+    /// For a server that is to run, held to the card with this UUID.
+    /// It gets the keys as we read them; llama-server would take a key file's CR or BOM for part of a key.
+    pub fn for_running(setup: &Setup, card: Option<&str>) -> Result<Self> {
+        let mut invocation = Self::new(setup)?;
+        invocation.variables.extend(card.map(|uuid| ("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())));
+        let arguments = syntax::without(&invocation.arguments, &["--api-key-file"]);
+        Ok(Self { arguments, keys: setup.api_keys()?, ..invocation })
     }
 
     /// The command as words. It holds no key.
@@ -65,7 +62,8 @@ impl Invocation {
         for name in SETTINGS.iter().filter_map(Setting::server_variable) {
             command.env_remove(name);
         }
-        command.args(&self.arguments).envs(&self.variables).envs(self.keys.iter().map(|keys| ("LLAMA_API_KEY", keys)));
+        let keys = (!self.keys.is_empty()).then(|| ("LLAMA_API_KEY", list::of(&self.keys)));
+        command.args(&self.arguments).envs(&self.variables).envs(keys);
         command
     }
 }

@@ -4,7 +4,7 @@ use super::Setup;
 use super::forecast::leaves_draft_head_on_host;
 use super::placement::Placement;
 use super::plan::empirical::MIB;
-use super::plan::{Available, Fit, Remedy, Runtime, Search, Shape, Subject};
+use super::plan::{Available, Drafting, Fit, Remedy, Search, Shape, Subject};
 use super::profile::{self, AMBIENT_CONTEXT, Profile};
 use super::request::Request;
 use crate::base::home::Home;
@@ -18,8 +18,7 @@ impl Setup {
     pub fn fit(&self, device_bytes: Option<u64>) -> Result<Fit> {
         let placement = Placement::assume(self, device_bytes);
         let context = self.largest_context(&placement).or(self.profile.context);
-        let (subject, available) = conditions(self, &placement)?;
-        Fit::new(&Profile { context, ..self.profile.clone() }, &subject, available)
+        self.subject(&placement)?.fit(&Profile { context, ..self.profile.clone() })
     }
 
     /// For `context = "max"`. `None` for any other, and where there is no telling.
@@ -27,13 +26,38 @@ impl Setup {
         let is_known = *placement == Placement::Cpu || placement.usable_bytes(0).is_some();
         let shape =
             Shape::of(self.models.target.header().ok()?).ok().filter(|_| self.profile.fills_memory && is_known)?;
-        self.search(placement, |search| search.largest_context(&self.profile, 1, shape.trained_context))
+        self.subject(placement).ok()?.search().largest_context(&self.profile, 1, shape.trained_context)
     }
 
-    fn search<T>(&self, placement: &Placement, look: impl FnOnce(&Search) -> Option<T>) -> Option<T> {
-        let (subject, available) = conditions(self, placement).ok()?;
-        let fits = |profile: &Profile| available.would_hold(profile, &subject);
-        look(&Search { fits: &fits, reads_quantised: self.server.has_engine })
+    pub fn fit_on(&self, placement: &Placement) -> Result<Fit> {
+        self.subject(placement)?.fit(&self.profile)
+    }
+
+    fn subject(&self, placement: &Placement) -> Result<Subject<'_>> {
+        let Self { profile, models, server, forecast, .. } = self;
+        let (target, is_on_card) = (models.target.header()?, *placement != Placement::Cpu);
+        let copies = forecast.journals_copies && models.speculation.is_some();
+        let may_be_mainline = server.has_engine && self.build().is_none_or(|it| it.manifest.upstream != "prism");
+        let lacks_products = may_be_mainline && !forecast.is_on("gemm") && inspect::has_fork_types(target);
+        let device_bytes = placement.usable_bytes(profile.reserve_mib * MIB);
+        Ok(Subject {
+            target,
+            drafting: match &models.drafter {
+                Some(drafter) => Drafting::With(drafter.header()?),
+                None if models.drafts_with_mtp() => Drafting::Inside,
+                None => Drafting::Off,
+            },
+            projector_bytes: models.projector.as_ref().map_or(0, |model| model.bytes()),
+            adapter_bytes: models.adapter.as_ref().map_or(0, |model| model.bytes()),
+            forecast,
+            architecture: placement.architecture(),
+            copied_drafts: if copies { profile.copied_drafts() } else { 0 },
+            draft_head_on_host: leaves_draft_head_on_host(self),
+            caches_on_host: is_on_card && !self.passed().offloads_caches(),
+            unified_cache: self.passed().unifies_cache(),
+            unpacks_matrices: is_on_card && lacks_products,
+            available: Available { device_bytes, host_bytes: host::available_memory()? },
+        })
     }
 }
 
@@ -48,48 +72,14 @@ pub fn fitted(home: &Home, request: &Request) -> Result<Request> {
     let context = if setup.profile.fills_memory { Some(AMBIENT_CONTEXT) } else { setup.profile.context };
     let asked = Profile { context, ..setup.profile.clone() };
     let may_change = matches!(placement, Placement::Card(_)) && !setup.fits_itself();
-    let remedies = setup.search(&placement, |search| search.combined(&asked, is_free)).filter(|_| may_change);
+    let search = |subject: Subject| {
+        Search { reads_quantised: setup.server.has_engine, ..subject.search() }.combined(&asked, is_free)
+    };
+    let remedies = setup.subject(&placement).ok().filter(|_| may_change).and_then(search);
     let mut request = request.clone();
     for Remedy { settings, wording, cost } in remedies.unwrap_or_default() {
-        say!("note: to fit {}, `up` sets {wording}, which costs {cost}", placement.describe());
+        say!("note: to fit {placement}, `up` sets {wording}, which costs {cost}");
         request = settings.into_iter().fold(request, |request, (key, value)| request.with(key, value));
     }
     Ok(request)
-}
-
-pub fn fit_on(setup: &Setup, placement: &Placement) -> Result<Fit> {
-    let (subject, available) = conditions(setup, placement)?;
-    Fit::new(&setup.profile, &subject, available)
-}
-
-fn conditions<'a>(setup: &'a Setup, placement: &Placement) -> Result<(Subject<'a>, Available)> {
-    let Setup { profile, models, server, forecast, .. } = setup;
-    let target = models.target.header()?;
-    let copies = forecast.journals_copies && models.speculation.is_some();
-    let is_on_card = *placement != Placement::Cpu;
-    let may_be_mainline = server.has_engine && server.build.as_ref().is_none_or(|it| it.manifest.upstream != "prism");
-    let runtime = Runtime {
-        architecture: placement.architecture(),
-        journal: forecast.is_on("state"),
-        device_checkpoints: forecast.is_on("state") && forecast.is_on("checkpoints"),
-        copied_drafts: if copies { profile.copied_drafts() } else { 0 },
-        draft_head_on_host: leaves_draft_head_on_host(setup),
-        caches_on_host: is_on_card && !setup.passed().offloads_caches(),
-        unified_cache: setup.passed().unifies_cache(),
-        keeps_scratch: is_on_card && forecast.has_own_graph,
-        unpacks_matrices: is_on_card && may_be_mainline && !forecast.is_on("gemm") && inspect::has_fork_types(target),
-        reads_quantised: forecast.is_on("attention"),
-        has_no_mask: forecast.is_on("bundles"),
-        chains_drafts: forecast.is_on("draft-chain"),
-        repacks_adapters: forecast.is_on("matvec"),
-    };
-    let subject = Subject {
-        target,
-        drafting: models.drafting()?,
-        projector_bytes: models.projector.as_ref().map_or(0, |model| model.bytes()),
-        adapter_bytes: models.adapter.as_ref().map_or(0, |model| model.bytes()),
-        runtime,
-    };
-    let device_bytes = placement.usable_bytes(profile.reserve_mib * MIB);
-    Ok((subject, Available { device_bytes, host_bytes: host::available_memory()? }))
 }

@@ -1,6 +1,5 @@
 //! The files that a profile names: found, read and checked against each other.
 
-use super::plan::Drafting;
 use super::profile::Profile;
 use crate::base::files::Lock;
 use crate::base::finding::Findings;
@@ -18,16 +17,19 @@ pub const MTP: &str = "draft-mtp";
 const DFLASH: &str = "draft-dflash";
 const ORDINARY_DRAFT: &str = "draft-simple";
 
+#[derive(Default)]
 pub struct Model {
     pub path: PathBuf,
     /// The file's name, or the published one of a pinned file, which the hub's cache keeps under its digest.
     pub name: String,
     /// The file's header. For a published file that is not here, the header it is known to have.
-    known: Option<(Gguf, Inspection)>,
+    known: Option<(Inspection, Header)>,
     pub is_present: bool,
     pinned_bytes: Option<u64>,
 }
 
+/// The default is for a server that finds its models itself.
+#[derive(Default)]
 pub struct Models {
     pub target: Model,
     /// Only if it will be used.
@@ -58,20 +60,17 @@ impl Model {
             (None, None) => return Ok(None),
         };
         let file = if is_present { Some(Gguf::open(&path)?) } else { published_outline(&path)? };
-        let known = file.map(|file| {
-            let inspection = Inspection::of(&file);
-            (file, inspection)
-        });
+        let known = file.map(|file| (Inspection::of(&file), file.header));
         let name = published.unwrap_or_else(|| path.file_name().unwrap_or_default().to_string_lossy().into_owned());
         Ok(Some(Self { path, name, known, is_present, pinned_bytes }))
     }
 
     pub fn inspection(&self) -> Option<&Inspection> {
-        self.known.as_ref().map(|(_, inspection)| inspection)
+        self.known.as_ref().map(|(inspection, _)| inspection)
     }
 
     pub fn header(&self) -> Result<&Header> {
-        let header = self.known.as_ref().map(|(file, _)| &file.header);
+        let header = self.known.as_ref().map(|(_, header)| header);
         let header = header.with_context(|| format!("{} is not here to be read", self.path.display()));
         header.hint("fetch it, or name another file with --model or --drafter")
     }
@@ -82,10 +81,6 @@ impl Model {
 
     fn role(&self) -> Option<Role> {
         self.inspection().map(|inspection| inspection.role)
-    }
-
-    fn dflash(&self) -> Option<&Dflash> {
-        self.inspection()?.dflash.as_ref()
     }
 
     fn check(&self, due: &str, is_suitable: fn(Role) -> bool, faults: &mut Findings) {
@@ -140,33 +135,18 @@ impl Models {
         Ok(Self { target, drafter, projector, adapter, speculation })
     }
 
-    /// For a server that finds its models itself.
-    pub fn unknown() -> Self {
-        let target =
-            Model { path: PathBuf::new(), name: String::new(), known: None, is_present: false, pinned_bytes: None };
-        Self { target, drafter: None, projector: None, adapter: None, speculation: None }
-    }
-
     pub fn drafts_with_mtp(&self) -> bool {
         self.speculation.as_ref().is_some_and(|types| types.contains(MTP))
     }
 
     pub fn dflash(&self) -> Option<&Dflash> {
-        self.drafter.as_ref()?.dflash()
-    }
-
-    pub fn drafting(&self) -> Result<Drafting<'_>> {
-        Ok(match &self.drafter {
-            Some(drafter) => Drafting::With(drafter.header()?),
-            None if self.drafts_with_mtp() => Drafting::Inside,
-            None => Drafting::Off,
-        })
+        self.drafter.as_ref()?.inspection()?.dflash.as_ref()
     }
 }
 
 fn choose_speculation(asked: &str, target: &Model, drafter: Option<&Model>, faults: &mut Findings) -> Option<String> {
     let has_mtp = drafter.unwrap_or(target).role().map(Role::has_mtp);
-    let is_dflash = drafter.is_some_and(|drafter| drafter.dflash().is_some());
+    let is_dflash = drafter.and_then(Model::inspection).is_some_and(|drafter| drafter.dflash.is_some());
     let mut refuse = |why: &str| {
         faults.error(format!("speculation is {asked}, but {why}"), "set speculation to auto or none");
     };

@@ -13,14 +13,15 @@ use std::time::{Duration, Instant};
 /// The RTX 3090's, for a plan that is made without a card.
 const ASSUMED_ARCHITECTURE: u32 = 86;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
 pub enum Placement {
+    #[display("the CPU")]
     Cpu,
+    #[display("{}", _0.name)]
     Card(Card),
     /// A GPU that NVML does not describe, several chosen by the user, or one that is only imagined.
-    SomeGpu {
-        free_bytes: Option<u64>,
-    },
+    #[display("the GPU")]
+    SomeGpu { free_bytes: Option<u64> },
 }
 
 impl Placement {
@@ -28,7 +29,7 @@ impl Placement {
     pub fn assume(setup: &Setup, free_bytes: Option<u64>) -> Self {
         match free_bytes {
             None if setup.stays_on_cpu() => Self::Cpu,
-            None => choose_card(setup).ok().flatten().map_or(Self::SomeGpu { free_bytes }, Self::Card),
+            None => setup.choose_card().ok().flatten().map_or(Self::SomeGpu { free_bytes }, Self::Card),
             Some(_) => Self::SomeGpu { free_bytes },
         }
     }
@@ -54,7 +55,7 @@ impl Placement {
         if setup.stays_on_cpu() {
             return Ok(Self::Cpu);
         }
-        let card = if setup.server.backend() == Some(Backend::Vulkan) { None } else { choose_card(setup)? };
+        let card = if setup.server.backend() == Some(Backend::Vulkan) { None } else { setup.choose_card()? };
         let placement = card.filter(|_| !setup.places_itself()).map_or(Self::SomeGpu { free_bytes: None }, Self::Card);
         match setup.server.require_device(placement.pinned_card()) {
             Ok(()) => Ok(placement),
@@ -92,14 +93,6 @@ impl Placement {
         };
         Some(free?.saturating_sub(reserve + if host::is_wsl() { WSL_HEADROOM } else { 0 }))
     }
-
-    pub fn describe(&self) -> String {
-        match self {
-            Self::Cpu => "the CPU".to_owned(),
-            Self::Card(card) => card.name.clone(),
-            Self::SomeGpu { .. } => "the GPU".to_owned(),
-        }
-    }
 }
 
 impl Setup {
@@ -115,15 +108,15 @@ impl Setup {
         gpu::inventory()?.filter(|_| !is_slice).map(|inventory| inventory.judge(&wish)).transpose()
     }
 
+    pub fn choose_card(&self) -> Result<Option<Card>> {
+        Ok(self.verdict()?.map(|verdict| verdict.card))
+    }
+
     /// The UUID of the one card that a launch would be held to.
     pub fn card(&self) -> Option<String> {
         let is_held = !self.stays_on_cpu() && !self.places_itself() && self.server.backend() != Some(Backend::Vulkan);
-        self.verdict().ok().flatten().filter(|_| is_held).map(|verdict| verdict.card.uuid)
+        self.choose_card().ok().flatten().filter(|_| is_held).map(|card| card.uuid)
     }
-}
-
-pub fn choose_card(setup: &Setup) -> Result<Option<Card>> {
-    Ok(setup.verdict()?.map(|verdict| verdict.card))
 }
 
 pub fn card_now(uuid: &str) -> Option<Card> {

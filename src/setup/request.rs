@@ -4,7 +4,7 @@ use super::profile::{self, Layer, Profile, settings, syntax};
 use anyhow::{Context, Result};
 
 /// What the user asked for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Request {
     /// A built-in profile's name, or a file.
     pub profile: String,
@@ -16,12 +16,21 @@ pub struct Request {
     pub variables: Vec<(String, String)>,
     /// Whether whatever would change the model's answers is left out: adapters, templates, grammars and the like.
     pub is_unadorned: bool,
+    pub latitude: Latitude,
+}
+
+/// What is left to llama-server although no argument asks for that.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Latitude {
+    pub cards: bool,
+    pub sizes: bool,
+    /// The model's name, which is then its file's.
+    pub alias: bool,
 }
 
 impl Request {
     pub fn new(profile: &str) -> Self {
-        let (overrides, arguments, variables) = Default::default();
-        Self { profile: profile.to_owned(), overrides, arguments, variables, is_unadorned: false }
+        Self { profile: profile.to_owned(), ..Self::default() }
     }
 
     /// The same files on the same kernels, in one short slot, and with nothing that would change the model's answers.
@@ -37,7 +46,7 @@ impl Request {
     /// As [`Self::with`], but it also wins over llama-server's own arguments.
     pub fn forcing(mut self, key: &str, value: impl ToString) -> Self {
         let settings = settings::named(key).unwrap_or_default();
-        let flags: Vec<_> = settings.iter().flat_map(|setting| setting.flags).copied().collect();
+        let flags: Vec<_> = settings.iter().filter_map(|setting| setting.flag).collect();
         self.arguments = syntax::without(&self.arguments, &flags);
         self.with(key, value)
     }
@@ -71,16 +80,13 @@ impl Request {
         let overridden: Vec<_> =
             overriding.map(|it| if it.key == "context" { "total_context" } else { it.key }).collect();
         let typed = syntax::split(&self.arguments);
-        let stands = |setting: &settings::Setting| {
+        let as_words = |(setting, text): (&settings::Setting, String)| {
+            let flag = setting.flag.filter(|flag| setting.takes_value() && is_known(flag))?;
             let is_kept = setting.adds_up() || setting.key == "api_key_file";
-            let is_replaced = !is_kept && typed.iter().any(|argument| argument.is_any(setting.flags));
-            setting.takes_value() && !overridden.contains(&setting.key) && !is_replaced && is_known(setting.flags[0])
+            let is_replaced = !is_kept && typed.iter().any(|argument| argument.is_any(&[flag]));
+            (!overridden.contains(&setting.key) && !is_replaced).then(|| [flag.to_owned(), text])
         };
-        let variables = profile::variables().filter(|(setting, _)| stands(setting));
-        variables
-            .flat_map(|(setting, text)| [setting.flags[0].to_owned(), text])
-            .chain(self.arguments.clone())
-            .collect()
+        profile::variables().filter_map(as_words).flatten().chain(self.arguments.clone()).collect()
     }
 
     /// Everything, and the part of it that did not come from the profile.

@@ -2,7 +2,8 @@ use super::{as_file, fuzz_rounds, mutate, tiny_header};
 use crate::model::gguf::{Gguf, Header, Value};
 use crate::model::inspect::{Inspection, check_drafter};
 use crate::model::synth::Format;
-use crate::setup::plan::{Drafting, Plan, Runtime, Subject};
+use crate::setup::features::Forecast;
+use crate::setup::plan::{Available, Drafting, Plan, Subject};
 use std::io::Cursor;
 
 fn refusal(bytes: &[u8], file_size: u64) -> String {
@@ -89,16 +90,21 @@ fn no_damaged_header_makes_reading_inspecting_or_planning_panic() {
         read += 1;
         Inspection::of(&file);
         check_drafter(&file.header, &file.header);
-        let runtime = Runtime {
+        let disabled = random.choice(["", "state", "checkpoints", "attention", "all"]).unwrap();
+        let subject = Subject {
+            target: &file.header,
+            drafting: Drafting::With(&file.header),
+            projector_bytes: 0,
+            adapter_bytes: 0,
+            forecast: &Forecast::new(true, disabled, &[], &[]),
             architecture: Some(86),
-            journal: random.bool(),
-            device_checkpoints: random.bool(),
             copied_drafts: random.u64(..16),
             draft_head_on_host: random.bool(),
-            ..Runtime::default()
+            caches_on_host: false,
+            unified_cache: false,
+            unpacks_matrices: false,
+            available: Available { device_bytes: None, host_bytes: 0 },
         };
-        let (target, drafting) = (&file.header, Drafting::With(&file.header));
-        let subject = Subject { target, drafting, projector_bytes: 0, adapter_bytes: 0, runtime };
         planned += u64::from(Plan::new(&profile, &subject).is_ok());
     }
     assert!(0 < planned && planned < read && read < fuzz_rounds(), "{planned} planned, {read} read");

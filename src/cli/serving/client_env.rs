@@ -51,7 +51,7 @@ pub fn run(mut args: Args) -> Result<()> {
     let request = args.selection.request();
     let profile = request.settle()?;
     let (seen_host, seen_port) = seen.map_or((None, None), |seen| (Some(seen.host), seen.port));
-    let key = profile.api_keys()?.into_iter().next();
+    let key = profile.api_keys(&[])?.into_iter().next();
     let mut endpoint = Endpoint { host: profile.host.clone(), port: profile.port, model: profile.model_id(), key };
 
     let port = request.overrides("port")?.then_some(profile.port).or(seen_port);

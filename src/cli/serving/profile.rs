@@ -58,7 +58,7 @@ fn list_keys(json: bool) -> Result<()> {
     let keys = SETTINGS.iter().map(|setting| Key {
         key: setting.key,
         default: defaults[setting.key].clone(),
-        flag: setting.flags.first().copied(),
+        flag: setting.flag,
         takes: setting.takes(),
     });
     if json {

@@ -128,7 +128,7 @@ impl Identity {
                 .setup
                 .build()
                 .map_or(prepared.server().display().to_string(), |build| build.manifest.id.clone()),
-            device: Some(prepared.placement.describe()),
+            device: Some(prepared.placement.to_string()),
             model: described.unwrap_or(file),
             synthetic: target.header().is_ok_and(|header| header.text("general.basename") == Some("synthetic")),
             disabled_features: profile.variable("AMBIENT_DISABLE").filter(|list| !list.is_empty()),

@@ -12,12 +12,8 @@ const FLAGS: &str = "--kv-unified --kv-offload --op-offload --lora --lora-scaled
 
 /// Profile keys with their values.
 pub fn keyed(profile: &Profile) -> [(&'static str, String); 4] {
-    [
-        ("gpu_layers", profile.gpu_layers.to_string()),
-        ("flash_attention", profile.flash_attention.clone()),
-        ("cache_type_k", profile.cache_type_k.clone()),
-        ("cache_type_v", profile.cache_type_v.clone()),
-    ]
+    let keys = ["gpu_layers", "flash_attention", "cache_type_k", "cache_type_v"];
+    keys.map(|key| (key, profile.text_of(key).unwrap_or_default()))
 }
 
 /// The other flags that the server gets, each followed by its values.
@@ -28,7 +24,7 @@ pub fn further(setup: &Setup) -> Result<Vec<Vec<String>>> {
 }
 
 pub fn for_perplexity(setup: &Setup) -> Result<Vec<String>> {
-    let flag = |key| settings::by_key(key).expect("the key is in the table").flags[0].to_owned();
+    let flag = |key| settings::flag_of(key).to_owned();
     let mut words: Vec<_> = keyed(&setup.profile).into_iter().flat_map(|(key, value)| [flag(key), value]).collect();
     words.extend(further(setup)?.concat());
     // The fork's trial load, by which it fits a model to the card, does not see the rotation.

@@ -108,15 +108,6 @@ impl Axis {
 
     /// Whether trying `value` would only repeat the measurement of `profile`.
     pub fn is_at(&self, value: &str, profile: &Profile) -> bool {
-        match self.name.as_str() {
-            CACHE_TYPE => profile.cache_type_k == value && profile.cache_type_v == value,
-            "draft_max" => value.parse() == Ok(profile.draft_max),
-            "prefetch_kib" => value.parse() == Ok(profile.prefetch_kib),
-            DRAFT_VOCABULARY => value.parse() == Ok(profile.draft_vocabulary),
-            "draft_window" => value.parse().ok() == profile.draft_window,
-            "draft_copy" => value.parse() == Ok(profile.draft_copy),
-            "ubatch" => value.parse() == Ok(profile.ubatch),
-            _ => false,
-        }
+        !self.is_about_drafter() && self.keys().iter().all(|key| profile.text_of(key).as_deref() == Some(value))
     }
 }

@@ -95,11 +95,11 @@ pub fn install<'a>(path: &'a Path, text: &str) -> Result<&'a Path> {
 }
 
 pub fn refuse_key(request: &Request) -> Result<()> {
-    let flags = syntax::split(&request.arguments).into_iter().filter_map(|argument| Some(argument.setting()?.key));
-    if flags.chain(request.overrides.iter().map(|(key, _)| key.as_str())).any(|key| key == "api_key") {
+    let is_passed = |flag| syntax::split(&request.arguments).iter().any(|argument| argument.is_any(&[flag]));
+    if is_passed("--api-key") || request.overrides.iter().any(|(key, _)| key == "api_key") {
         return Err(anyhow!("every user can read a unit file, so it cannot hold a key")).hint("use --api-key-file");
     }
-    if syntax::split(&request.arguments).iter().any(|argument| argument.is_any(&["--hf-token"])) {
+    if is_passed("--hf-token") {
         return Err(anyhow!("every user can read a unit file, so it cannot hold a token"))
             .hint("set HF_TOKEN in the profile's `env`");
     }

@@ -35,8 +35,8 @@ pub enum State {
 }
 
 /// One sentence for each cause that turns some of these features off, with what that costs.
-pub fn losses<'a>(features: impl IntoIterator<Item = &'a Feature>) -> Vec<String> {
-    let off: Vec<_> = features.into_iter().filter(|feature| feature.state == State::Off).collect();
+pub fn losses(features: &[Feature]) -> Vec<String> {
+    let off: Vec<_> = features.iter().filter(|feature| feature.state == State::Off).collect();
     let causes = distinct(off.iter().map(|feature| feature.why.as_deref()));
     let group = |why| off.iter().copied().filter(|feature| feature.why.as_deref() == why).collect::<Vec<_>>();
     causes.into_iter().map(|why| sentence(&group(why), why)).collect()
@@ -61,14 +61,9 @@ fn sentence(group: &[&Feature], why: Option<&str>) -> String {
     printable(&text)
 }
 
-fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
-    let mut kept = Vec::new();
-    for item in items {
-        if !kept.contains(&item) {
-            kept.push(item);
-        }
-    }
-    kept
+fn distinct<T: Copy + Ord>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut seen = std::collections::BTreeSet::new();
+    items.filter(|&item| seen.insert(item)).collect()
 }
 
 #[cfg(test)]

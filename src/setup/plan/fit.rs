@@ -29,28 +29,33 @@ pub struct Fit {
     pub alternative_costs: Vec<&'static str>,
 }
 
-impl Available {
+impl Subject<'_> {
     /// The host's peak is left out: its caches rarely fill, and are the user's to bound.
     fn holds(&self, plan: &Plan) -> bool {
-        self.device_bytes.is_none_or(|bytes| Item::total(&plan.device).peak_bytes <= bytes)
-            && Item::total(&plan.host).loaded_bytes <= self.host_bytes
+        self.available.device_bytes.is_none_or(|bytes| Item::total(&plan.device).peak_bytes <= bytes)
+            && Item::total(&plan.host).loaded_bytes <= self.available.host_bytes
     }
 
-    pub fn would_hold(&self, profile: &Profile, subject: &Subject) -> bool {
-        Plan::new(profile, subject).is_ok_and(|plan| self.holds(&plan))
+    pub fn search(self) -> Search<impl Fn(&Profile) -> bool> {
+        let fits = move |profile: &Profile| Plan::new(profile, &self).is_ok_and(|plan| self.holds(&plan));
+        Search { fits, reads_quantised: self.forecast.is_on("attention") }
+    }
+
+    pub fn fit(self, profile: &Profile) -> Result<Fit> {
+        let (plan, available) = (Plan::new(profile, &self)?, self.available);
+        let (fits, tokens) = (self.holds(&plan), plan.tokens_per_slot);
+        let base = Profile { context: Some(tokens), total_context: None, ..profile.clone() };
+        let mut remedies = if fits { Vec::new() } else { self.search().single_changes(&base) };
+        if !fits && (Self { drafting: Drafting::Off, ..self }.search().fits)(&base) {
+            remedies.push(Remedy::of("speculation", "none", "no accuracy; decoding at about half the speed"));
+        }
+        let (alternatives, alternative_costs) = remedies.into_iter().map(|it| (it.wording, it.cost)).unzip();
+        let (device_total, host_total) = (Item::total(&plan.device), Item::total(&plan.host));
+        Ok(Fit { plan, device_total, host_total, available, fits, alternatives, alternative_costs })
     }
 }
 
 impl Fit {
-    pub fn new(profile: &Profile, subject: &Subject, available: Available) -> Result<Self> {
-        let plan = Plan::new(profile, subject)?;
-        let fits = available.holds(&plan);
-        let remedies = if fits { Vec::new() } else { alternatives(profile, subject, available, &plan) };
-        let (alternatives, alternative_costs) = remedies.into_iter().map(|it| (it.wording, it.cost)).unzip();
-        let (device_total, host_total) = (Item::total(&plan.device), Item::total(&plan.host));
-        Ok(Self { plan, device_total, host_total, available, fits, alternatives, alternative_costs })
-    }
-
     /// What is short and what to do, if the plan does not fit.
     pub fn shortfall(&self) -> Option<(String, String)> {
         let (needed, when, free) = match self.available.device_bytes {
@@ -70,14 +75,4 @@ impl Fit {
         };
         Some((problem, remedy))
     }
-}
-
-fn alternatives(profile: &Profile, subject: &Subject, available: Available, plan: &Plan) -> Vec<Remedy> {
-    let base = Profile { context: Some(plan.tokens_per_slot), total_context: None, ..profile.clone() };
-    let fits = |profile: &Profile| available.would_hold(profile, subject);
-    let mut changes = Search { fits: &fits, reads_quantised: subject.runtime.reads_quantised }.single_changes(&base);
-    if available.would_hold(&base, &Subject { drafting: Drafting::Off, ..*subject }) {
-        changes.push(Remedy::of("speculation", "none", "no accuracy; decoding at about half the speed"));
-    }
-    changes
 }

@@ -9,6 +9,7 @@ pub use fit::{Available, Fit};
 pub use remedies::{Remedy, Search};
 pub use shape::Shape;
 
+use super::features::Forecast;
 use super::profile::Profile;
 use crate::model::gguf::{Header, Tensor, TensorType};
 use crate::model::inspect::{Dflash, HEAD};
@@ -30,7 +31,19 @@ pub struct Subject<'a> {
     pub drafting: Drafting<'a>,
     pub projector_bytes: u64,
     pub adapter_bytes: u64,
-    pub runtime: Runtime,
+    pub forecast: &'a Forecast,
+    /// The card's compute capability; `None` when the model runs on the CPU.
+    pub architecture: Option<u32>,
+    /// The most tokens that a round drafts by copying from the context.
+    pub copied_drafts: u64,
+    pub draft_head_on_host: bool,
+    /// The KV caches and the recurrent state stay in host memory, though the layers run on a card.
+    pub caches_on_host: bool,
+    /// All slots share one KV cache, so each attends over all of it.
+    pub unified_cache: bool,
+    /// The products on the card go through mainline's reference path, which unpacks a whole matrix to F16.
+    pub unpacks_matrices: bool,
+    pub available: Available,
 }
 
 #[derive(Clone, Copy)]
@@ -39,34 +52,6 @@ pub enum Drafting<'a> {
     /// With the MTP block in the target's file.
     Inside,
     With(&'a Header),
-}
-
-/// How the server that will run uses memory.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Runtime {
-    /// The card's compute capability; `None` when the model runs on the CPU.
-    pub architecture: Option<u32>,
-    /// One recurrent state and a journal per slot, rather than a state per draft position.
-    pub journal: bool,
-    pub device_checkpoints: bool,
-    /// The most tokens that a round drafts by copying from the context.
-    pub copied_drafts: u64,
-    pub draft_head_on_host: bool,
-    /// The KV caches and the recurrent state stay in host memory, though the layers run on a card.
-    pub caches_on_host: bool,
-    /// All slots share one KV cache, so each attends over all of it.
-    pub unified_cache: bool,
-    pub keeps_scratch: bool,
-    /// The products on the card go through mainline's reference path, which unpacks a whole matrix to F16.
-    pub unpacks_matrices: bool,
-    /// The engine's attention takes every width, and reads a quantised cache as it is.
-    pub reads_quantised: bool,
-    /// That attention needs no mask.
-    pub has_no_mask: bool,
-    /// The drafter only enters a prompt's keys and values.
-    pub chains_drafts: bool,
-    /// The engine keeps a second form of an adapter, for its own products.
-    pub repacks_adapters: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -103,22 +88,24 @@ impl Item {
 
 impl Plan {
     pub fn new(profile: &Profile, subject: &Subject) -> Result<Self> {
-        let runtime = subject.runtime;
+        let Subject { forecast, architecture, caches_on_host, .. } = *subject;
         let shape = Shape::of(subject.target).context("cannot plan for this model")?;
         let cache_type = |name: &str| TensorType::named(name).with_context(|| format!("{name} is not a cache type"));
         let cache_types = [cache_type(&profile.cache_type_k)?, cache_type(&profile.cache_type_v)?];
         let total = Some(profile.context_total()).filter(|&total| total > 0).unwrap_or(shape.trained_context);
         let tokens_per_slot = (total / profile.slots).next_multiple_of(CONTEXT_STEP);
         let tokens =
-            if runtime.unified_cache { total.next_multiple_of(CONTEXT_STEP) } else { tokens_per_slot * profile.slots };
-        let sizing = Sizing { profile, runtime, tokens, tokens_per_slot };
+            if subject.unified_cache { total.next_multiple_of(CONTEXT_STEP) } else { tokens_per_slot * profile.slots };
+        let sizing = Sizing { profile, subject, tokens, tokens_per_slot };
         let kv_bytes_per_token = shape.attention_layers * shape.layer_token_bytes(cache_types[0], cache_types[1])?;
         let weights = WeightBytes::of(subject.target, shape.layers);
-        let draft = sizing.draft(subject, &shape, weights)?;
+        let draft = sizing.draft(&shape, weights)?;
 
         let is_drafting = !matches!(subject.drafting, Drafting::Off);
         let (depth, journal_depth) = if is_drafting { (profile.draft_max, sizing.journal_depth()) } else { (0, 0) };
-        let (states, journal) = if runtime.journal { (1, shape.journal_bytes(journal_depth)) } else { (1 + depth, 0) };
+        // Without the journal, a slot keeps a state for each draft position.
+        let (states, journal) =
+            if forecast.is_on("state") { (1, shape.journal_bytes(journal_depth)) } else { (1 + depth, 0) };
         let (pooled, host_checkpoint_bytes) = sizing.checkpoints(&shape, draft.kv);
 
         let layered = [
@@ -133,10 +120,11 @@ impl Plan {
                 peak_bytes: shape.state_bytes * pooled,
             },
             Item::fixed("LoRA", subject.adapter_bytes),
-            Item::fixed("LoRA terms", if runtime.repacks_adapters { subject.adapter_bytes } else { 0 }),
+            // The engine keeps a second form of an adapter, for its own products.
+            Item::fixed("LoRA terms", if forecast.is_on("matvec") { subject.adapter_bytes } else { 0 }),
         ];
-        let is_partly_offloaded = runtime.architecture.is_some() && (1..shape.layers).contains(&profile.gpu_layers);
-        let compute = sizing.compute(&shape, cache_types, runtime.caches_on_host || is_partly_offloaded);
+        let is_partly_offloaded = architecture.is_some() && (1..shape.layers).contains(&profile.gpu_layers);
+        let compute = sizing.compute(&shape, cache_types, caches_on_host || is_partly_offloaded);
         let projector_compute = if subject.projector_bytes > 0 { empirical::PROJECTOR_COMPUTE } else { 0 };
         let whole = [
             Item::fixed("draft weights", draft.weights),
@@ -153,13 +141,13 @@ impl Plan {
             sizing.host_cache(&shape),
         ];
         let mut device = Vec::new();
-        if let Some(architecture) = runtime.architecture {
+        if let Some(architecture) = architecture {
             // The head counts as one more layer.
             let all = shape.layers + 1;
             let layered = layered.map(|item| (item, profile.gpu_layers.min(all)));
             for (item, offloaded) in layered.into_iter().chain(whole.map(|item| (item, all))) {
-                let stays = runtime.caches_on_host && CACHES.contains(&item.name)
-                    || profile.mmproj_on_host && item.name == "projector";
+                let stays =
+                    caches_on_host && CACHES.contains(&item.name) || profile.mmproj_on_host && item.name == "projector";
                 let (near, far) = split(item, if stays { 0 } else { offloaded }, all);
                 device.push(near);
                 host.push(far);
@@ -169,10 +157,9 @@ impl Plan {
         } else {
             host.extend(layered.into_iter().chain(whole));
         }
-        for items in [&mut device, &mut host] {
-            items.retain(|item| item.peak_bytes > 0);
-        }
-        Ok(Self { slots: profile.slots, tokens_per_slot: sizing.tokens_per_slot, kv_bytes_per_token, device, host })
+        device.retain(|item| item.peak_bytes > 0);
+        host.retain(|item| item.peak_bytes > 0);
+        Ok(Self { slots: profile.slots, tokens_per_slot, kv_bytes_per_token, device, host })
     }
 }
 
@@ -196,7 +183,7 @@ struct DraftBytes {
 /// The buffers that grow with the context and the batch.
 struct Sizing<'a> {
     profile: &'a Profile,
-    runtime: Runtime,
+    subject: &'a Subject<'a>,
     /// Over all slots.
     tokens: u64,
     tokens_per_slot: u64,
@@ -206,27 +193,31 @@ impl Sizing<'_> {
     /// Copied drafts deepen the journal only as far as a micro-batch holds them for every slot.
     fn journal_depth(&self) -> u64 {
         let room = (self.ubatch() / self.profile.slots).saturating_sub(2 + self.profile.draft_max);
-        self.profile.draft_max + self.runtime.copied_drafts.min(room)
+        self.profile.draft_max + self.subject.copied_drafts.min(room)
+    }
+
+    fn pools_checkpoints(&self) -> bool {
+        self.subject.forecast.is_on("state") && self.subject.forecast.is_on("checkpoints")
     }
 
     /// How many keys a token may attend to.
     fn keys(&self) -> u64 {
-        if self.runtime.unified_cache { self.tokens } else { self.tokens_per_slot }
+        if self.subject.unified_cache { self.tokens } else { self.tokens_per_slot }
     }
 
     fn ubatch(&self) -> u64 {
         self.profile.ubatch.min(self.profile.batch).min(self.tokens)
     }
 
-    fn draft(&self, subject: &Subject, target: &Shape, target_weights: WeightBytes) -> Result<DraftBytes> {
-        let dflash = if let Drafting::With(header) = subject.drafting { Dflash::of(header) } else { None };
-        let (shape, embedding, weights) = match subject.drafting {
+    fn draft(&self, target: &Shape, target_weights: WeightBytes) -> Result<DraftBytes> {
+        let dflash = if let Drafting::With(header) = self.subject.drafting { Dflash::of(header) } else { None };
+        let (shape, embedding, weights) = match self.subject.drafting {
             Drafting::Off => return Ok(DraftBytes::default()),
             Drafting::Inside => (*target, 0, target_weights.mtp),
             Drafting::With(header) => {
                 let shape = Shape::of(header).context("cannot plan for this drafter")?;
                 let weights = WeightBytes::of(header, shape.layers);
-                let unused = header.tensor(HEAD).filter(|_| subject.runtime.draft_head_on_host);
+                let unused = header.tensor(HEAD).filter(|_| self.subject.draft_head_on_host);
                 (shape, weights.embedding, weights.trunk + weights.mtp - unused.and_then(Tensor::bytes).unwrap_or(0))
             }
         };
@@ -239,9 +230,10 @@ impl Sizing<'_> {
         }
         let layers = if shape.mtp_layers > 0 { shape.mtp_layers } else { shape.attention_layers };
         let kv = (layers * token_bytes).saturating_mul(self.tokens);
-        let compute = match self.runtime.chains_drafts {
+        // A chained drafter only enters a prompt's keys and values.
+        let compute = match self.subject.forecast.is_on("draft-chain") {
             true => self.ubatch() * shape.width * empirical::LIVE_DRAFTER_ROWS * F32_BYTES,
-            false => self.compute(&shape, [keys, values], self.runtime.caches_on_host),
+            false => self.compute(&shape, [keys, values], self.subject.caches_on_host),
         };
         let compute = compute.saturating_add(self.scratch(&shape));
         Ok(DraftBytes { embedding, weights, kv, compute, features: 0 })
@@ -251,7 +243,7 @@ impl Sizing<'_> {
     fn block_drafting(&self, dflash: &Dflash, shape: &Shape, token_bytes: u64) -> (u64, u64) {
         let (window, windowed) =
             (dflash.window.unwrap_or(0).min(self.tokens), dflash.windowed_layers.min(shape.layers));
-        let windows = match self.runtime.unified_cache {
+        let windows = match self.subject.unified_cache {
             true => (window * self.profile.slots + self.ubatch()).next_multiple_of(CONTEXT_STEP),
             false => (window + self.ubatch()).next_multiple_of(CONTEXT_STEP) * self.profile.slots,
         };
@@ -275,14 +267,12 @@ impl Sizing<'_> {
         if shape.state_bytes == 0 {
             return (0, 0);
         }
-        if self.runtime.device_checkpoints {
+        if self.pools_checkpoints() {
             let pooled = device_checkpoints.min(checkpoints * slots);
-            let has_pool = pooled > 0 && self.runtime.architecture.is_some();
+            let has_pool = pooled > 0 && self.subject.architecture.is_some();
             let is_bounded = cache_ram_mib.is_some_and(|budget| budget > 0 || budget == 0 && has_pool);
-            return (
-                pooled,
-                shape.state_bytes.saturating_mul(if is_bounded { 0 } else { checkpoints * slots - pooled }),
-            );
+            let unbounded = if is_bounded { 0 } else { checkpoints * slots - pooled };
+            return (pooled, shape.state_bytes.saturating_mul(unbounded));
         }
         let kept = self.tokens_per_slot / empirical::STOCK_CHECKPOINT_SPACING + empirical::STOCK_RECENT_CHECKPOINTS;
         // Each also holds the drafter's cache up to its position, which is half of it on average.
@@ -292,14 +282,14 @@ impl Sizing<'_> {
     /// The engine locks room for some states at once, and those that a batch pushes off the card may pass its budget.
     fn host_cache(&self, shape: &Shape) -> Item {
         let budget = self.profile.cache_ram_mib.unwrap_or(0);
-        let state = if self.runtime.device_checkpoints && budget != 0 { shape.state_bytes } else { 0 };
+        let state = if self.pools_checkpoints() && budget != 0 { shape.state_bytes } else { 0 };
         let peak_bytes = u64::try_from(budget).unwrap_or(0) * MIB + 6 * state;
         Item { name: "host cache", loaded_bytes: 3 * state, peak_bytes }
     }
 
     /// The mask and the embedded tokens of one micro-batch, which exist on both sides.
     fn inputs(&self, shape: &Shape) -> u64 {
-        let mask = if self.runtime.has_no_mask { 0 } else { self.keys() * empirical::MASK_BYTES };
+        let mask = if self.subject.forecast.is_on("bundles") { 0 } else { self.keys() * empirical::MASK_BYTES };
         self.ubatch() * (mask + 2 * shape.width * F32_BYTES)
     }
 
@@ -309,14 +299,14 @@ impl Sizing<'_> {
         let feed_forward = self.ubatch() * row * F32_BYTES;
         let attention = if self.profile.flash_attention == "off" {
             self.ubatch() * self.keys() * shape.heads * F32_BYTES
-        } else if self.runtime.reads_quantised {
+        } else if self.subject.forecast.is_on("attention") {
             self.ubatch().max(empirical::ATTENTION_PARTS) * shape.heads * empirical::ATTENTION_PART_BYTES
         } else {
             // Flash attention widens one layer's quantised cache to f16.
             let widened = |kind, width: u64| if kind == TensorType::F16 { 0 } else { 2 * width };
             (widened(key, shape.key_width) + widened(value, shape.value_width)) * self.tokens
         };
-        let outputs = self.profile.slots * (1 + self.profile.draft_max + self.runtime.copied_drafts);
+        let outputs = self.profile.slots * (1 + self.profile.draft_max + self.subject.copied_drafts);
         let logits = outputs * shape.vocabulary * F32_BYTES;
         // A cache that stays on the host is copied to the card a layer at a time.
         let layer_bytes = shape.layer_token_bytes(key, value).unwrap_or(0).saturating_mul(self.tokens);
@@ -329,8 +319,9 @@ impl Sizing<'_> {
     }
 
     fn target_scratch(&self, shape: &Shape) -> u64 {
-        let unpacked = if self.runtime.unpacks_matrices { 2 * shape.width * shape.feed_forward } else { 0 };
-        let kept = if self.runtime.keeps_scratch { empirical::KEPT_SCRATCH } else { 0 };
+        let unpacked = if self.subject.unpacks_matrices { 2 * shape.width * shape.feed_forward } else { 0 };
+        let is_ours = self.subject.architecture.is_some() && self.subject.forecast.has_own_graph;
+        let kept = if is_ours { empirical::KEPT_SCRATCH } else { 0 };
         (self.scratch(shape) + unpacked).max(kept)
     }
 }

@@ -17,8 +17,8 @@ pub struct Remedy {
 }
 
 /// Tells whether a profile fits.
-pub struct Search<'a> {
-    pub fits: &'a dyn Fn(&Profile) -> bool,
+pub struct Search<F> {
+    pub fits: F,
     /// Whether the server's own attention reads quantised caches, unlike pairs too.
     pub reads_quantised: bool,
 }
@@ -68,7 +68,7 @@ fn largest(low: u64, high: u64, fits: impl Fn(u64) -> bool) -> Option<u64> {
     values[..values.partition_point(|&value| fits(value))].last().copied()
 }
 
-impl Search<'_> {
+impl<F: Fn(&Profile) -> bool> Search<F> {
     fn cache_types<'a>(&self) -> impl Iterator<Item = [&'a str; 2]> {
         CACHE_TYPES.into_iter().filter(|[keys, values]| self.reads_quantised || keys == values)
     }

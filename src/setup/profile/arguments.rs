@@ -1,6 +1,6 @@
 //! Reads settings out of llama-server's own arguments and variables, so that rules and plans see them.
 
-use super::settings::{SETTINGS, Setting};
+use super::settings::{self, SETTINGS, Setting};
 use super::{Layer, syntax};
 use anyhow::{Context, Result};
 use std::path::Path;
@@ -19,7 +19,7 @@ impl Layer {
     fn gather(arguments: &[String], dir: &Path, read: Reader) -> Result<(Self, Vec<String>)> {
         let (mut layer, mut others) = (Self::default(), Vec::new());
         for argument in syntax::split(arguments) {
-            let Some(setting) = argument.setting() else {
+            let Some(setting) = settings::by_flag(&argument.words[0]) else {
                 others.extend_from_slice(argument.words);
                 continue;
             };
@@ -55,20 +55,17 @@ impl Layer {
 
     /// Appends to `args`.
     pub fn with_further_arguments(mut self, arguments: Vec<String>) -> Self {
-        for argument in arguments {
-            let list = self.0.entry("args").or_insert_with(|| toml::Value::Array(Vec::new()));
-            list.as_array_mut().expect("args is a list").push(argument.into());
+        if !arguments.is_empty() {
+            let list = self.0.entry("args").or_insert_with(|| Value::Array(Vec::new()));
+            list.as_array_mut().expect("args is a list").extend(arguments.into_iter().map(Value::from));
         }
         self
     }
 
     /// Adds a profile's own `args`. Those that have a key become that key.
     pub(super) fn with_own_arguments(self, arguments: &[String], dir: &Path) -> Result<Self> {
-        let (mut upper, others) = Self::gather(arguments, dir, read_strictly).context("args")?;
-        if !others.is_empty() {
-            upper.0.insert("args".to_owned(), others.into());
-        }
-        Ok(self.under(upper))
+        let (upper, others) = Self::gather(arguments, dir, read_strictly).context("args")?;
+        Ok(self.under(upper.with_further_arguments(others)))
     }
 }
 

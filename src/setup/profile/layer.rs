@@ -26,33 +26,25 @@ impl Layer {
             ensure!(format.as_integer() == Some(FORMAT), "it has format {format}, and this version reads {FORMAT}");
         }
         let mut layer = Self::default();
-        let arguments = table.remove("args");
+        let arguments = table.remove("args").unwrap_or(Value::Array(Vec::new()));
         for (key, value) in table {
             match key.as_str() {
                 "weights" => layer.set_weights(value),
                 "env" => layer.set_variables(&value),
-                _ => {
-                    let settings = settings::named(&key)?;
-                    scalar_text(&value).and_then(|text| settings.iter().try_for_each(|it| layer.set(it, &text, dir)))
-                }
+                _ => settings::named(&key)?.iter().try_for_each(|it| layer.set(it, &scalar_text(&value)?, dir)),
             }
             .context(key)?;
         }
         layer.refuse_two_contexts()?;
-        if let Some(arguments) = arguments {
-            let arguments: Vec<String> = arguments.try_into().ok().context("args is not a list of strings")?;
-            layer = layer.with_own_arguments(&arguments, dir)?;
-        }
-        Ok(layer)
+        let arguments: Vec<String> = arguments.try_into().ok().context("args is not a list of strings")?;
+        layer.with_own_arguments(&arguments, dir)
     }
 
     /// The layer as a TOML profile, with its keys in the manual's order.
     pub fn to_toml(&self) -> Result<String> {
         let mut text = format!("format = {FORMAT}\n\n");
         for key in SETTINGS.iter().map(|setting| setting.key).chain(["args"]) {
-            if let Some(value) = self.0.get(key) {
-                text += &format!("{key} = {value}\n");
-            }
+            text.extend(self.0.get(key).map(|value| format!("{key} = {value}\n")));
         }
         let tables: Table = self.0.clone().into_iter().filter(|(_, value)| value.is_table()).collect();
         if !tables.is_empty() {
@@ -114,7 +106,7 @@ impl Layer {
         let is_name = !name.is_empty() && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
         ensure!(is_name, "{name:?} is not the name of a variable");
         ensure!(!text.contains(char::is_control), "{name} holds a control character");
-        if let Some(setting) = SETTINGS.iter().find(|setting| setting.server_variable().as_deref() == Some(name)) {
+        if let Some(setting) = SETTINGS.iter().find(|setting| setting.server_variable() == Some(name)) {
             // These two had no key of their own in the first release, whose profiles may hold them here.
             let is_tolerated = matches!(setting.key, "draft_vocabulary" | "draft_copy");
             ensure!(is_tolerated, "set {name} through the key {}", setting.key);
@@ -132,9 +124,7 @@ impl Layer {
     fn set_weights(&mut self, value: Value) -> Result<()> {
         let weights: Weights =
             value.clone().try_into().map_err(|error| anyhow!(error.to_string().replace('\n', " ")))?;
-        for source in [weights.target, weights.drafter, weights.mmproj].iter().flatten() {
-            source.validate()?;
-        }
+        [weights.target, weights.drafter, weights.mmproj].iter().flatten().try_for_each(|source| source.validate())?;
         self.0.insert("weights".to_owned(), value);
         Ok(())
     }

@@ -21,11 +21,12 @@ use crate::base::hint::hinted;
 use crate::base::home::Home;
 use crate::model::weights::Source;
 use anyhow::{Context, Result, anyhow, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use toml::{Table, Value};
 
 pub const DEFAULT: &str = "default";
 pub const DFLASH: &str = "dflash";
@@ -50,7 +51,7 @@ pub const BUILT_IN: [(&str, &str); 11] = [
 const MAX_TEXT_BYTES: u64 = 256 << 10;
 
 /// The settled value of every key. `docs/profiles.md` describes them.
-#[derive(Clone, Deserialize, PartialEq)]
+#[derive(Clone, Serialize, Deserialize, PartialEq)]
 pub struct Profile {
     #[serde(default)]
     pub weights: Weights,
@@ -71,7 +72,6 @@ pub struct Profile {
     pub api_key: Option<String>,
     pub api_key_file: Option<PathBuf>,
     pub metrics: bool,
-    pub verbosity: Option<u64>,
 
     pub slots: u64,
     /// Per slot. Exactly one of this and `total_context` is set.
@@ -89,8 +89,8 @@ pub struct Profile {
     pub checkpoints: u64,
     pub device_checkpoints: u64,
     pub cache_ram_mib: Option<i64>,
-    pub cache_disk: Option<String>,
-    pub cache_disk_mib: Option<u64>,
+    /// It may lie in the home, whose path need not be text.
+    #[serde(skip_serializing)]
     pub cache_dir: Option<PathBuf>,
     #[serde(default)]
     pub prefetch_kib: u64,
@@ -101,18 +101,8 @@ pub struct Profile {
     pub draft_min_probability: Option<f64>,
     pub draft_vocabulary: u64,
     pub draft_copy: u64,
-    pub draft_window: Option<u64>,
     pub draft_cache_type_k: Option<String>,
     pub draft_cache_type_v: Option<String>,
-
-    pub reasoning: String,
-    pub reasoning_budget: i64,
-    pub max_tokens: i64,
-    pub temperature: Option<f64>,
-    pub top_p: Option<f64>,
-    pub top_k: Option<u64>,
-    pub min_p: Option<f64>,
-    pub presence_penalty: Option<f64>,
 
     pub reserve_mib: u64,
     pub gpu_wait_seconds: u64,
@@ -121,9 +111,12 @@ pub struct Profile {
     pub args: Vec<String>,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
+    /// The keys that only the server heeds.
+    #[serde(flatten)]
+    pub passed_on: Table,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct Weights {
     pub target: Option<Source>,
@@ -132,6 +125,15 @@ pub struct Weights {
 }
 
 impl Profile {
+    /// A key's value as llama-server takes it, if it has one.
+    pub fn text_of(&self, key: &str) -> Option<String> {
+        Some(match Table::try_from(self).expect("it was read from a table").remove(key)? {
+            Value::String(text) => text,
+            Value::Float(number) => number.to_string(),
+            other => other.to_string(),
+        })
+    }
+
     /// The pinned files that this profile needs fetched.
     pub fn sources(&self) -> Vec<&Source> {
         let Weights { target, drafter, mmproj } = &self.weights;

@@ -1,5 +1,6 @@
 //! Every scalar key: its values, and its other names in `KEY=value` files and in llama-server.
 
+use super::syntax;
 use crate::base::finding::nearest;
 use crate::base::hint::hinted;
 use anyhow::{Result, anyhow};
@@ -7,10 +8,8 @@ use anyhow::{Result, anyhow};
 pub struct Setting {
     pub key: &'static str,
     pub(super) kind: Kind,
-    /// llama-server's spellings; we pass the first.
-    pub flags: &'static [&'static str],
-    /// llama-server's variable, after `LLAMA_ARG_`.
-    variable: Option<&'static str>,
+    /// The spelling that we pass. `options.txt` has the others, and the variable.
+    pub flag: Option<&'static str>,
     /// What serve scripts call it, where that is neither the key nor the variable.
     script_name: Option<&'static str>,
 }
@@ -56,78 +55,66 @@ const SPECULATION: Kind = SomeOf(&[
 ]);
 
 pub const SETTINGS: &[Setting] = &[
-    key("synthetic", Switch, &[]),
-    key("server", File, &[]).script("LLAMA_BIN"),
-    key("model", File, &["--model", "-m"]).variable("MODEL").script("MODEL_FILE"),
-    key("drafter", File, &["--spec-draft-model", "-md", "--model-draft"])
-        .variable("SPEC_DRAFT_MODEL")
-        .script("DRAFTER_FILE"),
-    key("mmproj", File, &["--mmproj", "-mm"]).variable("MMPROJ").script("MMPROJ_FILE"),
-    key("mmproj_on_host", Switch, &[]),
-    key("lora", File, &[]).script("LORA_FILE"),
-    key("lora_scale", Real(-100.0, 100.0), &[]),
-    key("alias", Text, &["--alias", "-a"]).variable("ALIAS"),
-    key("host", Text, &["--host"]).variable("HOST").script("BIND_ADDR"),
-    key("port", Whole(1, 65_535), &["--port"]).variable("PORT").script("LISTEN_PORT"),
-    key("api_key", Text, &["--api-key"]).script("LLAMA_API_KEY"),
-    key("api_key_file", File, &["--api-key-file"]).variable("API_KEY_FILE"),
-    key("metrics", Switch, &["--metrics"]).variable("ENDPOINT_METRICS"),
-    key("verbosity", Whole(0, 1000), &["--verbosity", "-lv", "--log-verbosity"]).variable("LOG_VERBOSITY"),
-    key("slots", Whole(1, 256), &["--parallel", "-np"]).variable("N_PARALLEL").script("PARALLEL"),
-    key("context", Whole(1, MAX_TOKENS), &[]),
-    key("total_context", Whole(0, MAX_TOKENS), &["--ctx-size", "-c"]).variable("CTX_SIZE"),
-    key("batch", Whole(1, 1 << 20), &["--batch-size", "-b"]).variable("BATCH").script("BATCH_SIZE"),
-    key("ubatch", Whole(1, 1 << 20), &["--ubatch-size", "-ub"]).variable("UBATCH").script("UBATCH_SIZE"),
-    key("gpu_layers", Whole(0, 1 << 30), &["--n-gpu-layers", "-ngl", "--gpu-layers"])
-        .variable("N_GPU_LAYERS")
-        .script("NGL"),
-    key("flash_attention", ON_OFF_AUTO, &["--flash-attn", "-fa"]).variable("FLASH_ATTN"),
-    key("cache_type_k", CACHE_TYPE, &["--cache-type-k", "-ctk"]).variable("CACHE_TYPE_K"),
-    key("cache_type_v", CACHE_TYPE, &["--cache-type-v", "-ctv"]).variable("CACHE_TYPE_V"),
-    key("checkpoints", Whole(0, 4096), &["--ctx-checkpoints", "-ctxcp", "--swa-checkpoints"])
-        .variable("CTX_CHECKPOINTS"),
-    key("device_checkpoints", Whole(0, 4096), &["--ctx-checkpoints-device"]).variable("CTX_CHECKPOINTS_DEVICE"),
-    key("cache_ram_mib", Whole(-1, MAX_MIB), &["--cache-ram", "-cram"]).variable("CACHE_RAM"),
-    key("cache_disk", OneOf(&["instructions", "conversations", "off"]), &["--prefix-cache-keep"])
-        .variable("PREFIX_CACHE_KEEP"),
-    key("cache_disk_mib", Whole(0, MAX_MIB), &["--prefix-cache-mib"]).variable("PREFIX_CACHE_MIB"),
-    key("cache_dir", File, &["--prefix-cache-dir"]).variable("PREFIX_CACHE_DIR"),
-    key("prefetch_kib", Whole(0, 16384), &["--weight-prefetch"]).variable("WEIGHT_PREFETCH"),
-    key("speculation", SPECULATION, &["--spec-type"]).variable("SPEC_TYPE"),
-    key("draft_max", Whole(0, 1024), &["--spec-draft-n-max"]).variable("SPEC_DRAFT_N_MAX"),
-    key("draft_min", Whole(0, 1024), &["--spec-draft-n-min"]).variable("SPEC_DRAFT_N_MIN"),
-    key("draft_min_probability", Real(0.0, 1.0), &["--spec-draft-p-min", "--draft-p-min"]).variable("SPEC_DRAFT_P_MIN"),
-    key("draft_vocabulary", Whole(0, MAX_TOKENS), &["--spec-draft-vocab"]).variable("SPEC_DRAFT_VOCAB"),
-    key("draft_window", Whole(0, MAX_TOKENS), &["--spec-draft-window"]).variable("SPEC_DRAFT_WINDOW"),
-    key("draft_cache_type_k", CACHE_TYPE, &["--spec-draft-type-k", "-ctkd", "--cache-type-k-draft"])
-        .variable("SPEC_DRAFT_CACHE_TYPE_K"),
-    key("draft_cache_type_v", CACHE_TYPE, &["--spec-draft-type-v", "-ctvd", "--cache-type-v-draft"])
-        .variable("SPEC_DRAFT_CACHE_TYPE_V"),
-    key("draft_copy", Whole(0, 1024), &["--spec-draft-copy"]).variable("SPEC_DRAFT_COPY"),
-    key("reasoning", ON_OFF_AUTO, &["--reasoning", "-rea"]).variable("REASONING"),
-    key("reasoning_budget", Whole(-1, MAX_TOKENS), &["--reasoning-budget"]).variable("THINK_BUDGET"),
-    key("max_tokens", Whole(-2, MAX_TOKENS), &["--n-predict", "-n", "--predict"]).variable("N_PREDICT"),
-    key("temperature", Real(0.0, 100.0), &["--temp", "--temperature"]).script("TEMP"),
-    key("top_p", Real(0.0, 1.0), &["--top-p"]),
-    key("top_k", Whole(0, MAX_TOKENS), &["--top-k"]).variable("TOP_K"),
-    key("min_p", Real(0.0, 1.0), &["--min-p"]),
-    key("presence_penalty", Real(-100.0, 100.0), &["--presence-penalty"]),
-    key("reserve_mib", Whole(0, MAX_MIB), &[]).script("RESERVE"),
-    key("gpu_wait_seconds", Whole(0, DAY), &[]),
-    key("stall_seconds", Whole(1, DAY), &[]),
+    key("synthetic", Switch),
+    key("server", File).script("LLAMA_BIN"),
+    key("model", File).flag("--model").script("MODEL_FILE"),
+    key("drafter", File).flag("--spec-draft-model").script("DRAFTER_FILE"),
+    key("mmproj", File).flag("--mmproj").script("MMPROJ_FILE"),
+    key("mmproj_on_host", Switch),
+    key("lora", File).script("LORA_FILE"),
+    key("lora_scale", Real(-100.0, 100.0)),
+    key("alias", Text).flag("--alias"),
+    key("host", Text).flag("--host").script("BIND_ADDR"),
+    key("port", Whole(1, 65_535)).flag("--port").script("LISTEN_PORT"),
+    key("api_key", Text).flag("--api-key"),
+    key("api_key_file", File).flag("--api-key-file"),
+    key("metrics", Switch).flag("--metrics"),
+    key("verbosity", Whole(0, 1000)).flag("--verbosity"),
+    key("slots", Whole(1, 256)).flag("--parallel").script("PARALLEL"),
+    key("context", Whole(1, MAX_TOKENS)),
+    key("total_context", Whole(0, MAX_TOKENS)).flag("--ctx-size"),
+    key("batch", Whole(1, 1 << 20)).flag("--batch-size").script("BATCH_SIZE"),
+    key("ubatch", Whole(1, 1 << 20)).flag("--ubatch-size").script("UBATCH_SIZE"),
+    key("gpu_layers", Whole(0, 1 << 30)).flag("--n-gpu-layers").script("NGL"),
+    key("flash_attention", ON_OFF_AUTO).flag("--flash-attn"),
+    key("cache_type_k", CACHE_TYPE).flag("--cache-type-k"),
+    key("cache_type_v", CACHE_TYPE).flag("--cache-type-v"),
+    key("checkpoints", Whole(0, 4096)).flag("--ctx-checkpoints"),
+    key("device_checkpoints", Whole(0, 4096)).flag("--ctx-checkpoints-device"),
+    key("cache_ram_mib", Whole(-1, MAX_MIB)).flag("--cache-ram"),
+    key("cache_disk", OneOf(&["instructions", "conversations", "off"])).flag("--prefix-cache-keep"),
+    key("cache_disk_mib", Whole(0, MAX_MIB)).flag("--prefix-cache-mib"),
+    key("cache_dir", File).flag("--prefix-cache-dir"),
+    key("prefetch_kib", Whole(0, 16384)).flag("--weight-prefetch"),
+    key("speculation", SPECULATION).flag("--spec-type"),
+    key("draft_max", Whole(0, 1024)).flag("--spec-draft-n-max"),
+    key("draft_min", Whole(0, 1024)).flag("--spec-draft-n-min"),
+    key("draft_min_probability", Real(0.0, 1.0)).flag("--spec-draft-p-min"),
+    key("draft_vocabulary", Whole(0, MAX_TOKENS)).flag("--spec-draft-vocab"),
+    key("draft_window", Whole(0, MAX_TOKENS)).flag("--spec-draft-window"),
+    key("draft_cache_type_k", CACHE_TYPE).flag("--spec-draft-type-k"),
+    key("draft_cache_type_v", CACHE_TYPE).flag("--spec-draft-type-v"),
+    key("draft_copy", Whole(0, 1024)).flag("--spec-draft-copy"),
+    key("reasoning", ON_OFF_AUTO).flag("--reasoning"),
+    key("reasoning_budget", Whole(-1, MAX_TOKENS)).flag("--reasoning-budget"),
+    key("max_tokens", Whole(-2, MAX_TOKENS)).flag("--n-predict"),
+    key("temperature", Real(0.0, 100.0)).flag("--temp").script("TEMP"),
+    key("top_p", Real(0.0, 1.0)).flag("--top-p"),
+    key("top_k", Whole(0, MAX_TOKENS)).flag("--top-k"),
+    key("min_p", Real(0.0, 1.0)).flag("--min-p"),
+    key("presence_penalty", Real(-100.0, 100.0)).flag("--presence-penalty"),
+    key("reserve_mib", Whole(0, MAX_MIB)).script("RESERVE"),
+    key("gpu_wait_seconds", Whole(0, DAY)),
+    key("stall_seconds", Whole(1, DAY)),
 ];
 
-const fn key(key: &'static str, kind: Kind, flags: &'static [&'static str]) -> Setting {
-    Setting { key, kind, flags, variable: None, script_name: None }
+const fn key(key: &'static str, kind: Kind) -> Setting {
+    Setting { key, kind, flag: None, script_name: None }
 }
 
-pub fn by_key(key: &str) -> Option<&'static Setting> {
-    SETTINGS.iter().find(|setting| setting.key == key)
-}
-
-/// As [`by_key`], with a suggestion if there is no such key.
+/// The error suggests another key.
 pub fn require(key: &str) -> Result<&'static Setting> {
-    by_key(key).ok_or_else(|| {
+    SETTINGS.iter().find(|setting| setting.key == key).ok_or_else(|| {
         let spelt_as_elsewhere = |setting: &&Setting| setting.env_names().any(|name| name.eq_ignore_ascii_case(key));
         let same = SETTINGS.iter().find(spelt_as_elsewhere).or_else(|| by_flag(&format!("--{key}")));
         let keys = SETTINGS.iter().map(|setting| setting.key).chain(COMPOUND_KEYS);
@@ -139,6 +126,11 @@ pub fn require(key: &str) -> Result<&'static Setting> {
     })
 }
 
+/// For a key that llama-server is known to take.
+pub fn flag_of(key: &str) -> &'static str {
+    require(key).ok().and_then(|setting| setting.flag).expect("the table gives the key a flag")
+}
+
 /// The settings that a key sets.
 pub fn named(key: &str) -> Result<Vec<&'static Setting>> {
     let keys = if key == BOTH_CACHE_TYPES { vec!["cache_type_k", "cache_type_v"] } else { vec![key] };
@@ -146,8 +138,8 @@ pub fn named(key: &str) -> Result<Vec<&'static Setting>> {
 }
 
 pub fn by_flag(argument: &str) -> Option<&'static Setting> {
-    let flag = as_flag(argument)?;
-    SETTINGS.iter().find(|setting| setting.flags.contains(&flag.as_str()))
+    let option = syntax::option(&as_flag(argument)?)?;
+    SETTINGS.iter().find(|setting| option.has_any(setting.flag.as_slice()))
 }
 
 /// The argument as llama-server looks it up, if it has the form of a flag rather than of a value.
@@ -158,8 +150,8 @@ pub fn as_flag(argument: &str) -> Option<String> {
 }
 
 impl Setting {
-    const fn variable(self, name: &'static str) -> Self {
-        Self { variable: Some(name), ..self }
+    const fn flag(self, spelling: &'static str) -> Self {
+        Self { flag: Some(spelling), ..self }
     }
 
     const fn script(self, name: &'static str) -> Self {
@@ -176,16 +168,14 @@ impl Setting {
     }
 
     /// The environment variable through which llama-server takes this setting.
-    pub fn server_variable(&self) -> Option<String> {
-        match self.key {
-            "api_key" => self.script_name.map(str::to_owned),
-            _ => self.variable.map(|name| format!("LLAMA_ARG_{name}")),
-        }
+    pub fn server_variable(&self) -> Option<&'static str> {
+        syntax::option(self.flag?)?.variable
     }
 
     /// Every name that a `KEY=value` file may use.
     pub fn env_names(&self) -> impl Iterator<Item = String> {
-        let names = [self.script_name, self.variable].into_iter().flatten().map(str::to_owned);
-        names.chain([self.key.to_uppercase()]).chain(self.server_variable())
+        let variable = self.server_variable();
+        let names = [self.script_name, variable.and_then(|name| name.strip_prefix("LLAMA_ARG_")), variable];
+        names.into_iter().flatten().map(str::to_owned).chain([self.key.to_uppercase()])
     }
 }

@@ -1,6 +1,6 @@
 //! llama-server's command line, split as the server itself splits it.
 
-use super::settings::{self, Setting};
+use super::settings;
 use std::sync::LazyLock;
 
 /// One of the server's options, under all its names.
@@ -47,15 +47,19 @@ pub fn split(mut words: &[String]) -> Vec<Argument<'_>> {
 
 /// The words less every use of the options that have these flags.
 pub fn without(words: &[String], flags: &[&str]) -> Vec<String> {
-    split(words)
-        .iter()
-        .filter(|argument| !argument.is_any(flags))
-        .flat_map(|argument| argument.words)
-        .cloned()
-        .collect()
+    only(words, |argument| !argument.is_any(flags))
+}
+
+/// The words of the arguments that are wanted.
+pub fn only(words: &[String], is_wanted: impl Fn(&Argument) -> bool) -> Vec<String> {
+    split(words).into_iter().filter(is_wanted).flat_map(|argument| argument.words).cloned().collect()
 }
 
 impl ServerOption {
+    pub fn has_any(&self, flags: &[&str]) -> bool {
+        flags.iter().any(|flag| self.spellings.contains(flag))
+    }
+
     /// Whether it has flags that turn it off, and so a `LLAMA_ARG_NO_` variable.
     pub fn is_negatable(&self) -> bool {
         self.spellings[1..].iter().any(|flag| flag.starts_with("--no-"))
@@ -74,16 +78,12 @@ impl<'a> Argument<'a> {
 
     /// Whether it is, under any name, the option that has one of these flags.
     pub fn is_any(&self, flags: &[&str]) -> bool {
-        self.option.is_some_and(|option| flags.iter().any(|flag| option.spellings.contains(flag)))
+        self.option.is_some_and(|option| option.has_any(flags))
     }
 
     pub fn turns_off(&self) -> bool {
         self.option.is_some_and(ServerOption::is_negatable)
             && self.flag().is_some_and(|flag| flag.starts_with("--no-") || flag.starts_with("-n"))
-    }
-
-    pub fn setting(&self) -> Option<&'static Setting> {
-        settings::by_flag(&self.words[0])
     }
 }
 
@@ -93,11 +93,9 @@ mod tests {
     use crate::setup::profile::settings::SETTINGS;
 
     #[test]
-    fn every_setting_has_its_options_spellings_and_variable() {
-        for setting in SETTINGS.iter().filter(|setting| !setting.flags.is_empty()) {
-            let option = option(setting.flags[0]).unwrap();
-            assert_eq!(option.variable.map(String::from), setting.server_variable(), "{}", setting.key);
-            assert!(option.spellings.iter().all(|flag| setting.flags.contains(flag)), "{}", setting.key);
+    fn every_settings_flag_is_the_servers_and_names_only_that_setting() {
+        for (key, flag) in SETTINGS.iter().filter_map(|setting| Some((setting.key, setting.flag?))) {
+            assert_eq!(settings::by_flag(flag).map(|setting| setting.key), Some(key));
         }
     }
 
