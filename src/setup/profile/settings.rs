@@ -138,15 +138,8 @@ pub fn named(key: &str) -> Result<Vec<&'static Setting>> {
 }
 
 pub fn by_flag(argument: &str) -> Option<&'static Setting> {
-    let option = syntax::option(&as_flag(argument)?)?;
+    let option = syntax::option(&syntax::as_flag(argument)?)?;
     SETTINGS.iter().find(|setting| option.has_any(setting.flag.as_slice()))
-}
-
-/// The argument as llama-server looks it up, if it has the form of a flag rather than of a value.
-pub fn as_flag(argument: &str) -> Option<String> {
-    let name = argument.strip_prefix('-')?.trim_start_matches('-');
-    let is_flag = name.starts_with(|first: char| first.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
-    is_flag.then(|| argument.replace('_', "-"))
 }
 
 impl Setting {

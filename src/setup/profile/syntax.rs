@@ -1,6 +1,5 @@
 //! llama-server's command line, split as the server itself splits it.
 
-use super::settings;
 use std::sync::LazyLock;
 
 /// One of the server's options, under all its names.
@@ -32,12 +31,19 @@ pub fn option(flag: &str) -> Option<&'static ServerOption> {
     OPTIONS.iter().find(|option| option.spellings.contains(&flag))
 }
 
+/// The argument as llama-server looks it up, if it has the form of a flag rather than of a value.
+pub fn as_flag(argument: &str) -> Option<String> {
+    let name = argument.strip_prefix('-')?.trim_start_matches('-');
+    let is_flag = name.starts_with(|first: char| first.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
+    is_flag.then(|| argument.replace('_', "-"))
+}
+
 /// A known flag takes its values whatever they look like. An unknown one takes the words up to the next flag.
 pub fn split(mut words: &[String]) -> Vec<Argument<'_>> {
     let mut arguments = Vec::new();
     while let [first, rest @ ..] = words {
-        let option = settings::as_flag(first).and_then(|flag| option(&flag));
-        let guess = || rest.iter().take_while(|word| settings::as_flag(word).is_none()).count();
+        let option = as_flag(first).and_then(|flag| option(&flag));
+        let guess = || rest.iter().take_while(|word| as_flag(word).is_none()).count();
         let (own, others) = words.split_at(1 + option.map_or_else(guess, |option| option.values.min(rest.len())));
         arguments.push(Argument { words: own, option });
         words = others;
@@ -69,7 +75,7 @@ impl ServerOption {
 impl<'a> Argument<'a> {
     /// As the server looks it up.
     pub fn flag(&self) -> Option<String> {
-        settings::as_flag(&self.words[0])
+        as_flag(&self.words[0])
     }
 
     pub fn value(&self) -> Option<&'a str> {
@@ -90,7 +96,7 @@ impl<'a> Argument<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::setup::profile::settings::SETTINGS;
+    use crate::setup::profile::settings::{self, SETTINGS};
 
     #[test]
     fn every_settings_flag_is_the_servers_and_names_only_that_setting() {
