@@ -12,20 +12,14 @@ use crate::base::progress::say;
 use crate::base::{files, hint};
 use crate::serve::drop_in;
 use anyhow::{Result, anyhow};
-use clap::{Parser, Subcommand};
+use clap::Parser;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 /// Serve Ternary-Bonsai-2-27B on one RTX 3090 or 4090 as an OpenAI-compatible endpoint.
 #[derive(Parser)]
 #[command(name = "ambient-engine", version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
+enum Cli {
     #[command(flatten)]
     Preparing(preparing::Command),
     #[command(flatten)]
@@ -35,10 +29,10 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
-        Command::Preparing(command) => command.run(),
-        Command::Serving(command) => command.run(),
-        Command::Proving(command) => command.run(),
+    let outcome = match Cli::parse() {
+        Cli::Preparing(command) => command.run(),
+        Cli::Serving(command) => command.run(),
+        Cli::Proving(command) => command.run(),
     };
     outcome.unwrap_or_else(fail)
 }

@@ -1,13 +1,8 @@
 use super::address::Address;
-use crate::base::home::Home;
-use crate::prove::gate;
 use crate::serve::client::local_url;
-use crate::serve::launch::{self, Options};
-use crate::serve::ready::Ready;
 use crate::setup::profile::Profile;
 use crate::setup::{Request, profile};
 use anyhow::{Context, Result};
-use std::process::ExitCode;
 
 /// A profile and what overrides it.
 #[derive(clap::Args)]
@@ -61,9 +56,7 @@ impl Selection {
         let named = named.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
         let overrides = self.set.into_iter().chain(named).collect();
         let profile = self.profile.unwrap_or_else(|| profile::DEFAULT.to_owned());
-        let mut request = Request::new(&profile);
-        (request.overrides, request.arguments) = (overrides, self.arguments);
-        request
+        Request { profile, overrides, arguments: self.arguments, ..Request::default() }
     }
 }
 
@@ -90,32 +83,5 @@ impl Sought {
         let (profile, names_port) = (request.settle()?, request.overrides.iter().any(|(key, _)| key == "port"));
         let url = self.url.or(names_port.then(|| local_url(&profile.host, profile.port)));
         Ok((request, profile, url))
-    }
-}
-
-/// How the server is run.
-#[derive(clap::Args)]
-pub struct Conduct {
-    /// Wait for the GPU, and restart the server with back-off when it dies or stops making progress
-    #[arg(long)]
-    supervise: bool,
-    /// Start even if the memory plan does not fit, or the build fails its self-test
-    #[arg(long)]
-    force: bool,
-}
-
-impl Conduct {
-    pub fn options(&self) -> Options {
-        Options { force: self.force, supervise: self.supervise }
-    }
-
-    pub fn launch(
-        &self,
-        home: &Home,
-        request: &Request,
-        on_ready: impl FnOnce(&Ready) -> Result<()>,
-    ) -> Result<ExitCode> {
-        // The gate launches servers, so `launch` cannot ask it.
-        launch::run(home, request, self.options(), gate::ungated, on_ready)
     }
 }

@@ -18,6 +18,8 @@ pub struct Request {
     pub to: Option<String>,
     /// `None` stops once the hooks are known to apply.
     pub gate: Option<(setup::Request, gate::Options)>,
+    /// Without it, a build is not gated while that would slow an endpoint.
+    pub beside_server: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -48,8 +50,7 @@ pub struct Update {
     pub gate: Option<gate::Gating>,
 }
 
-/// Unless `beside_server` allows it, a build is not gated while that would slow an endpoint.
-pub fn run(home: &Home, mut request: Request, beside_server: bool) -> Result<Update> {
+pub fn run(home: &Home, mut request: Request) -> Result<Update> {
     let (store, pin) = (Store::new(home), request.build.pin.clone());
     let active = || anyhow::Ok(store.active()?.map(|active| active.build));
     let serving = active()?;
@@ -63,19 +64,13 @@ pub fn run(home: &Home, mut request: Request, beside_server: bool) -> Result<Upd
         ..Update::default()
     };
     if report.commit != report.from {
-        report.outcome = try_out(home, &request, serving, beside_server, &mut report)?;
+        report.outcome = try_out(home, &request, serving, &mut report)?;
     }
     report.active = active()?.map(|build| build.manifest.id);
     Ok(report)
 }
 
-fn try_out(
-    home: &Home,
-    request: &Request,
-    serving: Option<Build>,
-    beside_server: bool,
-    report: &mut Update,
-) -> Result<Outcome> {
+fn try_out(home: &Home, request: &Request, serving: Option<Build>, report: &mut Update) -> Result<Outcome> {
     let tree = request.build.pin.pristine(home)?;
     if let Some(Err(error)) = request.build.engine.as_ref().map(|series| series.changes(&tree)) {
         report.problem = Some(format!("{error:#}"));
@@ -94,7 +89,7 @@ fn try_out(
     if candidate.verdict().is_some() {
         return Ok(Outcome::AlreadyGated);
     }
-    if let Some(rival) = bench::rival(home, profile).filter(|_| !beside_server) {
+    if let Some(rival) = bench::rival(home, profile).filter(|_| !request.beside_server) {
         report.problem = Some(format!(
             "It is built, but not gated, because that would slow the server on port {}.\n\
             Stop that server and run `ambient-engine update` again.",
@@ -102,7 +97,7 @@ fn try_out(
         ));
         return Ok(Outcome::HooksApply);
     }
-    let reserved = bench::reserve(home, profile, beside_server)?;
+    let reserved = bench::reserve(home, profile, request.beside_server)?;
     let builds = candidates::distinct([candidate].into_iter().chain(serving));
     let gated = gate::run(home, &reserved.request, &builds, options)?;
     let gated = report.gate.insert(gated);

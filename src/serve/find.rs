@@ -16,10 +16,7 @@ pub struct Found {
 
 /// The server at `url`. Without one, those that `launch` has running, or else the one at the profile's address.
 pub fn all(home: &Home, profile: &Profile, url: Option<String>) -> Result<Vec<Found>> {
-    let mut urls = Vec::from_iter(url);
-    if urls.is_empty() {
-        urls.extend(launched(home).map(|serving| serving.url));
-    }
+    let mut urls = url.map_or_else(|| launched(home).map(|serving| serving.url).collect(), |url| vec![url]);
     if urls.is_empty() {
         urls.push(local_url(&profile.host, profile.port));
     }

@@ -16,27 +16,31 @@ use crate::setup::profile::Purpose;
 use crate::setup::{Invocation, Request, Setup, invocation};
 use anyhow::{Result, anyhow};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// Start even if the memory plan does not fit, or the build fails its self-test.
+/// How the server is run.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Conduct {
+    /// Wait for the GPU, and restart the server with back-off when it dies or stops making progress
+    #[arg(long)]
+    supervise: bool,
+    /// Start even if the memory plan does not fit, or the build fails its self-test
+    #[arg(long)]
     pub force: bool,
-    /// Wait for the GPU, and restart the server when it dies or stops making progress.
-    pub supervise: bool,
 }
 
 /// Checks everything, starts the server and stays with it until it ends or a signal arrives.
 /// `on_ready` runs once, when the server first answers; its error stops the server.
-/// `note` has the caller's word on the setup before anything starts.
+/// `note` has the gate's word on the setup before anything starts: the gate launches servers, so we cannot ask it.
 pub fn run(
     home: &Home,
     request: &Request,
-    options: Options,
+    conduct: Conduct,
     note: impl FnOnce(&Setup) -> Option<String>,
     on_ready: impl FnOnce(&Ready) -> Result<()>,
 ) -> Result<ExitCode> {
-    let setup = Setup::resolve(home, request)?;
+    let setup = Arc::new(Setup::resolve(home, request)?);
     setup.require_sound()?;
     if setup.passed().purpose() == Purpose::Printing {
         let status = std::process::Command::new(&setup.server.path).args(&request.arguments).status()?;
@@ -50,7 +54,7 @@ pub fn run(
     // A bad key file should not wait for the card.
     setup.api_keys()?;
     invocation::require_watchable(&setup)?;
-    let placement = await_place(&setup, options)?;
+    let placement = await_place(&setup, conduct)?;
     let registration = register::enter(home, profile.port, placement.pinned_card().map(str::to_owned));
     let placement = placement.refreshed();
     if let (Placement::Card(_), Ok(Some(verdict))) = (&placement, setup.verdict()) {
@@ -58,23 +62,23 @@ pub fn run(
     }
     match setup.fit_on(&placement) {
         _ if setup.fits_itself() || setup.passed().purpose() == Purpose::OwnModels => {}
-        Ok(fit) => check_fit(&fit, options.force)?,
+        Ok(fit) => check_fit(&fit, conduct.force)?,
         Err(error) => say!("warning: starting without a memory plan: {error:#}"),
     }
     let invocation = Invocation::for_running(&setup, placement.pinned_card())?;
     let log = Logbook::open(logbook::path(home, profile.port));
     let log = log.inspect_err(|error| say!("warning: `logs` will not show this server: {error:#}")).ok();
     let service = supervise::Service { registration, setup: &setup, placement, invocation, log: log.as_ref() };
-    let ending = service.run(options.supervise, on_ready);
+    let ending = service.run(conduct.supervise, on_ready);
     drop(service);
     log.into_iter().for_each(|log| log.close(ending.as_ref().err().map(hint::render)));
     ending
 }
 
 /// Fails unless the port is free and the server can reach its card.
-pub fn await_place(setup: &Setup, options: Options) -> Result<Placement> {
+pub fn await_place(setup: &Setup, conduct: Conduct) -> Result<Placement> {
     port::require_free(&setup.profile.host, setup.profile.port)?;
-    let patience = Duration::from_secs(if options.supervise { setup.profile.gpu_wait_seconds } else { 0 });
+    let patience = Duration::from_secs(if conduct.supervise { setup.profile.gpu_wait_seconds } else { 0 });
     Placement::await_gpu(setup, patience)
 }
 

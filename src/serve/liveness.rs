@@ -3,7 +3,9 @@
 use super::client::Client;
 use super::ready::LOAD_WITHIN;
 use crate::base::host;
+use anyhow::{Result, ensure};
 use serde_json::Value;
+use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -17,56 +19,48 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Returns, with the reason, once the server is stuck.
-    pub fn await_stall(&self, client: &Client, is_abandoned: impl Fn() -> bool) -> String {
+    /// Fails, with the reason, once the server is stuck.
+    pub fn await_stall(&self, client: &Client, is_abandoned: impl Fn() -> bool) -> Result<Infallible> {
         loop {
-            let rest = self.sleeps_after.and_then(|idle| self.await_use(client, idle, &is_abandoned));
-            if let Some(reason) = rest.or_else(|| self.follow_work(client, &is_abandoned)) {
-                return reason;
-            }
+            self.sleeps_after.map(|idle| self.await_use(client, idle, &is_abandoned)).transpose()?;
+            self.follow_work(client, &is_abandoned)?;
         }
     }
 
     /// Asking for `/slots` counts as use, so this waits until the server has stayed awake without our help.
-    fn await_use(&self, client: &Client, idle: Duration, is_abandoned: impl Fn() -> bool) -> Option<String> {
+    fn await_use(&self, client: &Client, idle: Duration, is_abandoned: impl Fn() -> bool) -> Result<()> {
         let (mut last_asleep, mut last_answer) = (Instant::now(), Instant::now());
         loop {
-            if let Some(reason) = self.interruption(&is_abandoned) {
-                return Some(reason);
-            }
+            self.require_running(&is_abandoned)?;
             // There is no answer while the model is being loaded again.
             match client.is_asleep(2 * LOOK_EVERY) {
                 Ok(true) => (last_asleep, last_answer) = (Instant::now(), Instant::now()),
-                Ok(false) if last_asleep.elapsed() > idle + 3 * LOOK_EVERY => return None,
+                Ok(false) if last_asleep.elapsed() > idle + 3 * LOOK_EVERY => return Ok(()),
                 Ok(false) => last_answer = Instant::now(),
-                Err(_) if last_answer.elapsed() > LOAD_WITHIN => return Some("it did not wake".to_owned()),
-                Err(_) => {}
+                Err(_) => ensure!(last_answer.elapsed() <= LOAD_WITHIN, "it did not wake"),
             }
             std::thread::sleep(LOOK_EVERY);
         }
     }
 
-    /// `None` when a server that may sleep has no work.
-    fn follow_work(&self, client: &Client, is_abandoned: impl Fn() -> bool) -> Option<String> {
+    /// Returns when a server that may sleep has no work.
+    fn follow_work(&self, client: &Client, is_abandoned: impl Fn() -> bool) -> Result<()> {
         let patience = self.patience;
         let (mut last_work, mut last_progress) = (Vec::new(), Instant::now());
         let mut question: Option<std::thread::JoinHandle<_>> = None;
         loop {
-            if let Some(reason) = self.interruption(&is_abandoned) {
-                return Some(reason);
-            }
+            self.require_running(&is_abandoned)?;
             // `/slots` is answered by the decoding loop, between batches; the thread keeps us looking meanwhile.
             if let Some(Ok(Ok(work))) = question.take_if(|asked| asked.is_finished()).map(|asked| asked.join())
                 && (work != last_work || last_work.is_empty())
             {
                 (last_work, last_progress) = (work, Instant::now());
                 if last_work.is_empty() && self.sleeps_after.is_some() {
-                    return None;
+                    return Ok(());
                 }
             }
-            if last_progress.elapsed() > patience + 2 * LOOK_EVERY {
-                return Some(format!("it made no progress for {} s", patience.as_secs()));
-            }
+            let is_in_time = last_progress.elapsed() <= patience + 2 * LOOK_EVERY;
+            ensure!(is_in_time, "it made no progress for {} s", patience.as_secs());
             question.get_or_insert_with(|| {
                 let client = client.clone();
                 std::thread::spawn(move || client.get("/slots", patience).map(|answer| work_in_hand(&answer.body)))
@@ -75,11 +69,10 @@ impl Watch {
         }
     }
 
-    fn interruption(&self, is_abandoned: impl Fn() -> bool) -> Option<String> {
-        let is_stopped = || host::living(self.pid).is_some_and(|process| process.state == 'T');
-        let reason =
-            if is_abandoned() { Some("it is gone") } else { is_stopped().then_some("it was stopped by a signal") };
-        reason.map(str::to_owned)
+    fn require_running(&self, is_abandoned: impl Fn() -> bool) -> Result<()> {
+        ensure!(!is_abandoned(), "it is gone");
+        ensure!(host::living(self.pid).is_none_or(|process| process.state != 'T'), "it was stopped by a signal");
+        Ok(())
     }
 }
 

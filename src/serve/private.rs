@@ -1,7 +1,7 @@
 //! A server of our own for measuring: on a free loopback port, with its log apart and no cache on disk, gone when dropped.
 
 use super::process::Process;
-use super::ready::{Ready, Trial};
+use super::ready::{self, Ready};
 use crate::base::finding::Severity;
 use crate::base::gpu::Card;
 use crate::base::hint::{Hint, hinted};
@@ -86,9 +86,10 @@ impl Prepared {
     pub fn start(&self) -> Result<Private> {
         let invocation = Invocation::for_running(&self.setup, self.placement.pinned_card())?;
         let card = self.placement.pinned_card().and_then(card_now);
-        let trial = Trial::new(&self.setup, &self.placement, invocation.keys.first().cloned())?;
         let (mut process, log) = self.spawn(invocation.command())?;
-        match trial.run(process.id(), || process.await_ending(Duration::ZERO).is_some()) {
+        let (key, group) = (invocation.keys.first().cloned(), process.id());
+        let has_ended = || process.await_ending(Duration::ZERO).is_some();
+        match ready::try_out(&self.setup, &self.placement, key, group, has_ended) {
             Ok(ready) => Ok(Private { ready, process, log, card }),
             Err(error) => Err(explain(error, &mut process, &log)),
         }
@@ -141,9 +142,8 @@ impl Private {
 
 fn explain(error: anyhow::Error, process: &mut Process, log: &File) -> anyhow::Error {
     // A dying server closes its sockets a moment before it can be reaped.
-    process
-        .await_ending(Duration::from_millis(300))
-        .map_or(error, |status| anyhow!("the server ended ({status}): {}", last_words(log)))
+    let Some(status) = process.await_ending(Duration::from_millis(300)) else { return error };
+    anyhow!("the server ended ({status}): {}", last_words(log))
 }
 
 fn free_port() -> Result<u16> {

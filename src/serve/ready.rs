@@ -8,7 +8,7 @@ use crate::setup::Setup;
 use crate::setup::placement::Placement;
 use crate::setup::profile::Purpose;
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
 pub const LOAD_WITHIN: Duration = Duration::from_secs(600);
@@ -29,88 +29,66 @@ pub struct Ready {
     pub seconds_per_prompt_token: f64,
 }
 
-#[derive(Clone)]
-pub struct Trial {
-    pub client: Client,
-    pub port: u16,
-    /// Roughly how many tokens the warm-up prompt should have.
-    pub prompt_tokens: u64,
-    pub must_draft: bool,
-    /// Newer servers refuse to ignore the end of a reply that follows a grammar.
-    has_grammar: bool,
-    purpose: Purpose,
-}
-
-impl Trial {
-    pub fn new(setup: &Setup, placement: &Placement, key: Option<String>) -> Result<Self> {
-        let Setup { profile, models, .. } = setup;
-        // On a GPU a full micro-batch makes the scratch buffers appear now, not in the first real request.
-        let wide = profile.ubatch.min(profile.context_total() / profile.slots / 8);
-        Ok(Self {
-            client: Client::new(&local_url(&profile.host, profile.port), key)?,
-            port: profile.port,
-            prompt_tokens: if *placement == Placement::Cpu { 0 } else { wide },
-            must_draft: models.speculation.as_ref().is_some_and(|types| types.contains("draft-"))
-                && profile.draft_min_probability.unwrap_or(0.0) == 0.0
-                && profile.draft_max >= profile.draft_min.unwrap_or(0).max(1),
-            has_grammar: setup.passed().constrains_replies(),
-            purpose: setup.passed().purpose(),
-        })
+/// Waits for the server in process group `group` to load, and puts one request through it.
+pub fn try_out(
+    setup: &Setup,
+    placement: &Placement,
+    key: Option<String>,
+    group: u32,
+    mut is_abandoned: impl FnMut() -> bool,
+) -> Result<Ready> {
+    let (profile, passed) = (&setup.profile, setup.passed());
+    let client = Client::new(&local_url(&profile.host, profile.port), key)?;
+    let deadline = Instant::now() + LOAD_WITHIN;
+    while !client.get("/health", Duration::from_secs(5)).is_ok_and(|answer| answer.status == 200) {
+        let may_wait = Instant::now() < deadline && !is_abandoned();
+        ensure!(may_wait, "the server did not load within {} s", LOAD_WITHIN.as_secs());
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    port::require_held_by(profile.port, group)?;
+    let ask = |route: &str, request: Value| {
+        let reply = client.post(route, &request, ANSWER_WITHIN).and_then(|answer| answer.json());
+        reply.context("the server loaded, but failed its first request")
+    };
+    if passed.purpose() == Purpose::Embedding {
+        ask("/embedding", json!({"content": WARM_UP_SENTENCE}))?;
+    }
+    // There is no telling what a model of the server's own finding can do, and a router loads none until asked.
+    if passed.purpose() != Purpose::Chat {
+        let model = client.model()?.unwrap_or("no model yet".to_owned());
+        return Ok(Ready { client, model, drafted: 0, accepted: 0, seconds_per_prompt_token: 0.0 });
     }
 
-    /// Waits for the server in process group `group` to load, and puts one request through it.
-    pub fn run(self, group: u32, mut is_abandoned: impl FnMut() -> bool) -> Result<Ready> {
-        let deadline = Instant::now() + LOAD_WITHIN;
-        while !self.client.get("/health", Duration::from_secs(5)).is_ok_and(|answer| answer.status == 200) {
-            let may_wait = Instant::now() < deadline && !is_abandoned();
-            ensure!(may_wait, "the server did not load within {} s", LOAD_WITHIN.as_secs());
-            std::thread::sleep(Duration::from_millis(100));
-        }
-        port::require_held_by(self.port, group)?;
-        if self.purpose != Purpose::Chat {
-            return self.without_chat();
-        }
+    // On a GPU a full micro-batch makes the scratch buffers appear now, not in the first real request.
+    let wide = profile.ubatch.min(profile.context_total() / profile.slots / 8) as usize;
+    // A sentence is about ten tokens.
+    let prompt = WARM_UP_SENTENCE.repeat(if *placement == Placement::Cpu { 1 } else { (wide / 10).max(1) });
+    let request = json!({
+        "messages": [{"role": "user", "content": prompt}],
+        "max_tokens": WARM_UP_TOKENS,
+        "temperature": 0,
+        // Newer servers refuse to ignore the end of a reply that follows a grammar.
+        "ignore_eos": !passed.constrains_replies(),
+    });
+    let reply = ask("/v1/chat/completions", request)?;
+    let generated = reply["usage"]["completion_tokens"].as_u64().unwrap_or(0);
+    ensure!(generated > 0, "the server loaded, but its first reply is empty");
 
-        // A sentence is about ten tokens.
-        let prompt = WARM_UP_SENTENCE.repeat((self.prompt_tokens as usize / 10).max(1));
-        let request = json!({
-            "messages": [{"role": "user", "content": prompt}],
-            "max_tokens": WARM_UP_TOKENS,
-            "temperature": 0,
-            "ignore_eos": !self.has_grammar,
-        });
-        let reply = self.client.post("/v1/chat/completions", &request, ANSWER_WITHIN).and_then(|answer| answer.json());
-        let reply = reply.context("the server loaded, but failed its first request")?;
-        let generated = reply["usage"]["completion_tokens"].as_u64().unwrap_or(0);
-        ensure!(generated > 0, "the server loaded, but its first reply is empty");
-
-        let timings = &reply["timings"];
-        let count = |name: &str| timings[name].as_u64().unwrap_or(0);
-        let (drafted, accepted) = (count("draft_n"), count("draft_n_accepted"));
-        if self.must_draft && drafted == 0 {
-            return Err(anyhow!("the server answers, but drafts nothing"))
-                .hint("its log above says why speculation is off; speculation = \"none\" runs without it");
-        }
-        if (accepted as f64) < SUSPECT_ACCEPTANCE * drafted as f64 {
-            say!("warning: {accepted} of {drafted} drafted tokens were accepted, which slows the server down");
-            say!("hint: use the drafter made for this model, or set speculation to none");
-        }
-        Ok(Ready {
-            client: self.client,
-            model: reply["model"].as_str().unwrap_or_default().to_owned(),
-            drafted,
-            accepted,
-            seconds_per_prompt_token: timings["prompt_per_token_ms"].as_f64().unwrap_or(0.0) / 1000.0,
-        })
+    let timings = &reply["timings"];
+    let count = |name: &str| timings[name].as_u64().unwrap_or(0);
+    let (drafted, accepted) = (count("draft_n"), count("draft_n_accepted"));
+    let must_draft = setup.models.speculation.as_ref().is_some_and(|types| types.contains("draft-"))
+        && profile.draft_min_probability.unwrap_or(0.0) == 0.0
+        && profile.draft_max >= profile.draft_min.unwrap_or(0).max(1);
+    if must_draft && drafted == 0 {
+        return Err(anyhow!("the server answers, but drafts nothing"))
+            .hint("its log above says why speculation is off; speculation = \"none\" runs without it");
     }
-
-    /// There is no telling what a model of the server's own finding can do, and a router loads none until asked.
-    fn without_chat(self) -> Result<Ready> {
-        if self.purpose == Purpose::Embedding {
-            let reply = self.client.post("/embedding", &json!({"content": WARM_UP_SENTENCE}), ANSWER_WITHIN);
-            reply.and_then(|answer| answer.json()).context("the server loaded, but failed its first request")?;
-        }
-        let model = self.client.model()?.unwrap_or("no model yet".to_owned());
-        Ok(Ready { client: self.client, model, drafted: 0, accepted: 0, seconds_per_prompt_token: 0.0 })
+    if (accepted as f64) < SUSPECT_ACCEPTANCE * drafted as f64 {
+        say!("warning: {accepted} of {drafted} drafted tokens were accepted, which slows the server down");
+        say!("hint: use the drafter made for this model, or set speculation to none");
     }
+    let model = reply["model"].as_str().unwrap_or_default().to_owned();
+    let seconds_per_prompt_token = timings["prompt_per_token_ms"].as_f64().unwrap_or(0.0) / 1000.0;
+    Ok(Ready { client, model, drafted, accepted, seconds_per_prompt_token })
 }

@@ -47,10 +47,6 @@ pub struct Token {
 }
 
 impl Reply {
-    pub fn failed(fault: String) -> Self {
-        Self { fault: Some(fault), ..Self::default() }
-    }
-
     pub fn from_body(body: &[u8]) -> Self {
         let mut reply = Self::default();
         if !reply.absorb(body, "message") {

@@ -22,7 +22,7 @@ pub struct WeightFile {
     pub verified: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Live {
     pub url: String,
     /// `None` for a server that `launch` did not start.
@@ -36,12 +36,13 @@ pub struct Live {
     pub engine: Option<Report>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Serving,
     Loading,
     Stuck,
+    #[default]
     Down,
 }
 
@@ -73,9 +74,7 @@ pub fn weight_files(home: &Home, profile: &Profile) -> Vec<WeightFile> {
 
 impl Live {
     pub fn ask(Found { client, launched }: Found) -> Self {
-        let url = client.url.clone();
-        let mut live =
-            Self { url, launched, state: State::Down, model: None, counters: None, problem: None, engine: None };
+        let mut live = Self { url: client.url.clone(), launched, ..Self::default() };
         let is_timeout = |error: &anyhow::Error| error.downcast_ref().is_some_and(reqwest::Error::is_timeout);
         live.state = match client.get("/health", ANSWER_WITHIN) {
             Ok(answer) if answer.status == 200 => State::Serving,
@@ -108,19 +107,15 @@ impl Counters {
             let mut samples = metrics.lines().filter_map(|line| line.strip_prefix("llamacpp:")?.split_once(' '));
             samples.find(|(metric, _)| *metric == name)?.1.trim().parse::<f64>().ok()
         };
-        let ratio = |part: Option<f64>, whole: Option<f64>| Some(part? / whole.filter(|&whole| whole > 0.0)?);
-        let (read, cached) = (value("prompt_tokens_total"), value("prompt_tokens_cached_total"));
+        let ratio = |part: &str, wholes: &[&str]| {
+            let whole: f64 = wholes.iter().map(|name| value(name)).sum::<Option<_>>()?;
+            value(part).filter(|_| whole > 0.0).map(|part| part / whole)
+        };
         Self {
-            prompt_tokens_per_second: ratio(read, value("prompt_seconds_total")),
-            generated_tokens_per_second: ratio(
-                value("tokens_predicted_total"),
-                value("tokens_predicted_seconds_total"),
-            ),
-            cache_hit_rate: ratio(cached, read.zip(cached).map(|(read, cached)| read + cached)),
-            draft_acceptance: ratio(
-                value("spec_decode_num_accepted_tokens_total"),
-                value("spec_decode_num_draft_tokens_total"),
-            ),
+            prompt_tokens_per_second: ratio("prompt_tokens_total", &["prompt_seconds_total"]),
+            generated_tokens_per_second: ratio("tokens_predicted_total", &["tokens_predicted_seconds_total"]),
+            cache_hit_rate: ratio("prompt_tokens_cached_total", &["prompt_tokens_total", "prompt_tokens_cached_total"]),
+            draft_acceptance: ratio("spec_decode_num_accepted_tokens_total", &["spec_decode_num_draft_tokens_total"]),
             requests_in_hand: value("requests_processing"),
             requests_waiting: value("requests_deferred"),
         }

@@ -2,13 +2,13 @@
 
 use super::logbook::Logbook;
 use super::process::{Interruption, Process, StopRequests};
-use super::ready::{Ready, Trial};
+use super::ready::{self, Ready};
 use super::{liveness, port};
 use crate::base::hint::{self, hinted};
 use crate::base::progress::say;
 use crate::base::register::{Registration, Serving};
 use crate::setup::Setup;
-use crate::setup::features::{self, Report};
+use crate::setup::features::Report;
 use crate::setup::invocation::Invocation;
 use crate::setup::placement::Placement;
 use anyhow::{Result, anyhow};
@@ -17,6 +17,7 @@ use libsystemd::daemon::{self, NotifyState};
 use signal_hook::consts::{SIGILL, SIGKILL};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitCode, ExitStatus};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const REPORT_WITHIN: Duration = Duration::from_secs(10);
@@ -31,7 +32,7 @@ const FIRST_ATTEMPTS: u32 = 3;
 
 pub struct Service<'a> {
     pub registration: Registration,
-    pub setup: &'a Setup,
+    pub setup: &'a Arc<Setup>,
     pub placement: Placement,
     pub invocation: Invocation,
     pub log: Option<&'a Logbook>,
@@ -76,14 +77,15 @@ impl Service<'_> {
         on_first_ready: &mut Option<impl FnOnce(&Ready) -> Result<()>>,
     ) -> Result<Ending> {
         let failed = |error| Ok(Ending::Failed { error, served_for: Duration::ZERO });
-        let trial = Trial::new(self.setup, &self.placement, self.invocation.keys.first().cloned())?;
         let mut process = match self.start(restarts) {
             Ok(process) => process,
             Err(error) => return failed(error),
         };
-        let pid = process.id();
+        let (pid, key) = (process.id(), self.invocation.keys.first().cloned());
+        let (setup, placement) = (Arc::clone(self.setup), self.placement.clone());
         let warm_up = move |is_abandoned: &dyn Fn() -> bool| {
-            trial.run(pid, is_abandoned).map(|ready| (ready.client.report(REPORT_WITHIN), ready))
+            let ready = ready::try_out(&setup, &placement, key, pid, is_abandoned)?;
+            Ok((ready.client.report(REPORT_WITHIN), ready))
         };
         let (report, ready) = match process.watch(stop_requests, warm_up) {
             Ok(Ok(both)) => both,
@@ -91,7 +93,7 @@ impl Service<'_> {
             Err(Interruption::Exited(status)) => return failed(exit_error(status, "before it was ready")),
             Err(Interruption::Asked) => return Ok(Ending::Asked),
         };
-        let Setup { server, models, profile, .. } = self.setup;
+        let Setup { server, models, profile, .. } = &**self.setup;
         let (url, server, model) = (ready.client.url.clone(), server.path.clone(), models.target.path.clone());
         let api_key_file = profile.api_key_file.clone();
         self.registration.note(Some(Serving { url, pid, server, model, api_key_file, restarts }));
@@ -113,7 +115,7 @@ impl Service<'_> {
             watch.await_stall(&ready.client, is_abandoned)
         };
         let error = match process.watch(stop_requests, stall) {
-            Ok(reason) => anyhow!("the server is stuck: {reason}"),
+            Ok(Err(reason)) => anyhow!("the server is stuck: {reason}"),
             Err(Interruption::Exited(status)) if status.success() && !supervise => return Ok(Ending::Asked),
             Err(Interruption::Exited(status)) => exit_error(status, "while serving"),
             Err(Interruption::Asked) => return Ok(Ending::Asked),
@@ -153,16 +155,8 @@ impl Service<'_> {
 }
 
 fn say_what_is_off(report: Result<Option<Report>>) {
-    match report {
-        Ok(Some(report)) => {
-            features::losses(&report.features).iter().for_each(|loss| say!("warning: {loss}"));
-            if report.rtx_occupancy {
-                say!("warning: {}", features::RTX_OCCUPANCY_NOTE);
-            }
-        }
-        Ok(None) => {}
-        Err(error) => say!("warning: there is no telling which fast paths are on: {error:#}"),
-    }
+    let report = report.inspect_err(|error| say!("warning: there is no telling which fast paths are on: {error:#}"));
+    report.iter().flatten().flat_map(Report::slowdowns).for_each(|slowdown| say!("warning: {slowdown}"));
 }
 
 fn exit_error(status: ExitStatus, when: &str) -> anyhow::Error {

@@ -19,12 +19,11 @@ pub fn parse(text: &str) -> Result<u32> {
 
 /// What was asked for, else what the cards here are, else the two cards that the engine is made for.
 pub fn choose(requested: &[u32], cards: &[Card]) -> Result<Vec<u32>> {
-    let mut chosen: Vec<u32> = match (requested, cards) {
+    let usable: Vec<_> = cards.iter().map(|card| card.architecture).filter(|&number| number >= OLDEST).collect();
+    let mut chosen = match (requested, cards) {
         ([], []) => WITHOUT_A_CARD.to_vec(),
-        ([], cards) if cards.iter().any(|card| card.architecture >= OLDEST) => {
-            cards.iter().map(|card| card.architecture).filter(|&number| number >= OLDEST).collect()
-        }
-        ([], [card, ..]) => vec![card.architecture],
+        ([], [card, ..]) if usable.is_empty() => vec![card.architecture],
+        ([], _) => usable,
         (requested, _) => requested.to_vec(),
     };
     chosen.sort_unstable();

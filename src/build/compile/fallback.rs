@@ -7,7 +7,7 @@ use super::setback::Setback;
 use super::{Request, recipe};
 use crate::base::hint::hinted;
 use crate::base::progress::{alarm, say};
-use crate::build::store::{Age, Build};
+use crate::build::store::{Age, Build, Provenance};
 use anyhow::{Result, anyhow, ensure};
 
 pub const SECOND_TREE: &str = "mainline";
@@ -69,15 +69,11 @@ fn attempt(job: &Job, has_alternative: bool) -> Result<Build, Failure> {
 /// Whether `request` asks for `old` again, but with this release's engine.
 fn renews(request: &Request, old: &Build) -> bool {
     let (now, made) = (recipe::provenance(request), &old.manifest);
+    let but_for_tools = |it: &Provenance| Provenance { nvcc: None, managed: false, ..it.clone() };
     matches!(old.age(), Age::Replaceable | Age::Held)
         && request.engine.is_some()
-        && !(now.own_engine || now.own_tree)
         && (&request.pin.name, request.backend, &request.defines) == (&made.upstream, made.backend, &made.defines)
         && (request.architectures.is_empty()
             || super::architecture::choose(&request.architectures, &[]).is_ok_and(|asked| asked == made.architectures))
-        && old
-            .manifest
-            .provenance
-            .as_ref()
-            .is_some_and(|then| (then.portable, &then.extra_targets) == (now.portable, &now.extra_targets))
+        && made.provenance.as_ref().is_some_and(|then| but_for_tools(then) == but_for_tools(&now))
 }

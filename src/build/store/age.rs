@@ -58,16 +58,15 @@ impl Build {
     pub fn outdated(&self) -> Option<(String, String)> {
         const OLDER: &str = "has the engine of an older release of ambient-engine";
         const BY_HAND: &str = "`ambient-engine build` makes this release's, and `ambient-engine gate` promotes it";
-        let (fact, remedy) = match self.age() {
+        const BY_UP: &str = "`ambient-engine up` builds this release's, and keeps the old build for `rollback`";
+        let (further, remedy) = match self.age() {
             Age::Current => return None,
-            Age::Replaceable => {
-                (OLDER.to_owned(), "`ambient-engine up` builds this release's, and keeps the old build for `rollback`")
-            }
-            Age::Held => (format!("{OLDER}, and `up` keeps it because it was returned to"), BY_HAND),
-            Age::OwnTree => (format!("{OLDER}, and `up` keeps it because its tree is your own choice"), BY_HAND),
-            Age::Unknown => (format!("{OLDER}, or one from --patches, so `up` keeps it"), BY_HAND),
+            Age::Replaceable => ("", BY_UP),
+            Age::Held => (", and `up` keeps it because it was returned to", BY_HAND),
+            Age::OwnTree => (", and `up` keeps it because its tree is your own choice", BY_HAND),
+            Age::Unknown => (", or one from --patches, so `up` keeps it", BY_HAND),
         };
-        Some((format!("build {} {fact}", self.manifest.id), remedy.to_owned()))
+        Some((format!("build {} {OLDER}{further}", self.manifest.id), remedy.to_owned()))
     }
 
     /// Keeps `up` from replacing the build until ambient-engine is upgraded again.

@@ -47,7 +47,8 @@ impl Toolkit {
         let version = version.with_context(|| format!("{} does not say which CUDA it is", nvcc.display()))?;
         // Toolkits before 11.1 have no such option, and none of our architectures either.
         let listed = ask(nvcc, "--list-gpu-arch").unwrap_or_default();
-        let architectures = listed.lines().filter_map(|line| line.trim().strip_prefix("compute_")?.parse().ok());
+        let number = |line: &str| line.trim().strip_prefix("compute_")?.parse().ok();
+        let architectures = listed.lines().filter_map(number).collect();
 
         // nvcc looks for the rest of the toolkit beside the path it was started by, so a link to it will not do.
         let nvcc = if nvcc.is_symlink() { nvcc.canonicalize()? } else { nvcc.to_owned() };
@@ -59,14 +60,7 @@ impl Toolkit {
             prefixes.iter().find_map(|prefix| fs::read_to_string(prefix.join("include/crt/host_config.h")).ok());
         let newest_gcc =
             header.and_then(|text| text.split_once("#if __GNUC__ > ")?.1.split_whitespace().next()?.parse().ok());
-        Ok(Self {
-            nvcc,
-            version: version.to_owned(),
-            root,
-            library_dir,
-            architectures: architectures.collect(),
-            newest_gcc,
-        })
+        Ok(Self { nvcc, version: version.to_owned(), root, library_dir, architectures, newest_gcc })
     }
 
     /// This toolkit with each compiler it accepts, or the reason why it cannot serve.
@@ -81,10 +75,8 @@ impl Toolkit {
             let error = anyhow!("{self}: it accepts GCC up to {limit}, and {path} is GCC {major}");
             return Err(hinted(error, format!("install the package g++-{limit}")));
         }
-        Ok(accepted
-            .into_iter()
-            .map(|compiler| Toolchain { compiler: compiler.clone(), cuda: Some(self.clone()) })
-            .collect())
+        let with = |compiler: &Compiler| Toolchain { compiler: compiler.clone(), cuda: Some(self.clone()) };
+        Ok(accepted.into_iter().map(with).collect())
     }
 
     fn check_age(&self) -> Result<()> {

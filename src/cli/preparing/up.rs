@@ -8,9 +8,11 @@ use crate::build::compile::{Job, add_page};
 use crate::build::store::{Age, Backend, Build, Store};
 use crate::build::suitability::Wish;
 use crate::cli::output::emit;
-use crate::cli::selection::{Conduct, Selection};
+use crate::cli::selection::Selection;
 use crate::model::weights;
 use crate::prove::gate::self_test::{self, Fallback};
+use crate::prove::gate::ungated;
+use crate::serve::launch::{self, Conduct};
 use crate::serve::port;
 use crate::serve::ready::Ready;
 use crate::setup;
@@ -71,7 +73,7 @@ impl Args {
         let order = order.filter(|order| order.old.as_ref().is_none_or(|old| old.age() != Age::Held));
 
         let fetch = || weights::fetch(&home, &profile.sources(), None);
-        let fit = |request: Request| if conduct.options().force { Ok(request) } else { setup::fitted(&home, &request) };
+        let fit = |request: Request| if conduct.force { Ok(request) } else { setup::fitted(&home, &request) };
         let has_answered = Cell::new(false);
         // `on_ready` runs only if the build that was asked for serves, and has passed.
         let serve = |build: Option<&Build>, old: Option<&Build>, on_ready: &dyn Fn()| {
@@ -86,10 +88,10 @@ impl Args {
                 None if asked.names_a_tree() || profile.server.is_some() => Fallback::SameBuild,
                 None => Fallback::AnyBuild(second_tree.as_ref().map(|make| make as &dyn Fn() -> Result<Build>)),
             };
-            let choice = self_test::choose(&home, &wanted, conduct.options(), fallback)?;
+            let choice = self_test::choose(&home, &wanted, conduct, fallback)?;
             let request = fit(choice.request)?;
             let is_as_asked = request.settle()?.server == build.map(Build::server);
-            conduct.launch(&home, &request, |ready| {
+            launch::run(&home, &request, conduct, ungated, |ready| {
                 has_answered.set(true);
                 if choice.has_passed && is_as_asked {
                     on_ready();

@@ -5,7 +5,6 @@ use crate::prove::bench::{self, Contender, Options, find_server};
 use crate::prove::workload::{Address, Endpoint};
 use crate::setup::Request;
 use anyhow::{Context, Result};
-use clap::value_parser;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,24 +17,8 @@ pub struct Args {
     /// Engine features to switch off: all, or a comma list
     #[arg(long, value_name = "LIST")]
     disable: Option<String>,
-    /// Prompt lengths to measure at [default: 512,10000,28000, scaled by --size]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = crate::base::size::tokens)]
-    depths: Vec<u64>,
-    /// Runs at each depth; 0 leaves the depths out
-    #[arg(long, value_name = "N", default_value_t = 3)]
-    runs: u16,
-    /// Ordinary turns in the replay of ambient's calls; 0 leaves the replay out, and under 5 the cache's day
-    #[arg(long, value_name = "N", default_value_t = 12, value_parser = value_parser!(u16).range(..=500))]
-    turns: u16,
-    /// Rooms that take the turns in rotation [default: one a slot]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
-    rooms: Option<u8>,
-    /// Then watch memory over this many short turns, every seventh of them abandoned
-    #[arg(long, value_name = "TURNS", default_value_t = 0, conflicts_with = "url")]
-    soak: usize,
-    /// Then fill every slot and the checkpoint pool, and read the memory
-    #[arg(long, conflicts_with = "url")]
-    peak: bool,
+    #[command(flatten)]
+    options: Options,
     #[command(flatten)]
     measuring: Measuring,
     #[command(flatten)]
@@ -93,16 +76,7 @@ impl Args {
         if self.baseline != Baseline::default() {
             contenders.push(Contender::local(home, &self.baseline.request(home, &request)?).context("the baseline")?);
         }
-        let options = Options {
-            size: self.measuring.size,
-            depths: self.depths,
-            runs: self.runs.into(),
-            turns: self.turns.into(),
-            rooms: self.rooms.map(usize::from),
-            soak: self.soak,
-            peak: self.peak,
-        };
-        let report = bench::run(contenders, &options)?;
+        let report = bench::run(contenders, self.measuring.size, &self.options)?;
         self.measuring.publish(&destination, &report, &report.document())
     }
 }

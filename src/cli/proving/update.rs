@@ -66,8 +66,9 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         }
         let destination = self.measuring.destination(home, "update")?;
+        let beside_server = self.measuring.beside_server;
         let gate = Some((profile, self.rigour.options(home, &self.measuring)?)).filter(|_| !self.check);
-        let report = update::run(home, Request { build, to: self.to, gate }, self.measuring.beside_server)?;
+        let report = update::run(home, Request { build, to: self.to, gate, beside_server })?;
         self.measuring.publish(&destination, &report, &report.document())?;
         Ok(exit_code(report.is_good()))
     }

@@ -6,18 +6,13 @@ use anyhow::Result;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Instructions that open the conversation
-    #[arg(long, value_name = "TEXT")]
-    system: Option<String>,
-    /// Ask the model to think before it answers
-    #[arg(long)]
-    think: bool,
+    #[command(flatten)]
+    chat: Chat,
     #[command(flatten)]
     server: Sought,
 }
 
-pub fn run(Args { system, think, server }: Args) -> Result<()> {
+pub fn run(Args { chat, server }: Args) -> Result<()> {
     let (_, profile, url) = server.settle()?;
-    let server = Server::greet(find::one(&Home::from_env()?, &profile, url)?.client, profile.model_id())?;
-    Chat { server, system, think }.run()
+    chat.run(&Server::greet(find::one(&Home::from_env()?, &profile, url)?.client, profile.model_id())?)
 }

@@ -4,7 +4,7 @@ use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::base::register::{self, Serving};
 use crate::cli::address::Address;
-use crate::serve::client::local_url;
+use crate::serve::client::{Client, local_url};
 use crate::serve::find;
 use crate::setup::profile::Profile;
 use anyhow::Result;
@@ -37,58 +37,40 @@ enum ClientName {
     Anthropic,
 }
 
-/// What a client must know of a server.
-struct Endpoint {
-    host: String,
-    port: u16,
-    model: String,
-    key: Option<String>,
-}
-
 pub fn run(mut args: Args) -> Result<()> {
     let seen = args.selection.host.take();
     let names_profile = args.selection.profile.is_some();
     let request = args.selection.request();
-    let profile = request.settle()?;
+    let mut profile = request.settle()?;
     let (seen_host, seen_port) = seen.map_or((None, None), |seen| (Some(seen.host), seen.port));
-    let key = profile.api_keys(&[])?.into_iter().next();
-    let mut endpoint = Endpoint { host: profile.host.clone(), port: profile.port, model: profile.model_id(), key };
+    let mut key = profile.api_keys(&[])?.into_iter().next();
 
     let port = request.overrides("port")?.then_some(profile.port).or(seen_port);
-    if !names_profile && let Some(live) = Endpoint::running(&profile, port)? {
-        let host = if request.overrides("host")? { endpoint.host } else { live.host };
-        let model = if request.overrides("alias")? { endpoint.model } else { live.model };
-        endpoint = Endpoint { host, model, port: live.port, key: live.key };
+    if !names_profile && let Some((client, port, model)) = running(&profile, port)? {
+        profile.host = if request.overrides("host")? { profile.host } else { Address::parse(&client.url)?.host };
+        profile.alias = if request.overrides("alias")? { profile.alias } else { Some(model) };
+        (profile.port, key) = (port, client.key);
     }
-    endpoint.host = seen_host.unwrap_or(endpoint.host);
-    endpoint.port = seen_port.unwrap_or(endpoint.port);
 
-    let settings = args.client.settings(endpoint);
-    if args.json {
-        emit_json(&BTreeMap::from_iter(settings))?;
-    } else {
-        let export = if args.client == ClientName::Ambient { "" } else { "export " };
-        let lines = settings.iter().map(|(name, value)| Ok(format!("{export}{name}={}\n", shlex::try_quote(value)?)));
-        emit(&lines.collect::<Result<String>>()?)?;
-    }
-    Ok(())
+    let url = local_url(seen_host.as_ref().unwrap_or(&profile.host), seen_port.unwrap_or(profile.port));
+    let settings = args.client.settings(url, profile.model_id(), key);
+    let export = if args.client == ClientName::Ambient { "" } else { "export " };
+    let lines = settings.iter().map(|(name, value)| Ok(format!("{export}{name}={}\n", shlex::try_quote(value)?)));
+    if args.json { emit_json(&BTreeMap::from_iter(settings)) } else { emit(&lines.collect::<Result<String>>()?) }
 }
 
-impl Endpoint {
-    /// The one server that `launch` has running, on `port` if that is given.
-    fn running(profile: &Profile, port: Option<u16>) -> Result<Option<Self>> {
-        let home = Home::from_env()?;
-        let Some(entry) = register::only(&home, port)? else { return Ok(None) };
-        let Some(Serving { url, .. }) = entry.serving() else { return Ok(None) };
-        let (client, host) = (find::at(&home, profile, &url)?.client, Address::parse(&url)?.host);
-        let model = client.model().inspect_err(|error| say!("warning: passing over the server at {url}: {error:#}"));
-        Ok(model.ok().flatten().map(|model| Self { host, port: entry.port, model, key: client.key }))
-    }
+/// The one server that `launch` has running, on `port` if that is given, with its port and its model.
+fn running(profile: &Profile, port: Option<u16>) -> Result<Option<(Client, u16, String)>> {
+    let home = Home::from_env()?;
+    let Some(entry) = register::only(&home, port)? else { return Ok(None) };
+    let Some(Serving { url, .. }) = entry.serving() else { return Ok(None) };
+    let client = find::at(&home, profile, &url)?.client;
+    let model = client.model().inspect_err(|error| say!("warning: passing over the server at {url}: {error:#}"));
+    Ok(model.ok().flatten().map(|model| (client, entry.port, model)))
 }
 
 impl ClientName {
-    fn settings(self, Endpoint { host, port, model, key }: Endpoint) -> Vec<(&'static str, String)> {
-        let url = local_url(&host, port);
+    fn settings(self, url: String, model: String, key: Option<String>) -> Vec<(&'static str, String)> {
         let any_key = key.clone().unwrap_or_else(|| NO_KEY.to_owned());
         match self {
             Self::Ambient => {

@@ -1,8 +1,10 @@
-use super::selection::{Conduct, Selection};
+use super::selection::Selection;
 use super::{emit, emit_json};
 use crate::base::finding::Severity;
 use crate::base::home::Home;
 use crate::prove::gate::self_test::{self, Fallback};
+use crate::prove::gate::ungated;
+use crate::serve::launch::{self, Conduct};
 use crate::setup::{Invocation, Setup};
 use anyhow::Result;
 use std::process::ExitCode;
@@ -25,8 +27,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let (home, request) = (Home::from_env()?, args.selection.request());
     if !args.print {
         let fallback = if request.settle()?.server.is_some() { Fallback::SameBuild } else { Fallback::AnyBuild(None) };
-        let choice = self_test::choose(&home, &request, args.conduct.options(), fallback)?;
-        return args.conduct.launch(&home, &choice.request, |_| Ok(()));
+        let choice = self_test::choose(&home, &request, args.conduct, fallback)?;
+        return launch::run(&home, &choice.request, args.conduct, ungated, |_| Ok(()));
     }
     let setup = Setup::resolve(&home, &request)?;
     let mut findings = setup.findings(Severity::Warning);

@@ -1,10 +1,10 @@
 use super::{emit, emit_json};
 use crate::base::home::Home;
 use crate::base::table;
-use crate::setup::profile::settings::SETTINGS;
+use crate::setup::profile::settings::{SETTINGS, Setting};
 use crate::setup::profile::{self, Layer};
 use anyhow::Result;
-use serde::Serialize;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 #[derive(clap::Args)]
@@ -25,8 +25,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let Some(name) = args.profile else {
-        if args.keys { list_keys(args.json) } else { list_profiles(args.json) }?;
-        return Ok(());
+        return if args.keys { list_keys(args.json) } else { list_profiles(args.json) };
     };
     let own = profile::read(&name)?;
     let layer = if args.full { Layer::defaults()?.under_profile(own) } else { own };
@@ -45,28 +44,16 @@ fn list_profiles(json: bool) -> Result<()> {
     emit(&table::render(rows.into_iter().map(|(name, summary)| vec![name, summary]), |_| false))
 }
 
-#[derive(Serialize)]
-struct Key {
-    key: &'static str,
-    default: serde_json::Value,
-    flag: Option<&'static str>,
-    takes: String,
-}
-
-fn list_keys(json: bool) -> Result<()> {
+fn list_keys(as_json: bool) -> Result<()> {
     let defaults = serde_json::to_value(Layer::defaults()?)?;
-    let keys = SETTINGS.iter().map(|setting| Key {
-        key: setting.key,
-        default: defaults[setting.key].clone(),
-        flag: setting.flag,
-        takes: setting.takes(),
-    });
-    if json {
-        return emit_json(&keys.collect::<Vec<_>>());
+    if as_json {
+        let describe =
+            |it: &Setting| json!({"key": it.key, "default": defaults[it.key], "flag": it.flag, "takes": it.takes()});
+        return emit_json(&Value::from_iter(SETTINGS.iter().map(describe)));
     }
-    let rows = keys.map(|Key { key, default, flag, takes }| {
-        let default = if default.is_null() { String::new() } else { default.to_string() };
-        vec![key.to_owned(), default, flag.unwrap_or_default().to_owned(), takes]
+    let rows = SETTINGS.iter().map(|setting| {
+        let default = defaults.get(setting.key).map(Value::to_string).unwrap_or_default();
+        vec![setting.key.to_owned(), default, setting.flag.unwrap_or_default().to_owned(), setting.takes()]
     });
     let heading = ["key", "default", "llama-server flag", "takes"].map(String::from).to_vec();
     let others = "cache_type sets both cache types. A TOML profile may also have args, env and weights.";

@@ -42,15 +42,13 @@ pub fn run(args: Args) -> Result<()> {
     let render = |request: &Request, card: Option<&str>| {
         Unit { command: &launch_command(request, args.force)?, home: &home, directory: &directory, user }.render(card)
     };
-    let mut units = Vec::new();
-    if args.each_card {
-        for (port, card) in service::cards::ports(&setup)? {
-            units
-                .push((format!("{NAME}-{port}.service"), render(&request.clone().forcing("port", port), Some(&card))?));
-        }
-    } else {
-        units.push((format!("{NAME}.service"), render(&request, None)?));
-    }
+    let of_card = |(port, card): (u16, String)| {
+        Ok((format!("{NAME}-{port}.service"), render(&request.clone().forcing("port", port), Some(&card))?))
+    };
+    let units = match args.each_card {
+        true => service::cards::ports(&setup)?.into_iter().map(of_card).collect::<Result<_>>()?,
+        false => vec![(format!("{NAME}.service"), render(&request, None)?)],
+    };
     if !args.install {
         let heading = |name: &str| if args.each_card { format!("# {name}\n") } else { String::new() };
         return emit(&units.iter().map(|(name, text)| heading(name) + text).collect::<Vec<_>>().join("\n"));

@@ -99,8 +99,7 @@ fn engine_rows(report: &Report) -> Vec<(&'static str, String)> {
         None => "llama.cpp's graph".to_owned(),
     };
     let mut rows = vec![("  engine", graph + if losses.is_empty() { "; no fast path is off" } else { "" })];
-    rows.extend(losses.into_iter().map(|loss| ("  slower", loss)));
-    rows.extend(report.rtx_occupancy.then(|| ("  slower", features::RTX_OCCUPANCY_NOTE.to_owned())));
+    rows.extend(report.slowdowns().map(|slowdown| ("  slower", slowdown)));
     rows.extend(memory(&report.memory, |item| item.device_bytes).map(|sum| ("  on the card", sum)));
     rows.extend(memory(&report.memory, |item| item.host_bytes).map(|sum| ("  on the host", sum)));
     rows

@@ -29,30 +29,46 @@ use vocabulary::Vocabulary;
 
 pub const TARGET_FILE: &str = "target.gguf";
 pub const DRAFTER_FILE: &str = "drafter.gguf";
-pub const DEFAULT_OUTPUT_GAIN: f32 = 1.0;
+const DEFAULT_OUTPUT_GAIN: f32 = 1.0;
 /// About what one real language uses.
-pub const DEFAULT_WORDS: u32 = 24_576;
+const DEFAULT_WORDS: u32 = 24_576;
 /// Each rank of a passage needs two.
-pub const FEWEST_WORDS: u32 = 384;
+const FEWEST_WORDS: u32 = 384;
 /// How much one thread generates between writes.
 const CHUNK_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Recipe {
+    /// The model whose geometry to copy; tiny is about 25 MB and runs on any CPU
+    #[arg(long, ignore_case = true)]
     pub size: Size,
+    /// The weight type; q2_0 is not rotated, so any llama.cpp runs it, and q2_0-folded is like the published Q2_0 files
+    #[arg(long = "type", value_name = "TYPE", ignore_case = true, default_value = "ptq1_0")]
     pub format: Format,
+    /// The release whose tensor types and metadata to copy; 2.5 has its MTP block inside target.gguf
+    #[arg(long = "bonsai", value_name = "RELEASE", default_value = "2")]
     pub release: Release,
+    /// The kind of drafter.gguf; dflash2 runs only on the current tree
+    #[arg(long, value_name = "KIND", ignore_case = true, default_value = "mtp")]
     pub drafter: Drafter,
+    /// One seed gives the same logical model in every folded type
+    #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
-    /// The most that the language uses.
-    pub words: u32,
-    /// Scales what the target's layers add to the residual stream. More gain, fewer accepted drafts.
+    /// How strongly the layers disturb the planted language, 0 to 4; more gain, fewer accepted drafts
+    #[arg(long, value_name = "GAIN", default_value_t = DEFAULT_OUTPUT_GAIN)]
     pub output_gain: f32,
-    /// Scales attention further. At 1 it adds far less than the other layers, since it averages its values.
+    /// A further gain for attention alone, 0 to 8; at 4 it disturbs the language about as much as the other layers
+    #[arg(long, value_name = "GAIN", default_value_t = 1.0)]
     pub attention_gain: f32,
-    /// Gives the target an MTP block of its own even where the published model has none.
+    /// The most words that the planted language uses
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_WORDS)]
+    #[arg(value_parser = clap::value_parser!(u32).range(i64::from(FEWEST_WORDS)..))]
+    pub words: u32,
+    /// Also put an MTP block into target.gguf, as the 9b always has
+    #[arg(long)]
     pub mtp_inside: bool,
-    /// Leaves the weights as a hole in a sparse file: enough for `inspect` and `plan`.
+    /// Write sparse files with no weights, enough for inspect and plan
+    #[arg(long)]
     pub headers_only: bool,
 }
 

@@ -6,8 +6,7 @@ use crate::prove::workload::{Endpoint, Reply, Scale, merged, streamed};
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 const MOST_AT_ONCE: u64 = 8;
 const SHORT_PROMPT: u64 = 128;
@@ -38,7 +37,7 @@ struct Beside {
 }
 
 impl Company {
-    pub(super) fn measure(endpoint: &Endpoint, scale: &Scale, session: u64, slots: u64, runs: usize) -> Result<Self> {
+    pub(super) fn measure(endpoint: &Endpoint, scale: &Scale, session: u64, slots: u64, runs: u16) -> Result<Self> {
         let counts = (0..=slots.min(MOST_AT_ONCE).ilog2()).map(|power| 1 << power);
         let at_once = counts.map(|requests| AtOnce::measure(endpoint, scale, session, requests, slots, runs));
         Ok(Self { at_once: at_once.collect::<Result<_>>()?, beside: Beside::measure(endpoint, scale, session, runs)? })
@@ -73,7 +72,7 @@ fn on_slot(slot: u64, request: Value) -> Value {
 }
 
 impl AtOnce {
-    fn measure(endpoint: &Endpoint, scale: &Scale, session: u64, count: u64, slots: u64, runs: usize) -> Result<Self> {
+    fn measure(endpoint: &Endpoint, scale: &Scale, session: u64, count: u64, slots: u64, runs: u16) -> Result<Self> {
         let max_tokens = (scale.size / 128).clamp(8, 256);
         let request = |number| scale.room_at(session + number, SHORT_PROMPT).prose_request(max_tokens);
         let requests: Vec<_> = (0..count).map(|number| on_slot(number * slots / count, request(number))).collect();
@@ -96,24 +95,20 @@ impl AtOnce {
 }
 
 impl Beside {
-    fn measure(endpoint: &Endpoint, scale: &Scale, session: u64, runs: usize) -> Result<Self> {
+    fn measure(endpoint: &Endpoint, scale: &Scale, session: u64, runs: u16) -> Result<Self> {
         let mut room = scale.room_at(session + MOST_AT_ONCE, scale.shrink(Scale::TYPICAL_PROMPT));
         let mut turn = || {
             room.speak();
-            endpoint.require(&on_slot(0, room.prose_request(scale.shrink(TURN_TOKENS).max(8))))
+            on_slot(0, room.prose_request(scale.shrink(TURN_TOKENS).max(8)))
         };
         let long = scale.room_at(session + MOST_AT_ONCE + 1, scale.shrink(Scale::AFTER_TRIM)).prose_request(1);
         let long = on_slot(1, merged(long, json!({"cache_prompt": false})));
-        turn()?;
+        endpoint.require(&turn())?;
         let mut all = Vec::new();
         for _ in 0..runs {
-            let (turn_alone, prompt_alone) = (turn()?, endpoint.require(&long)?);
-            let (turn_beside, prompt_beside) = thread::scope(|scope| {
-                let reading = scope.spawn(|| endpoint.require(&long));
-                thread::sleep(Duration::from_secs_f64(prompt_alone.total_ms / 1000.0 / 3.0));
-                (turn(), reading.join().expect("asking does not panic"))
-            });
-            all.push([turn_alone, turn_beside?, prompt_alone, prompt_beside?]);
+            let (turn_alone, prompt_alone) = (endpoint.require(&turn())?, endpoint.require(&long)?);
+            let (prompt_beside, turn_beside) = endpoint.require_beside(&long, &prompt_alone, &turn())?;
+            all.push([turn_alone, turn_beside, prompt_alone, prompt_beside]);
         }
         let [turn_alone_ms, turn_beside_ms, prompt_alone_ms, prompt_beside_ms] =
             [0, 1, 2, 3].map(|kind| Spread::of(all.iter().map(|run| run[kind].total_ms)));

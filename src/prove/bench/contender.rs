@@ -5,7 +5,8 @@ use crate::base::home::Home;
 use crate::build::store::Store;
 use crate::prove::workload::{Endpoint, Scale};
 use crate::serve::private::{Prepared, Private};
-use crate::setup::Request;
+use crate::setup::models::Models;
+use crate::setup::{Request, Setup};
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ pub enum Contender {
 }
 
 /// What a figure must be quoted with.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Identity {
     /// A build's id, a binary's path or a URL.
     pub name: String,
@@ -105,12 +106,10 @@ impl Contender {
         match self {
             Self::Remote(endpoint) => Identity {
                 name: endpoint.url(),
-                device: None,
                 model: endpoint.model.clone(),
                 synthetic: endpoint.is_synthetic(),
-                disabled_features: None,
                 slots: endpoint.look_up("/props")["total_slots"].as_u64(),
-                speculation: None,
+                ..Identity::default()
             },
             Self::Local { prepared, .. } => Identity::of(prepared),
         }
@@ -119,21 +118,18 @@ impl Contender {
 
 impl Identity {
     pub fn of(prepared: &Prepared) -> Self {
-        let (profile, target) = (&prepared.setup.profile, &prepared.setup.models.target);
+        let Setup { profile, models: Models { target, speculation, .. }, server, .. } = &prepared.setup;
         let file = target.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let described =
             target.inspection().and_then(|it| Some(format!("{file} ({}, {})", it.name.as_ref()?, it.format)));
         Self {
-            name: prepared
-                .setup
-                .build()
-                .map_or(prepared.server().display().to_string(), |build| build.manifest.id.clone()),
+            name: server.build.as_ref().map_or(server.path.display().to_string(), |build| build.manifest.id.clone()),
             device: Some(prepared.placement.to_string()),
             model: described.unwrap_or(file),
             synthetic: target.header().is_ok_and(|header| header.text("general.basename") == Some("synthetic")),
             disabled_features: profile.variable("AMBIENT_DISABLE").filter(|list| !list.is_empty()),
             slots: Some(profile.slots),
-            speculation: prepared.setup.models.speculation.clone(),
+            speculation: speculation.clone(),
         }
     }
 

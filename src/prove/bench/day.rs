@@ -89,12 +89,8 @@ fn stalls(endpoint: &Endpoint, scale: &Scale, session: u64, rooms: &mut [Room]) 
     let alone = endpoint.require(&story)?;
     let mut beside = |number: usize| {
         let call = merged(request(&mut rooms[number], 1), json!({"id_slot": 1}));
-        thread::scope(|scope| {
-            let running = scope.spawn(|| endpoint.require(&story));
-            thread::sleep(Duration::from_secs_f64(alone.total_ms / 1000.0 / 3.0));
-            let call = endpoint.require(&call)?;
-            Ok(Reply { first_token_ms: running.join().expect("asking does not panic")?.longest_pause_ms, ..call })
-        })
+        let (running, call) = endpoint.require_beside(&story, &alone, &call)?;
+        Ok(Reply { first_token_ms: running.longest_pause_ms, ..call })
     };
     let mut replies = |numbers: [usize; TURNS]| numbers.into_iter().map(&mut beside).collect::<Result<Vec<_>>>();
     Ok([

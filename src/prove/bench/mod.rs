@@ -12,8 +12,7 @@ pub mod pace;
 mod reservation;
 mod statistics;
 
-pub use contender::CPU_SIZE;
-pub use contender::{Contender, Identity, find_server};
+pub use contender::{CPU_SIZE, Contender, Identity, find_server};
 pub use lineup::Lineup;
 pub use reservation::{reserve, rival};
 pub use statistics::{Decoding, NOISE, Spread};
@@ -33,30 +32,40 @@ const SHALLOW: u64 = 512;
 /// What a depth must leave of the context, for the cached turns and their replies.
 const HEADROOM: u64 = 512;
 /// Whoever asks for fewer turns wants a quick look, and the day takes three restarts.
-const DAY_FROM_TURNS: usize = 5;
+const DAY_FROM_TURNS: u16 = 5;
 
+#[derive(clap::Args)]
 pub struct Options {
-    pub size: Option<u64>,
-    /// Empty for a short prompt, ambient's typical one and its longest.
-    pub depths: Vec<u64>,
-    pub runs: usize,
-    pub turns: usize,
-    /// `None` for one a slot.
-    pub rooms: Option<usize>,
-    pub soak: usize,
-    pub peak: bool,
+    /// Prompt lengths to measure at [default: 512,10000,28000, scaled by --size]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = crate::base::size::tokens)]
+    depths: Vec<u64>,
+    /// Runs at each depth; 0 leaves the depths out
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    runs: u16,
+    /// Ordinary turns in the replay of ambient's calls; 0 leaves the replay out, and under 5 the cache's day
+    #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u16).range(..=500))]
+    turns: u16,
+    /// Rooms that take the turns in rotation [default: one a slot]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    rooms: Option<u8>,
+    /// Then watch memory over this many short turns, every seventh of them abandoned
+    #[arg(long, value_name = "TURNS", default_value_t = 0, conflicts_with = "url")]
+    soak: usize,
+    /// Then fill every slot and the checkpoint pool, and read the memory
+    #[arg(long, conflicts_with = "url")]
+    peak: bool,
 }
 
 #[derive(Serialize)]
 pub struct Measurements {
     pub size: u64,
-    pub runs: usize,
+    pub runs: u16,
     pub rooms: usize,
     /// The subject, then its baseline if there is one.
     pub results: Vec<Measured>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Measured {
     #[serde(flatten)]
     pub identity: Identity,
@@ -76,30 +85,25 @@ pub fn new_session() -> u64 {
     fastrand::u64(100_000..900_000)
 }
 
-pub fn run(contenders: Vec<Contender>, options: &Options) -> Result<Measurements> {
-    let sizes = contenders.iter().map(|contender| contender.size(options.size)).collect::<Result<Vec<_>>>()?;
+pub fn run(contenders: Vec<Contender>, size: Option<u64>, options: &Options) -> Result<Measurements> {
+    let sizes = contenders.iter().map(|contender| contender.size(size)).collect::<Result<Vec<_>>>()?;
     let size = sizes.into_iter().min().context("there is nothing to measure")?;
     let depths = depths(options, size, contenders.iter().map(Contender::context).min().unwrap_or(size))?;
-    let identities: Vec<_> = contenders.iter().map(Contender::identity).collect();
-    let rooms = options.rooms.unwrap_or(identities[0].slots.unwrap_or(1) as usize).max(1);
+    let unmeasured = |contender: &Contender| Measured { identity: contender.identity(), ..Measured::default() };
+    let mut results: Vec<_> = contenders.iter().map(unmeasured).collect();
+    let rooms = options.rooms.map_or(results[0].identity.slots.unwrap_or(1) as usize, usize::from).max(1);
     // Our own servers start empty, so they can be given the same text on every day.
     let session = if contenders.iter().all(|contender| contender.prepared().is_some()) { 0 } else { new_session() };
 
-    let (mut lineup, mut results, mut scales) = (Lineup::new(contenders), Vec::new(), Vec::new());
-    for (index, mut identity) in identities.into_iter().enumerate() {
-        say!("Measuring {}: {}", identity.name, identity.conditions());
-        let (contender, name) = (lineup.turn_of(index), identity.name.clone());
-        let scale = contender.serve(|endpoint| {
-            identity.note_occupancy(endpoint);
-            Ok(Scale::measure(endpoint, size))
-        });
-        let scale = scale.context(name.clone())?;
-        results.push(converse(contender, identity, scale, session, rooms, options).context(name)?);
-        scales.push(scale);
+    let (mut lineup, mut scales) = (Lineup::new(contenders), Vec::new());
+    for (index, result) in results.iter_mut().enumerate() {
+        let (contender, name) = (lineup.turn_of(index), result.identity.name.clone());
+        say!("Measuring {name}: {}", result.identity.conditions());
+        scales.push(result.converse(contender, size, session, rooms, options).context(name)?);
     }
 
     let mut runs: Vec<Vec<_>> = results.iter().map(|_| depths.iter().map(|_| Vec::new()).collect()).collect();
-    for (run, index) in lineup.interleaved(options.runs) {
+    for (run, index) in lineup.interleaved(options.runs.into()) {
         let name = &results[index].identity.name;
         say!("Run {} of {}: {name}", run + 1, options.runs);
         for (place, &depth) in depths.iter().enumerate() {
@@ -137,33 +141,37 @@ fn depths(options: &Options, size: u64, context: u64) -> Result<Vec<u64>> {
     Ok(if options.depths.is_empty() { usual } else { options.depths.clone() })
 }
 
-/// Everything that follows one server's life from its start, and so cannot be interleaved.
-fn converse(
-    contender: &mut Contender,
-    identity: Identity,
-    scale: Scale,
-    session: u64,
-    rooms: usize,
-    options: &Options,
-) -> Result<Measured> {
-    let mut memory = Vec::from_iter(memory::read(contender, "loading"));
-    let mut calls = Vec::new();
-    if options.turns > 0 {
-        // Streamed only so that the first token can be timed.
-        let (fields, turns) = (streamed(Wire::Plain.fields()), options.turns);
-        calls = contender.serve(|endpoint| Replay { endpoint, scale, fields, session, turns, rooms }.run())?;
-        if let Some(fault) = calls.iter().find_map(|call| call.reply.fault.as_ref()) {
-            return Err(anyhow!("a call of the replay failed: {fault}")).hint("--turns 0 leaves the replay out");
+impl Measured {
+    /// Everything that follows one server's life from its start, and so cannot be interleaved.
+    fn converse(
+        &mut self,
+        server: &mut Contender,
+        size: u64,
+        session: u64,
+        rooms: usize,
+        options: &Options,
+    ) -> Result<Scale> {
+        let scale = server.serve(|endpoint| {
+            self.identity.note_occupancy(endpoint);
+            Ok(Scale::measure(endpoint, size))
+        })?;
+        self.memory.extend(memory::read(server, "loading"));
+        if options.turns > 0 {
+            // Streamed only so that the first token can be timed.
+            let (fields, turns) = (streamed(Wire::Plain.fields()), options.turns.into());
+            let calls = server.serve(|endpoint| Replay { endpoint, scale, fields, session, turns, rooms }.run())?;
+            if let Some(fault) = calls.iter().find_map(|call| call.reply.fault.as_ref()) {
+                return Err(anyhow!("a call of the replay failed: {fault}")).hint("--turns 0 leaves the replay out");
+            }
+            self.events = events::summarise(&calls, Wire::Plain.deadline());
+            self.calls = Decoding::of(calls.iter().filter(|it| it.event == Event::Ordinary).map(|it| &it.reply));
+            self.memory.extend(memory::read(server, "the replay"));
         }
-        memory.extend(memory::read(contender, "the replay"));
+        let soaked = (0..rooms).map(|number| scale.room(session + 1, number as u64)).collect();
+        self.memory.extend(memory::soak(server, soaked, options.soak)?);
+        if options.peak {
+            self.memory.extend(memory::fill(server, &scale, session + 2, self.identity.slots.unwrap_or(1))?);
+        }
+        Ok(scale)
     }
-    let soaked = (0..rooms).map(|number| scale.room(session + 1, number as u64)).collect();
-    memory.extend(memory::soak(contender, soaked, options.soak)?);
-    if options.peak {
-        memory.extend(memory::fill(contender, &scale, session + 2, identity.slots.unwrap_or(1))?);
-    }
-    let ordinary = calls.iter().filter(|call| call.event == Event::Ordinary).map(|call| &call.reply);
-    let events = events::summarise(&calls, Wire::Plain.deadline());
-    let calls = Decoding::of(ordinary);
-    Ok(Measured { identity, depths: Vec::new(), events, calls, memory, company: None, day: Vec::new() })
 }

@@ -28,6 +28,11 @@ impl Check {
         Self::new(name, if holds { Outcome::Pass } else { Outcome::Fail }, detail)
     }
 
+    /// The build died, or would not answer.
+    pub fn crashed(error: &anyhow::Error) -> Self {
+        Self::that("runs", false, format!("{error:#}"))
+    }
+
     pub fn skipped(name: &str, why: impl Into<String>) -> Self {
         Self::new(name, Outcome::Skip, why)
     }

@@ -10,6 +10,7 @@ use crate::setup::features::{Report, State};
 use crate::setup::{Request, Setup};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
+use std::mem::take;
 
 /// A sound drafter has about half its tokens accepted, and one that misses the rotation about 2%.
 const ACCEPTANCE_FLOOR: f64 = 0.10;
@@ -34,14 +35,6 @@ const BUNDLE: u64 = 64;
 const EVENTS: [fn(&mut Room); 6] =
     [Room::speak, |room| room.trim(1), Room::fall_silent, Room::speak, Room::edit_notes, Room::speak];
 
-/// Replies to the same turns.
-struct Turns {
-    cold: Vec<Reply>,
-    restored: Vec<Reply>,
-    /// What `cold` answers.
-    requests: Vec<Value>,
-}
-
 /// `divergence` is the build's from the reference. `server` is left running.
 pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, divergence: f64) -> Result<Vec<Check>> {
     // A divergence of d between two even rivals is a shift of sqrt(8 d); this allows about four such.
@@ -49,13 +42,16 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
     let drafts = server.identity().speculation.is_some();
     let without_drafts = || {
         Contender::local(home, &request.clone().forcing("speculation", "none"))?
-            .serve(|endpoint| Ok(converse(endpoint, size, false)?.cold))
+            .serve(|endpoint| ask(endpoint, &conversation(endpoint, size, false)[1..]))
     };
     let plain = drafts.then(without_drafts).transpose()?;
-    let Turns { cold, restored, requests } = server.serve(|endpoint| converse(endpoint, size, true))?;
-    let report = server.serve(|endpoint| Ok(endpoint.report().ok().flatten()))?;
     let has_slots = server.identity().slots > Some(1);
-    let together = has_slots.then(|| server.serve(|endpoint| endpoint.require_at_once(&requests))).transpose()?;
+    let (restored, cold, report, together) = server.serve(|endpoint| {
+        let (cached, turns) = (conversation(endpoint, size, true), &conversation(endpoint, size, false)[1..]);
+        let (restored, cold) = (ask(endpoint, &cached)?.split_off(1), ask(endpoint, turns)?);
+        let report = endpoint.report().ok().flatten();
+        Ok((restored, cold, report, has_slots.then(|| endpoint.require_at_once(turns)).transpose()?))
+    })?;
     let setup = &server.prepared().context("the server is not ours")?.setup;
 
     // Not every tree gives probabilities for drafted tokens, so both are held against the run without drafts.
@@ -145,48 +141,43 @@ fn compare_exactly(name: &str, expected: &[Reply], found: &[Reply], keeps_tail: 
     }
 }
 
-fn converse(endpoint: &Endpoint, size: u64, restores: bool) -> Result<Turns> {
-    let mut rooms = vec![Scale::measure(endpoint, size).room_at(0, size / 16)];
-    for (step, event) in EVENTS.iter().enumerate() {
-        let mut room = rooms[step].clone();
+/// An opening request, and one after each event.
+fn conversation(endpoint: &Endpoint, size: u64, cache_prompt: bool) -> Vec<Value> {
+    let mut room = Scale::measure(endpoint, size).room_at(0, size / 16);
+    let fields = json!({"logprobs": true, "top_logprobs": 5, "cache_prompt": cache_prompt});
+    let request = |room: &Room| merged(room.prose_request((size / 64).min(64)), fields.clone());
+    let mut requests = vec![request(&room)];
+    for event in EVENTS {
         event(&mut room);
-        rooms.push(room);
+        requests.push(request(&room));
     }
-    let requests = |rooms: &[Room], cache_prompt: bool| -> Vec<Value> {
-        let fields = json!({"logprobs": true, "top_logprobs": 5, "cache_prompt": cache_prompt});
-        rooms.iter().map(|room| merged(room.prose_request((size / 64).min(64)), fields.clone())).collect()
-    };
-    let ask = |requests: &[Value]| requests.iter().map(|request| endpoint.require(request)).collect::<Result<Vec<_>>>();
-    let restored = if restores { ask(&requests(&rooms, true))?.split_off(1) } else { Vec::new() };
-    let requests = requests(&rooms[1..], false);
-    Ok(Turns { cold: ask(&requests)?, restored, requests })
+    requests
+}
+
+fn ask(endpoint: &Endpoint, requests: &[Value]) -> Result<Vec<Reply>> {
+    requests.iter().map(|request| endpoint.require(request)).collect()
 }
 
 fn compare(name: &str, expected: &[Reply], found: &[Reply], margin: f64) -> Check {
-    let mut agreements: Vec<_> = expected
-        .iter()
-        .zip(found)
-        .map(|(expected, found)| agreement(&expected.tokens, &found.tokens, margin))
-        .collect();
     // Real weights have the odd token that rounding moves far. A wrong state would show from a reply's start.
-    let is_tipped =
-        |it: &&mut Result<_, Parting>| it.as_ref().is_err_and(|it| it.tipped_at >= Some(AGREEING_TOKENS_A_REPLY));
-    if let Some(tipped) = agreements.iter_mut().find(is_tipped) {
-        *tipped = Ok(tipped.as_ref().err().and_then(|parting| parting.tipped_at).unwrap_or(0));
-    }
+    let mut may_excuse = true;
+    let agreements = expected.iter().zip(found).map(|(expected, found)| {
+        agreement(&expected.tokens, &found.tokens, margin).or_else(|parting| {
+            parting.tipped_at.filter(|&at| at >= AGREEING_TOKENS_A_REPLY && take(&mut may_excuse)).ok_or(parting)
+        })
+    });
     let total: usize = expected.iter().map(|reply| reply.tokens.len()).sum();
     let needed = AGREEING_TOKENS_A_REPLY * expected.len();
-    match agreements.into_iter().sum::<Result<usize, Parting>>() {
-        _ if total == 0 => Check::that(name, false, "the server gave no tokens with their probabilities"),
+    let (holds, detail) = match agreements.sum::<Result<usize, Parting>>() {
+        _ if total == 0 => (false, "the server gave no tokens with their probabilities".to_owned()),
         Ok(agreed) if agreed < needed => {
-            Check::that(name, false, format!("only {agreed} of {total} greedy tokens agree, and {needed} must"))
+            (false, format!("only {agreed} of {total} greedy tokens agree, and {needed} must"))
         }
-        Ok(agreed) if agreed == total => Check::that(name, true, format!("all {total} greedy tokens agree")),
-        Ok(agreed) => {
-            Check::that(name, true, format!("{agreed} of {total} greedy tokens agree; the rest follow a near tie"))
-        }
-        Err(parting) => Check::that(name, false, parting.how),
-    }
+        Ok(agreed) if agreed == total => (true, format!("all {total} greedy tokens agree")),
+        Ok(agreed) => (true, format!("{agreed} of {total} greedy tokens agree; the rest follow a near tie")),
+        Err(parting) => (false, parting.how),
+    };
+    Check::that(name, holds, detail)
 }
 
 #[derive(Debug, PartialEq)]
@@ -204,11 +195,8 @@ fn agreement(expected: &[Token], found: &[Token], margin: f64) -> Result<usize, 
         let best = score(expected, expected.id).unwrap_or(0.0);
         if expected.id != found.id {
             let is_near_tie = score(expected, found.id).is_some_and(|rival| best - rival <= margin);
-            return if is_near_tie {
-                Ok(place)
-            } else {
-                tipped(format!("the greedy texts part at token {}, and not at a near tie", place + 1))
-            };
+            let how = format!("the greedy texts part at token {}, and not at a near tie", place + 1);
+            return if is_near_tie { Ok(place) } else { tipped(how) };
         }
         if let Some(shift) = score(found, found.id).map(|it| (it - best).abs()).filter(|&shift| shift > margin) {
             return tipped(format!("the log-probability of token {} moved by {shift:.2}", place + 1));
@@ -216,10 +204,8 @@ fn agreement(expected: &[Token], found: &[Token], margin: f64) -> Result<usize, 
     }
     let agreed = expected.len().min(found.len());
     if expected.len().abs_diff(found.len()) > WITHHELD {
-        return Err(Parting {
-            how: format!("one reply ends after {agreed} tokens, and the other goes on"),
-            tipped_at: None,
-        });
+        let how = format!("one reply ends after {agreed} tokens, and the other goes on");
+        return Err(Parting { how, tipped_at: None });
     }
     Ok(agreed)
 }

@@ -55,11 +55,10 @@ impl Coverage {
             settings.extend([
                 ("speculation", speculation.clone()),
                 ("drafter", listed(models.drafter.iter().map(name_and_size).collect())),
-                ("draft_max", profile.draft_max.to_string()),
-                ("draft_copy", profile.draft_copy.to_string()),
-                ("draft_vocabulary", profile.draft_vocabulary.to_string()),
                 ("draft_min_probability", profile.draft_min_probability.unwrap_or(0.0).to_string()),
             ]);
+            let keys = ["draft_max", "draft_copy", "draft_vocabulary"];
+            settings.extend(keys.map(|key| (key, profile.text_of(key).unwrap_or_default())));
         }
         let disabled = profile.variable("AMBIENT_DISABLE").unwrap_or_default();
         Ok(Self {
@@ -94,16 +93,13 @@ impl Coverage {
 
     fn lacks(&self, wanted: &Self) -> Vec<String> {
         let mut gaps = Vec::new();
-        let only_in =
-            |one: &Self, other: &Self| -> Vec<_> { one.disabled.difference(&other.disabled).cloned().collect() };
-        let (back_on, newly_off) = (only_in(self, wanted), only_in(wanted, self));
         match (self.disabled.contains("all"), wanted.disabled.contains("all")) {
             (true, true) => {}
             (true, false) => gaps.push("the engine on".to_owned()),
             (false, true) => gaps.push("the engine off".to_owned()),
             (false, false) => {
-                gaps.extend(back_on.iter().map(|name| format!("the feature {name} on")));
-                gaps.extend(newly_off.iter().map(|name| format!("the feature {name} off")));
+                gaps.extend(self.disabled.difference(&wanted.disabled).map(|name| format!("the feature {name} on")));
+                gaps.extend(wanted.disabled.difference(&self.disabled).map(|name| format!("the feature {name} off")));
             }
         }
         let differs = |(key, value): &(&String, &String)| match self.settings.get(*key) {

@@ -14,10 +14,12 @@ const TAIL: (usize, usize) = (3, 200);
 const FURTHEST_ROUNDING: f64 = 4.0;
 /// What one token can add to a part, in nats.
 const MOST_OF_ONE_TOKEN: f64 = 0.5;
-/// On an H100, the shapes of a sound build are within 1.3 times of each other.
-const TIMES_OTHER_SHAPES: f64 = 10.0;
-/// A build that runs the reference's own code in the other shapes may not diverge there at all.
-const NEGLIGIBLE: f64 = 0.0003;
+/// How many times the closest shape's mean and worst part another's may be. On an H100, a sound build's are within 1.3.
+const TIMES_CLOSEST_SHAPE: [f64; 2] = [4.0, 10.0];
+/// A build that runs the reference's own code in the closest shape may not diverge there at all.
+const NEGLIGIBLE: [f64; 2] = [0.002, 0.0003];
+/// A model that amplifies rounding may diverge this many times as far as the reference does from itself.
+pub const TIMES_OWN_NOISE: f64 = 3.0;
 /// The GEMM's tile, after which its columns repeat.
 const COLUMNS: u64 = 64;
 
@@ -60,10 +62,13 @@ impl Divergence {
         Self { mean: sum_without_tail(tokens) / tokens.len() as f64, worst, worst_part }
     }
 
-    /// Whether this is far above `usual`, the worst part of the same build in other shapes. They all round alike, so
-    /// that is a fault even where it is within the limits.
-    pub fn stands_out_from(&self, usual: f64) -> bool {
-        self.worst > (TIMES_OTHER_SHAPES * usual).max(NEGLIGIBLE)
+    /// Whether a figure is far above that of the build's `closest` shape, and above what the reference's own `noise`
+    /// explains. All shapes round alike, so that is a fault even where it is within the limits.
+    pub fn stands_out_from(&self, closest: &Self, noise: Option<Self>) -> bool {
+        let figures = |it: &Self| [it.mean, it.worst];
+        let (own, closest, noise) = (figures(self), figures(closest), noise.as_ref().map_or([0.0; 2], figures));
+        let limit = |at: usize| (TIMES_CLOSEST_SHAPE[at] * closest[at]).max(TIMES_OWN_NOISE * noise[at]);
+        (0..2).any(|at| own[at] > limit(at).max(NEGLIGIBLE[at]))
     }
 }
 
@@ -101,18 +106,20 @@ mod tests {
 
     #[test]
     fn a_small_fault_stands_out_from_the_other_shapes_but_one_odd_token_does_not() {
-        let usual = with_fault(0.0, |_| false).worst;
+        let usual = with_fault(0.0, |_| false);
         let small = with_fault(0.015, |position| position >= 3072);
-        assert!(small.worst < DIVERGENCE && small.stands_out_from(usual));
-        assert!(!with_fault(0.005, |_| true).stands_out_from(usual));
-        assert!(!with_fault(3.0, |position| position == 2000).stands_out_from(usual));
+        assert!(small.worst < DIVERGENCE && small.stands_out_from(&usual, None));
+        assert!(!with_fault(0.003, |_| true).stands_out_from(&usual, None));
+        let even = with_fault(0.005, |_| true);
+        assert!(even.stands_out_from(&usual, None) && !even.stands_out_from(&usual, Some(with_fault(0.002, |_| true))));
+        assert!(!with_fault(3.0, |position| position == 2000).stands_out_from(&usual, None));
     }
 
     #[test]
     fn three_tipped_tokens_are_borne_but_not_five_together_nor_garbage_nor_one_that_is_no_number() {
-        let usual = with_fault(0.0, |_| false).worst;
+        let usual = with_fault(0.0, |_| false);
         let tipped = with_fault(2.9, |position| [2000, 2001, 2013].contains(&position));
-        assert!(tipped.mean < 0.001 && !tipped.stands_out_from(usual));
+        assert!(tipped.mean < 0.001 && !tipped.stands_out_from(&usual, None));
         assert!(with_fault(0.4, |position| (2000..2005).contains(&position)).worst > DIVERGENCE);
         assert!(with_fault(15.0, |position| position % 512 == 0).mean > DIVERGENCE);
         assert!(with_fault(f64::NAN, |position| position == 2000).mean.is_nan());
@@ -129,17 +136,17 @@ mod tests {
     /// Whether the default profile's shapes all pass, with `fault` added in the last column of steps of 16.
     fn passes(seed: u64, fault: f64) -> bool {
         let shapes = Shapes::new(Reach::of(&crate::setup::profile::load("default").unwrap()), 32_768, None);
-        let (mut random, mut usual) = (fastrand::Rng::with_seed(seed), 0.0);
-        shapes.probes.iter().enumerate().all(|(index, probe)| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let measure = |probe: &Probe| {
             let Passage { chunk, chunks } = probe.passage;
             let places =
                 (0..chunks).flat_map(|number| (chunk / 2..chunk - 1).map(move |at| probe.place_of(number, at)));
             let token = |place| real_divergence(&mut random) + if place == (16, 15) { fault } else { 0.0 };
-            let found = Divergence::of(&places.map(token).collect::<Vec<_>>(), probe);
-            let holds = found.mean.max(found.worst) <= DIVERGENCE && (index < 2 || !found.stands_out_from(usual));
-            usual = found.worst.max(usual);
-            holds
-        })
+            Divergence::of(&places.map(token).collect::<Vec<_>>(), probe)
+        };
+        let found: Vec<_> = shapes.probes.iter().map(measure).collect();
+        let closest = found.iter().min_by(|a, b| a.mean.total_cmp(&b.mean)).unwrap();
+        found.iter().all(|it| it.mean.max(it.worst) <= DIVERGENCE && !it.stands_out_from(closest, None))
     }
 
     #[test]

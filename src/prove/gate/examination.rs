@@ -16,8 +16,7 @@ use crate::prove::bench::{CPU_SIZE, Contender};
 use crate::prove::workload::Scale;
 use crate::serve::private::Prepared;
 use crate::setup::Request;
-use anyhow::Result;
-use std::collections::BTreeMap;
+use anyhow::{Context, Result};
 
 pub struct Examination<'a> {
     pub home: &'a Home,
@@ -31,7 +30,7 @@ pub struct Examination<'a> {
 }
 
 impl Examination<'_> {
-    /// The error is the machine's; a fault of the build is a failed check.
+    /// A failed check ends it with an error. Any other error is the machine's.
     pub fn run(&self, examined: &mut Examined) -> Result<()> {
         let setup = &self.candidate.setup;
         let limit = self.asked_size.or(self.candidate.is_on_cpu().then_some(CPU_SIZE));
@@ -41,110 +40,75 @@ impl Examination<'_> {
         let vocabulary = inspect::vocabulary_size(setup.models.target.header()?).unwrap_or(0);
         let perplexity = Perplexity::new(&self.home.gate_scratch(), &shapes, vocabulary)?;
         say!("  Comparing logits with the reference");
-        match Reference::record(&perplexity, &shapes, self.candidate, self.stock.as_ref()) {
-            Ok(reference) => {
-                examined.checks.extend([reference.provenance.clone(), extent]);
-                self.against(&reference, &shapes, examined)?;
-            }
-            Err(error) => drop(examined.add(Err(error))),
-        }
-        Ok(())
+        let reference = Reference::record(&perplexity, &shapes, self.candidate, self.stock.as_ref());
+        let reference = reference.inspect_err(|error| examined.add([Check::crashed(error)]))?;
+        examined.add([reference.provenance.clone(), extent]);
+        let divergence = self.logits(&reference, &shapes, examined)?;
+        self.server(divergence, examined)
     }
 
-    fn against(&self, reference: &Reference, shapes: &Shapes, examined: &mut Examined) -> Result<()> {
+    /// Returns the highest mean divergence of any shape.
+    fn logits(&self, reference: &Reference, shapes: &Shapes, examined: &mut Examined) -> Result<f64> {
         let as_it_is = Runner { build: self.candidate, disable: None, on_cpu: false };
-        let (mut divergence, mut worst, mut worst_when_short) = (0.0, 0.0, 0.0);
-        let mut means = BTreeMap::<_, Vec<_>>::new();
-        for (index, probe) in shapes.probes.iter().enumerate() {
-            // The first two probes take the widest and the narrowest steps, which round differently.
-            // A fault at depth is in the first probe too, which must not make it look usual.
-            let is_short = probe.passage == shapes.short;
-            let usual = (index >= 2).then_some(if is_short { worst } else { worst_when_short });
-            let checks = reference.compare(probe, as_it_is, usual).map(|(checks, found)| {
-                (divergence, worst) = (found.mean.max(divergence), found.worst.max(worst));
-                means.entry(probe.passage).or_default().push((found.mean, probe));
-                if is_short {
-                    worst_when_short = found.worst.max(worst_when_short);
-                }
-                checks
-            });
-            if let Some(failed) = examined.add(checks) {
-                examined.blame = self.blame_tool(&failed, |runner| Ok(reference.compare(probe, runner, usual)?.0));
-                return Ok(());
-            }
+        let mut measured = Vec::new();
+        for probe in &shapes.probes {
+            let checks = reference.compare(probe, as_it_is).inspect(|(_, found)| measured.push(*found));
+            let retry = |runner: Runner| Ok(reference.compare(probe, runner)?.0);
+            examined.require(checks.map(|(checks, _)| checks), |failed| self.blame_tool(failed, retry))?;
         }
-        for mut means in means.into_values() {
-            means.sort_by(|a, b| a.0.total_cmp(&b.0));
-            let ((closest, _), (furthest, probe)) = (means[0], means[means.len() - 1]);
-            if let Some(failed) = examined.add(reference.compare_shapes(probe, furthest, closest)) {
-                let mean = |runner: Runner| anyhow::Ok(reference.compare(probe, runner, None)?.1.mean);
-                examined.blame =
-                    self.blame_tool(&failed, |runner| reference.compare_shapes(probe, mean(runner)?, closest));
-                return Ok(());
-            }
+        let closest = measured.iter().min_by(|a, b| a.mean.total_cmp(&b.mean)).context("there is no shape")?;
+        for (probe, &found) in shapes.probes.iter().zip(&measured) {
+            let retry = |runner: Runner| reference.compare_shapes(probe, reference.compare(probe, runner)?.1, closest);
+            examined
+                .require(reference.compare_shapes(probe, found, closest), |failed| self.blame_tool(failed, retry))?;
         }
         let cache_types = |runner: Runner| reference.compare_cache_types(&shapes.probes[0], runner);
-        if let Some(failed) = examined.add(cache_types(as_it_is)) {
-            examined.blame = self.blame_tool(&failed, cache_types);
-            return Ok(());
-        }
-        if examined.add(reference.compare_switched_off(self.candidate, self.twin.as_ref()).map(|it| vec![it])).is_some()
-        {
-            return Ok(());
-        }
+        examined.require(cache_types(as_it_is), |failed| self.blame_tool(failed, cache_types))?;
+        let switched_off = reference.compare_switched_off(self.candidate, self.twin.as_ref());
+        examined.require(switched_off.map(|check| vec![check]), |_| None)?;
+        Ok(measured.iter().map(|found| found.mean).fold(0.0, f64::max))
+    }
 
-        if let Some(failed) = examined.add(self.known_answers(self.request)) {
-            examined.blame = self.blame_server(&failed, |request| self.known_answers(request));
-            return Ok(());
-        }
+    fn server(&self, divergence: f64, examined: &mut Examined) -> Result<()> {
+        let answers = |request: &Request| self.known_answers(request);
+        examined.require(answers(self.request), |failed| self.blame_server(failed, answers))?;
 
         say!("  Comparing drafted and restored replies with plain ones");
         let serving = |request: &Request, server: &mut Contender| {
             consistency::check(self.home, request, server, self.workload.size, divergence)
         };
         let mut server = Contender::local(self.home, self.request)?;
-        if let Some(failed) = examined.add(serving(self.request, &mut server)) {
+        examined.require(serving(self.request, &mut server), |failed| {
             server.stop();
+            let retry = |request: &Request| serving(request, &mut Contender::local(self.home, request)?);
             // Switching a feature off withdraws the promise of equal bits, which would pass for a cure.
-            if !consistency::EXACT.contains(&failed.as_str()) {
-                let retry = |request: &Request| serving(request, &mut Contender::local(self.home, request)?);
-                examined.blame = self.blame_server(&failed, retry);
-            }
-            return Ok(());
-        }
+            if consistency::EXACT.contains(&failed) { None } else { self.blame_server(failed, retry) }
+        })?;
         let paths = server.serve(|endpoint| {
             examined.identity.note_occupancy(endpoint);
             Ok(vec![fast_paths::check(endpoint, Some(&self.candidate.setup))])
         });
-        if examined.add(paths).is_some() {
-            return Ok(());
-        }
+        examined.require(paths, |_| None)?;
 
-        let fitness = server.serve(|endpoint| fitness::check(endpoint, self.workload)).map(|(checks, replays)| {
-            examined.replays = replays;
-            checks
-        });
+        let fitness = server.serve(|endpoint| fitness::check(endpoint, self.workload, &mut examined.replays));
         server.stop();
-        if let Some(failed) = examined.add(fitness).filter(|name| !name.starts_with("deadline")) {
+        examined.require(fitness, |failed| {
             // Without its kernels the model is slow, so the search is made only if a short replay shows the fault.
             let short = Workload { size: self.workload.size.min(4 * Scale::SMALLEST), turns: 3, ..self.workload };
             let replay = |request: &Request| {
-                Contender::local(self.home, request)?.serve(|endpoint| Ok(fitness::check(endpoint, short)?.0))
+                Contender::local(self.home, request)?.serve(|endpoint| fitness::check(endpoint, short, &mut Vec::new()))
             };
-            if !is_cured(&failed, replay(self.request)) {
-                examined.blame = self.blame_server(&failed, replay);
-            }
-        }
-        Ok(())
+            let shows = !failed.starts_with("deadline") && !is_cured(failed, replay(self.request));
+            if shows { self.blame_server(failed, replay) } else { None }
+        })
     }
 
     fn known_answers(&self, request: &Request) -> Result<Vec<Check>> {
-        Ok(vec![match Answers::published(&self.candidate.setup.models.target) {
-            Some(answers) => answers.check(self.home, request)?,
-            None => {
-                Check::skipped(answers::NAME, format!("they are asked only of files named {}...", answers::PUBLISHED))
-            }
-        }])
+        let Some(answers) = Answers::published(&self.candidate.setup.models.target) else {
+            let why = format!("they are asked only of files named {}...", answers::PUBLISHED);
+            return Ok(vec![Check::skipped(answers::NAME, why)]);
+        };
+        Ok(vec![answers.check(self.home, request)?])
     }
 
     fn blame_server(&self, failed: &str, retry: impl Fn(&Request) -> Result<Vec<Check>>) -> Option<Blame> {

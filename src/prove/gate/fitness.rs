@@ -30,8 +30,8 @@ pub struct Replayed {
     pub events: Vec<EventSummary>,
 }
 
-pub fn check(endpoint: &Endpoint, workload: Workload) -> Result<(Vec<Check>, Vec<Replayed>)> {
-    let (scale, mut all_checks, mut replays) = (Scale::measure(endpoint, workload.size), Vec::new(), Vec::new());
+pub fn check(endpoint: &Endpoint, workload: Workload, replays: &mut Vec<Replayed>) -> Result<Vec<Check>> {
+    let (scale, mut all_checks) = (Scale::measure(endpoint, workload.size), Vec::new());
     for (offset, wire) in (1..).zip(Wire::BOTH) {
         say!("  Replaying ambient's {wire} client");
         let (session, turns) = (workload.session + offset, workload.turns);
@@ -45,7 +45,7 @@ pub fn check(endpoint: &Endpoint, workload: Workload) -> Result<(Vec<Check>, Vec
         all_checks.extend(checks.into_iter().map(named));
         replays.push(Replayed { wire, events });
     }
-    Ok((all_checks, replays))
+    Ok(all_checks)
 }
 
 /// Hangs up on a reply that would run long, and sees whether the server lets go of it.
@@ -65,11 +65,9 @@ fn disconnect(endpoint: &Endpoint, wire: Wire) -> Result<Check> {
         std::thread::sleep(QUIET_SPELL);
     }
     let (reply, waited) = (endpoint.ask(&short)?, hung_up.elapsed());
+    let answered = format!("the next call was answered {} ms after a hang-up", waited.as_millis());
     Ok(match reply.fault {
         Some(fault) => Check::that(NAME, false, format!("the call after a hang-up failed: {fault}")),
-        None => {
-            let detail = format!("the next call was answered {} ms after a hang-up", waited.as_millis());
-            Check::that(NAME, waited < wire.deadline(), detail)
-        }
+        None => Check::that(NAME, waited < wire.deadline(), answered),
     })
 }

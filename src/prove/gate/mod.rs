@@ -31,7 +31,7 @@ use crate::base::progress::say;
 use crate::build::store::{Build, Store, Verdict};
 use crate::serve::private::Prepared;
 use crate::setup::Request;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use blame::Blame;
 use check::{Check, first_failure};
 use coverage::Coverage;
@@ -60,7 +60,7 @@ pub struct Gating {
     pub candidates: Vec<Examined>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Examined {
     #[serde(flatten)]
     pub identity: Identity,
@@ -76,22 +76,20 @@ pub struct Examined {
 
 impl Examined {
     fn new(identity: Identity) -> Self {
-        Self {
-            identity,
-            passed: true,
-            checks: Vec::new(),
-            blame: None,
-            replays: Vec::new(),
-            pace: None,
-            coverage: None,
-        }
+        Self { identity, passed: true, ..Self::default() }
     }
 
-    /// Returns the name of the first check that failed. An error is a build that crashed, or would not answer.
-    fn add(&mut self, checks: Result<Vec<Check>>) -> Option<String> {
-        self.checks.extend(checks.unwrap_or_else(|error| vec![Check::that("runs", false, format!("{error:#}"))]));
+    fn add(&mut self, checks: impl IntoIterator<Item = Check>) {
+        self.checks.extend(checks);
         self.passed = self.failure().is_none();
-        first_failure(&self.checks).map(|check| check.name.clone())
+    }
+
+    /// Adds the checks, and fails if one does. `blame` gets the name of the first that failed.
+    fn require(&mut self, checks: Result<Vec<Check>>, blame: impl FnOnce(&str) -> Option<Blame>) -> Result<()> {
+        self.add(checks.unwrap_or_else(|error| vec![Check::crashed(&error)]));
+        let Some(failed) = first_failure(&self.checks) else { return Ok(()) };
+        self.blame = blame(&failed.name);
+        bail!("the check {} failed", failed.name)
     }
 
     fn conditions(&self, size: u64) -> String {
@@ -121,12 +119,11 @@ pub fn run(home: &Home, request: &Request, builds: &[Build], options: &Options) 
             None => candidates::stock_prism(&store, build.manifest.backend)?.and_then(|it| plainly(it.server()).ok()),
         };
         let twin = candidates::twin(&store, &build.manifest)?.and_then(|twin| plainly(twin.server()).ok());
-        match Prepared::new(home, request) {
-            Ok(ref candidate) => {
-                Examination { home, request, candidate, stock, twin, workload, asked_size }.run(&mut examined)?;
-            }
-            Err(error) => drop(examined.add(Err(error))),
-        }
+        let candidate = Prepared::new(home, request).inspect_err(|error| examined.add([Check::crashed(error)]));
+        let outcome = candidate.and_then(|ref candidate| {
+            Examination { home, request, candidate, stock, twin, workload, asked_size }.run(&mut examined)
+        });
+        outcome.or_else(|error| if examined.passed { Err(error) } else { Ok(()) })?;
         candidates.push(examined);
     }
 
@@ -182,9 +179,8 @@ pub fn run_on(endpoint: &Endpoint, options: &Options) -> Result<Gating> {
     say!("Gating {}", examined.identity.name);
     examined.identity.note_occupancy(endpoint);
     let (session, synthetic) = (bench::new_session(), examined.identity.synthetic);
-    let (checks, replays) = fitness::check(endpoint, Workload { size, turns: options.turns, session, synthetic })?;
-    examined.add(Ok(checks));
-    examined.add(Ok(vec![fast_paths::check(endpoint, None)]));
-    examined.replays = replays;
+    let workload = Workload { size, turns: options.turns, session, synthetic };
+    let checks = fitness::check(endpoint, workload, &mut examined.replays)?;
+    examined.add(checks.into_iter().chain([fast_paths::check(endpoint, None)]));
     Ok(Gating { passed: examined.passed, winner: None, promoted: None, size, candidates: vec![examined] })
 }

@@ -1,7 +1,7 @@
 //! Whether a build computes the model: its logits against a reference's.
 
 use super::check::{Check, Outcome};
-use super::divergence::Divergence;
+use super::divergence::{Divergence, TIMES_OWN_NOISE};
 use super::perplexity::{Perplexity, Runner};
 use super::shapes::{Passage, Probe, Shapes};
 use crate::base::progress::say;
@@ -10,16 +10,11 @@ use crate::prove::bench::Identity;
 use crate::serve::private::Prepared;
 use anyhow::Result;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// Rounding activations to 8 bits stays well below this; a wrong layout gives whole nats.
 pub const DIVERGENCE: f64 = 0.02;
-/// A model that amplifies rounding may diverge this many times as far as the reference does from itself.
-const TIMES_OWN_NOISE: f64 = 3.0;
 const NEVER_NOISE: f64 = 0.25;
-/// A shape's mean may be this many times the lowest on the same text, or else under `ALWAYS_NOISE`.
-const TIMES_CLOSEST_SHAPE: f64 = 4.0;
-const ALWAYS_NOISE: f64 = 0.002;
 /// Two ways of computing round a cache's values to different levels, and so lose a little more or less by it.
 const TIMES_REFERENCES_LOSS: f64 = 1.25;
 const NEGLIGIBLE_LOSS: f64 = 0.002;
@@ -45,9 +40,9 @@ impl<'a> Reference<'a> {
         candidate: &'a Prepared,
         stock: Option<&'a Prepared>,
     ) -> Result<Self> {
-        let passages: BTreeSet<_> = shapes.probes.iter().map(|probe| probe.passage).collect();
         let record = |runner, provenance| {
-            let recorded = passages.iter().map(|&passage| Ok((passage, perplexity.record(runner, passage)?)));
+            let recorded =
+                shapes.passages().into_iter().map(|passage| Ok((passage, perplexity.record(runner, passage)?)));
             let recorded = recorded.collect::<Result<_>>()?;
             Ok(Self { perplexity, runner, short: shapes.short, recorded, own_noise: RefCell::default(), provenance })
         };
@@ -64,14 +59,11 @@ impl<'a> Reference<'a> {
         let on_cpu = manifest.is_some_and(|manifest| manifest.backend == Backend::Vulkan || manifest.engine.is_none());
         let own = if on_cpu { "on the CPU" } else { "with AMBIENT_DISABLE=all" };
         let detail = format!("the same build {own}, since {why}. This is the weaker check: a fault in both would pass");
-        record(
-            Runner { build: candidate, disable: Some("all"), on_cpu },
-            Check::new("reference", Outcome::Warn, detail),
-        )
+        let runner = Runner { build: candidate, disable: Some("all"), on_cpu };
+        record(runner, Check::new("reference", Outcome::Warn, detail))
     }
 
-    /// `usual` is the worst part of the shapes that have passed, once those tell how far this build rounds.
-    pub fn compare(&self, probe: &Probe, ours: Runner, usual: Option<f64>) -> Result<(Vec<Check>, Divergence)> {
+    pub fn compare(&self, probe: &Probe, ours: Runner) -> Result<(Vec<Check>, Divergence)> {
         let found = self.perplexity.divergence(ours, probe)?;
         let perplexity = probe.is_prompt().then(|| self.perplexity.latest()).transpose()?;
         let Divergence { mean, worst, worst_part, .. } = found;
@@ -81,13 +73,11 @@ impl<'a> Reference<'a> {
             [limit, part_limit] =
                 [own.mean, own.worst].map(|own| (TIMES_OWN_NOISE * own).clamp(DIVERGENCE, NEVER_NOISE));
         }
-        let mut detail = format!(
+        let detail = format!(
             "mean KL divergence {mean:.5}, and at worst {worst:.5} {worst_part}; \
             the limits are {limit:.3} and {part_limit:.3}"
         );
-        let outdone = usual.filter(|&usual| found.stands_out_from(usual));
-        detail.extend(outdone.map(|usual| format!(", but the other shapes stay under {usual:.5}")));
-        let holds = mean <= limit && worst <= part_limit && outdone.is_none();
+        let holds = mean <= limit && worst <= part_limit;
         let mut checks = vec![Check::that(&format!("divergence, {}", probe.name), holds, detail)];
         checks.extend(perplexity.map(|perplexity| {
             let recorded = self.recorded[&probe.passage];
@@ -98,14 +88,13 @@ impl<'a> Reference<'a> {
         Ok((checks, found))
     }
 
-    /// Holds `mean`, which is this probe's, against `closest`, the lowest of any shape on the same text. A fault in the
-    /// first shapes would otherwise pass for this build's usual rounding.
-    pub fn compare_shapes(&self, probe: &Probe, mean: f64, closest: f64) -> Result<Vec<Check>> {
-        let is_alike = mean <= (TIMES_CLOSEST_SHAPE * closest).max(ALWAYS_NOISE);
-        let holds = is_alike || mean <= TIMES_OWN_NOISE * self.own_noise(probe)?.mean;
-        let detail = format!("the mean divergences go from {closest:.5} up to {mean:.5}, in {}", probe.name);
-        let text = if probe.passage == self.short { "short" } else { "long" };
-        Ok(vec![Check::that(&format!("shapes alike, {text} text"), holds, detail)])
+    /// Holds what was `found` for this probe against the shape that diverged least.
+    pub fn compare_shapes(&self, probe: &Probe, found: Divergence, closest: &Divergence) -> Result<Vec<Check>> {
+        let stands_out = |noise| found.stands_out_from(closest, noise);
+        let holds = !stands_out(None) || !stands_out(Some(self.own_noise(probe)?));
+        let [ours, theirs] = [&found, closest].map(|it| format!("{:.5}, and at worst {:.5}", it.mean, it.worst));
+        let detail = format!("mean {ours}; in the closest shape {theirs}");
+        Ok(vec![Check::that(&format!("shapes alike, {}", probe.name), holds, detail)])
     }
 
     /// What a quantised cache costs on these weights, which must not be more than it costs the reference.
@@ -143,10 +132,7 @@ impl<'a> Reference<'a> {
             false => self.perplexity.of(Runner { build, disable: Some("all"), on_cpu: false }, self.short),
         };
         let [ours, theirs] = [measure(candidate)?, measure(twin)?].map(|perplexity| format!("{perplexity:.4}"));
-        Ok(Check::that(
-            NAME,
-            ours == theirs,
-            format!("perplexity {ours}, and {theirs} from {}", Identity::of(twin).name),
-        ))
+        let detail = format!("perplexity {ours}, and {theirs} from {}", Identity::of(twin).name);
+        Ok(Check::that(NAME, ours == theirs, detail))
     }
 }

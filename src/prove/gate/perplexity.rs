@@ -11,7 +11,6 @@ use crate::base::files;
 use crate::prove::workload::text;
 use crate::serve::private::Prepared;
 use anyhow::{Result, anyhow};
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
@@ -40,9 +39,8 @@ impl Perplexity {
         let scratch = Self { dir: dir.to_owned() };
         files::write_atomically(&dir.join("text"), text::sample().as_bytes())?;
         // A full disk would otherwise be held against the build.
-        let passages: BTreeSet<_> = shapes.probes.iter().map(|probe| probe.passage).collect();
-        let rows = passages.iter().map(|passage| passage.scored_tokens());
-        let rows = rows.clone().sum::<u64>() + 2 * rows.max().unwrap_or(0);
+        let rows: Vec<_> = shapes.passages().into_iter().map(Passage::scored_tokens).collect();
+        let rows = rows.iter().sum::<u64>() + 2 * rows.iter().max().unwrap_or(&0);
         files::require_space(dir, rows * logits::row_bytes(vocabulary as usize) as u64, "comparing logits")?;
         Ok(scratch)
     }

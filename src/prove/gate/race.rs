@@ -24,8 +24,7 @@ pub fn run(home: &Home, mut entrants: Vec<(Request, &mut Examined)>, size: u64, 
             say!("Timing run {} of {runs}: {}", run + 1, examined.identity.name);
             let timed = lineup.turn_of(index).serve(|endpoint| pacers[index].run(endpoint));
             let pace = timed.and_then(|()| pacers[index].pace());
-            examined.pace = pace.as_ref().ok().cloned();
-            examined.add(pace.map(|_| Vec::new()));
+            examined.pace = pace.inspect_err(|error| examined.add([Check::crashed(error)])).ok();
         }
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! The steps in which a model must be run for every kernel shape of a profile to be used.
 
 use crate::setup::profile::Profile;
+use std::collections::BTreeSet;
 
 /// The mat-vec has a kernel for up to 4, 8 and this many columns, and attention has another kernel above it.
 pub const NARROW: u64 = 16;
@@ -103,6 +104,10 @@ impl Shapes {
         }
         Self { short, probes, reach: Reach { context: long.chunk, ubatch, slots: wanted.slots } }
     }
+
+    pub fn passages(&self) -> BTreeSet<Passage> {
+        self.probes.iter().map(|probe| probe.passage).collect()
+    }
 }
 
 impl Passage {
@@ -150,7 +155,6 @@ impl Probe {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::collections::BTreeSet;
 
     fn kernel(width: u64) -> usize {
         [4, 8, NARROW].iter().filter(|&&columns| width > columns).count()

@@ -5,13 +5,13 @@ use crate::model::gguf::Gguf;
 use crate::model::inspect::{self, Dflash};
 use crate::model::weights;
 use crate::serve::private::Prepared;
-use crate::setup::profile::{self, Profile, settings};
+use crate::setup::profile::settings::{self, BOTH_CACHE_TYPES};
+use crate::setup::profile::{self, Profile};
+use crate::setup::{Server, Setup};
 use anyhow::{Context, Result};
 use std::path::Path;
 use std::str::FromStr;
 
-/// Stands for both cache types, since CUDA builds have kernels only for like pairs.
-const CACHE_TYPE: &str = "cache_type";
 const DRAFTER: &str = "drafter";
 const DRAFT_VOCABULARY: &str = "draft_vocabulary";
 
@@ -40,26 +40,17 @@ impl Axis {
 
     /// The cache comes first, since a smaller one may be what lets the rest fit.
     pub fn usual(server: &Prepared) -> Vec<Self> {
-        let models = &server.setup.models;
-        let mut axes = vec![Self::new(CACHE_TYPE, ["f16", "q8_0"])];
-        if models.speculation.is_some() {
-            axes.push(Self::new(
-                "draft_max",
-                (2..=5).chain(models.dflash().map(Dflash::most_drafts).filter(|&it| it > 5)),
-            ));
-        }
-        let embedding = models.target.header().ok().and_then(|header| header.tensor(inspect::EMBEDDING));
-        if let Some(table) = embedding.filter(|_| models.drafts_with_mtp() && server.setup.server.has_engine) {
-            let all = table.rows().next_power_of_two();
-            axes.push(Self::new(DRAFT_VOCABULARY, [0, all / 4, all / 8, all / 16]));
-        }
-        if models.drafts_with_mtp() && server.setup.server.has_engine {
-            let profile = &server.setup.profile;
+        let Setup { models, profile, server: Server { has_engine, .. }, .. } = &server.setup;
+        let mut axes = vec![Self::new(BOTH_CACHE_TYPES, ["f16", "q8_0"])];
+        let lengths = (2..=5).chain(models.dflash().map(Dflash::most_drafts).filter(|&it| it > 5));
+        axes.extend(models.speculation.is_some().then(|| Self::new("draft_max", lengths)));
+        if models.drafts_with_mtp() && *has_engine {
+            let embedding = models.target.header().ok().and_then(|header| header.tensor(inspect::EMBEDDING));
+            let tokens = embedding.map(|table| table.rows().next_power_of_two());
+            axes.extend(tokens.map(|all| Self::new(DRAFT_VOCABULARY, [0, all / 4, all / 8, all / 16])));
             axes.push(Self::new("draft_window", [8, 4].map(|share| profile.context_total() / profile.slots / share)));
         }
-        if !server.is_on_cpu() && server.setup.server.has_engine {
-            axes.push(Self::new("prefetch_kib", [0, 2048, 4096]));
-        }
+        axes.extend((*has_engine && !server.is_on_cpu()).then(|| Self::new("prefetch_kib", [0, 2048, 4096])));
         axes.push(Self::new("ubatch", [512, 1024, 2048]));
         axes
     }
@@ -89,7 +80,7 @@ impl Axis {
     }
 
     pub fn keys(&self) -> Vec<&str> {
-        if self.name == CACHE_TYPE { vec!["cache_type_k", "cache_type_v"] } else { vec![&self.name] }
+        if self.name == BOTH_CACHE_TYPES { vec!["cache_type_k", "cache_type_v"] } else { vec![&self.name] }
     }
 
     /// These hardly touch a cached turn, and are judged by reading a long prompt.

@@ -4,8 +4,6 @@ mod axis;
 mod document;
 mod prose;
 
-pub use axis::Axis;
-
 use super::bench::pace::{Pace, Pacer};
 use super::bench::{Contender, Identity, Spread};
 use crate::base::files;
@@ -14,7 +12,9 @@ use crate::base::progress::say;
 use crate::serve::private::Prepared;
 use crate::setup::Request;
 use crate::setup::plan::empirical::MIB;
+use crate::setup::profile::{Layer, built_in};
 use anyhow::{Context, Result, ensure};
+use axis::Axis;
 use prose::Prose;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -22,13 +22,25 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+#[derive(clap::Args)]
 pub struct Options {
-    pub size: Option<u64>,
-    pub runs: usize,
-    /// Empty for the usual ones.
-    pub axes: Vec<Axis>,
-    /// Of the local profile that gets the winner.
-    pub name: String,
+    /// The local profile that gets the winner
+    #[arg(long, default_value = "tuned", value_parser = parse_name)]
+    name: String,
+    /// Try these values of a profile key, or of cache_type, in place of the usual sweeps; may be repeated
+    #[arg(long, value_name = "KEY=A,B")]
+    sweep: Vec<Axis>,
+    /// Timed runs of each setting
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+}
+
+fn parse_name(name: &str) -> Result<String> {
+    let is_word =
+        name.starts_with(char::is_alphanumeric) && name.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
+    ensure!(is_word, "use only letters, digits, - and _");
+    ensure!(built_in(name).is_none(), "a built-in profile has that name");
+    Ok(name.to_owned())
 }
 
 #[derive(Serialize)]
@@ -67,12 +79,13 @@ struct Times {
     prompt_token: Vec<f64>,
 }
 
-pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Tuning> {
+pub fn run(home: &Home, request: &Request, size: Option<u64>, options: &Options) -> Result<Tuning> {
     let smallest_cache = request.clone().with("cache_type_k", "q8_0").with("cache_type_v", "q8_0");
     let first =
         Contender::local(home, request).or_else(|error| Contender::local(home, &smallest_cache).or(Err(error)))?;
-    let (identity, size) = (first.identity(), first.size(options.size)?);
-    let axes = axes(home, request, first.prepared().context("the server is not ours")?, options)?;
+    let (identity, size) = (first.identity(), first.size(size)?);
+    let (_, overridden) = request.layers()?;
+    let axes = axes(home, &overridden, first.prepared().context("the server is not ours")?, options);
     let try_out = |change: String, request: &Request| Trial::run(home, change, request, size, options.runs, &axes);
 
     let (mut best, mut winner) = (request.clone(), BTreeMap::new());
@@ -82,7 +95,9 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Tuning> 
         let (start, profile) = (best.clone(), best.settle()?);
         let (held, mut challenger, mut bar) = (trials[leader].cost(axis), None, f64::INFINITY);
         for value in axis.values.iter().filter(|value| !axis.is_at(value, &profile)) {
-            let settings = free_settings(request, axis, value)?;
+            let mut settings = axis.settings(value);
+            // Those that only come with the swept key give way to the user's own.
+            settings.retain(|(key, _)| axis.keys().contains(key) || !overridden.has(key));
             let changed = settings.iter().fold(start.clone(), |request, (key, value)| request.with(key, value));
             trials.push(try_out(format!("{} = {value}", axis.name), &changed));
             let gain = trials[trials.len() - 1].cost(axis).filter(|cost| held.is_none_or(|held| cost.beats(&held)));
@@ -92,15 +107,12 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Tuning> 
         }
         if let Some((index, settings)) = challenger {
             (leader, trials[index].chosen) = (index, true);
-            winner.extend(settings);
+            winner.extend(settings.into_iter().map(|(key, value)| (key.to_owned(), value)));
         }
     }
     trials[0].chosen = leader == 0;
-    ensure!(
-        trials[leader].pace.is_some(),
-        "no setting could be measured: {}",
-        trials[0].obstacle.as_deref().unwrap_or_default()
-    );
+    let obstacle = trials[0].obstacle.as_deref().unwrap_or_default();
+    ensure!(trials[leader].pace.is_some(), "no setting could be measured: {obstacle}");
 
     let path = home.profile(&options.name);
     store(&path, best, &identity)?;
@@ -108,36 +120,21 @@ pub fn run(home: &Home, request: &Request, options: &Options) -> Result<Tuning> 
 }
 
 /// What the user set by a flag is not swept.
-fn axes(home: &Home, request: &Request, server: &Prepared, options: &Options) -> Result<Vec<Axis>> {
+fn axes(home: &Home, overridden: &Layer, server: &Prepared, options: &Options) -> Vec<Axis> {
     server.print_warnings();
-    let mut free = Vec::new();
     // The other drafter comes last, so that it meets this one at its best.
     let usual = || Axis::usual(server).into_iter().chain(Axis::other_drafter(home, server)).collect();
-    for axis in if options.axes.is_empty() { usual() } else { options.axes.clone() } {
-        let is_set = axis.keys().into_iter().map(|key| request.overrides(key)).collect::<Result<Vec<_>>>()?;
-        // A drafter that the user names is the one to weigh the swept ones against.
-        if is_set.contains(&true) && (options.axes.is_empty() || !axis.is_about_drafter()) {
-            say!("Leaving {} as you set it", axis.name);
-        } else {
-            free.push(axis);
-        }
-    }
-    Ok(free)
-}
-
-/// Those that only come with the swept key give way to the user's own.
-fn free_settings(request: &Request, axis: &Axis, value: &str) -> Result<Vec<(String, String)>> {
-    let mut free = Vec::new();
-    for (key, value) in axis.settings(value) {
-        if axis.keys().contains(&key) || !request.overrides(key)? {
-            free.push((key.to_owned(), value));
-        }
-    }
-    Ok(free)
+    let axes: Vec<_> = if options.sweep.is_empty() { usual() } else { options.sweep.clone() };
+    // A drafter that the user names is the one to weigh the swept ones against.
+    let is_contest = |axis: &Axis| axis.is_about_drafter() && !options.sweep.is_empty();
+    let is_free = |axis: &Axis| is_contest(axis) || !axis.keys().iter().any(|key| overridden.has(key));
+    let (free, set): (Vec<_>, Vec<_>) = axes.into_iter().partition(is_free);
+    set.iter().for_each(|axis| say!("Leaving {} as you set it", axis.name));
+    free
 }
 
 impl Trial {
-    fn run(home: &Home, change: String, request: &Request, size: u64, runs: usize, axes: &[Axis]) -> Self {
+    fn run(home: &Home, change: String, request: &Request, size: u64, runs: u16, axes: &[Axis]) -> Self {
         say!("Trying {change}");
         let (mut planned_device_mib, mut prose, mut times) = (None, Vec::new(), Times::default());
         let measured = Contender::local(home, request).and_then(|mut server| {
@@ -188,11 +185,7 @@ fn store(path: &Path, mut best: Request, identity: &Identity) -> Result<()> {
 /// A profile may hold an API key.
 fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
     files::create_parent(path)?;
-    File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(path)
-        .with_context(|| format!("creating {}", path.display()))?;
+    let created = File::options().append(true).create(true).mode(0o600).open(path);
+    created.with_context(|| format!("creating {}", path.display()))?;
     files::write_atomically(path, bytes)
 }

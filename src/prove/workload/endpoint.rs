@@ -86,7 +86,7 @@ impl Endpoint {
             match status {
                 200..300 => Reply::from_body(&whole),
                 401 => return Err(refusal()).hint("pass its key with --api-key-file"),
-                _ => Reply::failed(refusal().to_string()),
+                _ => Reply { fault: Some(refusal().to_string()), ..Reply::default() },
             }
         };
         Ok(Reply { total_ms: milliseconds_since(sent), ..reply })
@@ -103,6 +103,16 @@ impl Endpoint {
         std::thread::scope(|scope| {
             let asking: Vec<_> = requests.iter().map(|request| scope.spawn(|| self.require(request))).collect();
             asking.into_iter().map(|thread| thread.join().expect("asking does not panic")).collect()
+        })
+    }
+
+    /// The replies to `long`, which gets `alone` by itself, and to `short`, which is sent a third of the way into it.
+    pub fn require_beside(&self, long: &Value, alone: &Reply, short: &Value) -> Result<(Reply, Reply)> {
+        std::thread::scope(|scope| {
+            let running = scope.spawn(|| self.require(long));
+            std::thread::sleep(Duration::from_secs_f64(alone.total_ms / 1000.0 / 3.0));
+            let short = self.require(short)?;
+            Ok((running.join().expect("asking does not panic")?, short))
         })
     }
 
@@ -149,9 +159,7 @@ impl Endpoint {
 
     /// Whether it serves a model written by `synth`, which has a chat template of its own.
     pub fn is_synthetic(&self) -> bool {
-        self.look_up("/props")["chat_template"]
-            .as_str()
-            .is_some_and(|template| template.starts_with(SYNTHETIC_TEMPLATE))
+        self.look_up("/props")["chat_template"].as_str().is_some_and(|text| text.starts_with(SYNTHETIC_TEMPLATE))
     }
 
     fn addressed(&self, request: &Value) -> Value {

@@ -8,33 +8,37 @@ pub use exchange::Server;
 use super::reply::Reply;
 use crate::base::hint::{self, hinted};
 use anyhow::{Result, anyhow};
-use screen::Screen;
+use screen::{Screen, remark};
 use serde_json::{Value, json};
 use std::io::{self, BufRead, IsTerminal, Read};
 
 const MAX_MESSAGE_BYTES: usize = 1 << 20;
 
+#[derive(clap::Args)]
 pub struct Chat {
-    pub server: Server,
-    pub system: Option<String>,
-    pub think: bool,
+    /// Instructions that open the conversation
+    #[arg(long, value_name = "TEXT")]
+    system: Option<String>,
+    /// Ask the model to think before it answers
+    #[arg(long)]
+    think: bool,
 }
 
 impl Chat {
     /// Answers each message on stdin, until that ends or the output is closed.
-    pub fn run(&self) -> Result<()> {
-        match self.converse() {
+    pub fn run(&self, server: &Server) -> Result<()> {
+        match self.converse(server) {
             Err(error) if error.is::<screen::Closed>() => Ok(()),
             outcome => outcome,
         }
     }
 
-    fn converse(&self) -> Result<()> {
+    fn converse(&self, server: &Server) -> Result<()> {
         let (mut input, mut screen) = (io::stdin().lock(), Screen::default());
         let is_typed = input.is_terminal();
         if is_typed {
-            let Server { model, client } = &self.server;
-            screen.remark(&format!("Talking to {model} at {}. /new starts afresh, and Ctrl-D ends.", client.url));
+            let Server { model, client } = server;
+            remark(&format!("Talking to {model} at {}. /new starts afresh, and Ctrl-D ends.", client.url));
         }
         let opening: Vec<_> = self.system.iter().map(|text| json!({"role": "system", "content": text})).collect();
         let mut messages = opening.clone();
@@ -48,9 +52,9 @@ impl Chat {
                 Some("/new") => messages.clone_from(&opening),
                 Some(text) => {
                     let question = json!({"role": "user", "content": text});
-                    match self.answer(&messages, &question, &mut screen) {
+                    match self.answer(server, &messages, &question, &mut screen) {
                         Ok(answer) => messages.extend([question, answer]),
-                        Err(error) if is_typed && !error.is::<screen::Closed>() => screen.remark(&hint::render(&error)),
+                        Err(error) if is_typed && !error.is::<screen::Closed>() => remark(&hint::render(&error)),
                         Err(error) => return Err(error),
                     }
                 }
@@ -58,21 +62,21 @@ impl Chat {
         }
     }
 
-    fn answer(&self, earlier: &[Value], question: &Value, screen: &mut Screen) -> Result<Value> {
+    fn answer(&self, server: &Server, earlier: &[Value], question: &Value, screen: &mut Screen) -> Result<Value> {
         let mut request = json!({"messages": earlier.iter().chain([question]).collect::<Vec<_>>()});
         if self.think {
             request["chat_template_kwargs"] = json!({"enable_thinking": true});
         }
-        let reply = self.server.stream(request, |part, text| screen.show(part, text));
+        let reply = server.stream(request, |part, text| screen.show(part, text));
         screen.end_line()?;
         let reply = reply?;
         if reply.finish_reason.as_deref() == Some("length") {
-            screen.remark(
+            remark(
                 "note: the reply was cut short by the server's output limit or a full context; \
                 ask it to go on, type /new, or serve a profile with higher limits",
             );
         }
-        screen.remark(&speed(&reply));
+        remark(&speed(&reply));
         // The template decides whether the model sees its thinking again.
         let mut message = json!({"role": "assistant", "content": reply.content});
         if !reply.thinking.is_empty() {

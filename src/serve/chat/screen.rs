@@ -35,10 +35,10 @@ impl Screen {
     pub fn end_line(&mut self) -> Result<()> {
         self.open.take().map_or(Ok(()), |part| write(part, "\n"))
     }
+}
 
-    pub fn remark(&self, text: &str) {
-        aside(&format!("{text}\n"));
-    }
+pub(super) fn remark(text: &str) {
+    aside(&format!("{text}\n"));
 }
 
 fn write(part: Part, text: &str) -> Result<()> {
@@ -64,8 +64,7 @@ fn inert(text: &str) -> String {
     for letter in text.chars() {
         match letter {
             '\r' => {}
-            '\n' | '\t' => shown.push(letter),
-            _ if letter.is_control() => shown.extend(letter.escape_unicode()),
+            _ if letter.is_control() && !matches!(letter, '\n' | '\t') => shown.extend(letter.escape_unicode()),
             _ => shown.push(letter),
         }
     }

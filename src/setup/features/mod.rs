@@ -7,5 +7,5 @@ mod table;
 
 pub use feature::{Feature, State, losses};
 pub use forecast::Forecast;
-pub use report::{Memory, ROUTE, RTX_OCCUPANCY_NOTE, Report};
+pub use report::{Memory, ROUTE, Report};
 pub use table::table;

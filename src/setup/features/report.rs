@@ -1,12 +1,12 @@
 //! The engine's answer to `GET /ambient`.
 
-use super::feature::Feature;
+use super::feature::{Feature, losses};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 /// It needs the API key, and never wakes a sleeping server.
 pub const ROUTE: &str = "/ambient";
-pub const RTX_OCCUPANCY_NOTE: &str = "AMBIENT_RTX_OCCUPANCY is set, which slows a larger card for measuring";
+const RTX_OCCUPANCY_NOTE: &str = "AMBIENT_RTX_OCCUPANCY is set, which slows a larger card for measuring";
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +44,11 @@ impl Report {
         let report: Self = serde_json::from_str(body).context("the engine's report is unreadable")?;
         ensure!(report.format == FORMAT, "the engine's report has format {}, not {FORMAT}", report.format);
         Ok(Some(report))
+    }
+
+    /// A sentence for each thing that makes the engine slower than it could be.
+    pub fn slowdowns(&self) -> impl Iterator<Item = String> {
+        losses(&self.features).into_iter().chain(self.rtx_occupancy.then(|| RTX_OCCUPANCY_NOTE.to_owned()))
     }
 }
 

@@ -14,17 +14,9 @@ const REQUIRED: [(&str, &str); 7] = [
     ("bundle.css", "\n"),
 ];
 
-#[derive(Clone, Copy)]
-pub(super) enum Absence {
-    Off,
-    NoNpm,
-    OldNode,
-    NoRegistry,
-    TimeLimit,
-    Failed,
-    FailedLately,
-    Refused,
-}
+/// Its cause and its remedy.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Absence(&'static str, &'static str);
 
 pub(super) struct Setback {
     pub absence: Absence,
@@ -33,21 +25,18 @@ pub(super) struct Setback {
 }
 
 impl Absence {
-    fn cause_and_remedy(self) -> (&'static str, &'static str) {
-        match self {
-            Self::Off => ("AMBIENT_ENGINE_PAGE is off", "unset it"),
-            Self::NoNpm => ("npm is not on PATH", "install Node.js with npm"),
-            Self::OldNode => ("Node.js is too old for it", "install a current Node.js"),
-            Self::NoRegistry => ("npm's registry does not answer", "check the network and npm's settings"),
-            Self::TimeLimit => ("npm ran past its time limit", "wait until the machine and network are less busy"),
-            Self::Failed => ("making it failed", "correct the error that the build names"),
-            Self::FailedLately => ("a long attempt to make it failed within the last day", "correct what failed"),
-            Self::Refused => ("llama.cpp's build would not embed it", "remove `pages` from ambient-engine's home"),
-        }
-    }
+    pub const OFF: Self = Self("AMBIENT_ENGINE_PAGE is off", "unset it");
+    pub const NO_NPM: Self = Self("npm is not on PATH", "install Node.js with npm");
+    pub const OLD_NODE: Self = Self("Node.js is too old for it", "install a current Node.js");
+    pub const NO_REGISTRY: Self = Self("npm's registry does not answer", "check the network and npm's settings");
+    pub const TIME_LIMIT: Self =
+        Self("npm ran past its time limit", "wait until the machine and network are less busy");
+    pub const FAILED: Self = Self("making it failed", "correct the error that the build names");
+    pub const FAILED_LATELY: Self = Self("a long attempt to make it failed within the last day", "correct what failed");
+    pub const REFUSED: Self = Self("llama.cpp's build would not embed it", "remove `pages` from ambient-engine's home");
 
     pub fn notice(self) -> Files {
-        let (cause, remedy) = self.cause_and_remedy();
+        let Self(cause, remedy) = self;
         let text = include_str!("notice.html").replace("{cause}", cause).replace("{remedy}", remedy);
         let files = REQUIRED.into_iter().chain([("index.html", &*text)]);
         files.map(|(name, text)| (name.into(), text.into())).collect()
@@ -62,13 +51,13 @@ impl From<Absence> for Setback {
 
 impl From<anyhow::Error> for Setback {
     fn from(error: anyhow::Error) -> Self {
-        Self { absence: Absence::Failed, detail: Some(format!("{error:#}")) }
+        Self { absence: Absence::FAILED, detail: Some(format!("{error:#}")) }
     }
 }
 
 impl fmt::Display for Setback {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (cause, remedy) = self.absence.cause_and_remedy();
+        let Absence(cause, remedy) = self.absence;
         let detail = self.detail.as_ref().map(|detail| format!(" ({detail})")).unwrap_or_default();
         write!(f, "going on without the chat page, because {cause}{detail}; to get it, {remedy} and build again")
     }

@@ -53,7 +53,7 @@ impl Page {
         if !tree.join(SOURCE).join("package.json").is_file() || tree.join(EMBEDDED).join("index.html").exists() {
             return Ok(None);
         }
-        let page = if is_wanted()? { Self::obtain(&tree.join(SOURCE), home, retry) } else { Err(Absence::Off.into()) };
+        let page = if is_wanted()? { Self::obtain(&tree.join(SOURCE), home, retry) } else { Err(Absence::OFF.into()) };
         Ok(Some(page.unwrap_or_else(Self::notice)))
     }
 
@@ -63,7 +63,7 @@ impl Page {
         let _lock = Lock::acquire(&files::lock_path(&kept), "the chat page")?;
         let failed_ago = slow_failure(&kept).metadata().and_then(|note| note.modified()).ok();
         if retry == Retry::UnlessSlow && failed_ago.and_then(|time| time.elapsed().ok()).is_some_and(|ago| ago < REST) {
-            return Err(Absence::FailedLately.into());
+            return Err(Absence::FAILED_LATELY.into());
         }
         if !kept.join("index.html").is_file() {
             let started = Instant::now();
@@ -85,7 +85,7 @@ impl Page {
     /// What to compile in place of a page that the tree's build would not take.
     pub fn substitute(self) -> Option<Self> {
         files::write_atomically(&slow_failure(&self.kept?), b"").ok();
-        Some(Self::notice(Absence::Refused.into()))
+        Some(Self::notice(Absence::REFUSED.into()))
     }
 
     pub fn is_notice(&self) -> bool {

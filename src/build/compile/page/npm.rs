@@ -37,10 +37,10 @@ impl Npm {
         }
         // Without a network, `npm ci` would retry each of a thousand packages.
         match self.run(&["ping", "--fetch-retries=0", "--fetch-timeout=5000"], PING_SECONDS)? {
-            Some(Absence::NoNpm) => return Err(Absence::NoNpm.into()),
-            Some(Absence::OldNode) => return Err(self.setback(Absence::OldNode)),
+            Some(Absence::NO_NPM) => return Err(Absence::NO_NPM.into()),
+            Some(Absence::OLD_NODE) => return Err(self.setback(Absence::OLD_NODE)),
             // A mirror that refuses the ping has still answered.
-            Some(_) if !self.said("code E4") => return Err(self.setback(Absence::NoRegistry)),
+            Some(_) if !self.said("code E4") => return Err(self.setback(Absence::NO_REGISTRY)),
             _ => {}
         }
         files::require_space(&self.dir, SPACE, "npm")?;
@@ -53,7 +53,7 @@ impl Npm {
         }
         let page = self.dir.join("dist");
         if !page.join("index.html").is_file() {
-            return Err(self.setback(Absence::Failed));
+            return Err(self.setback(Absence::FAILED));
         }
         files::remove_tree(kept)?;
         Ok(fs::rename(page, kept).with_context(|| format!("publishing {}", kept.display()))?)
@@ -70,10 +70,10 @@ impl Npm {
         child::tie(&mut command, Signal::TERM);
         Ok(match command.status().context("running timeout")?.code() {
             Some(0) => None,
-            Some(124) | None => Some(Absence::TimeLimit),
-            Some(127) if arguments[0] == "ping" => Some(Absence::NoNpm),
-            _ if self.said("code EBADENGINE") || self.said("not to run on Node.js") => Some(Absence::OldNode),
-            _ => Some(Absence::Failed),
+            Some(124) | None => Some(Absence::TIME_LIMIT),
+            Some(127) if arguments[0] == "ping" => Some(Absence::NO_NPM),
+            _ if self.said("code EBADENGINE") || self.said("not to run on Node.js") => Some(Absence::OLD_NODE),
+            _ => Some(Absence::FAILED),
         })
     }
 

@@ -11,7 +11,7 @@ use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
 use crate::base::progress::{alarm, say};
 use crate::build::store::{Build, Store};
-use crate::serve::launch::{self, Options};
+use crate::serve::launch::{self, Conduct};
 use crate::setup::profile::Purpose;
 use crate::setup::{Request, Setup};
 use anyhow::{Result, anyhow};
@@ -57,7 +57,7 @@ struct SelfTest<'a> {
 }
 
 /// A request that has nothing to be held against, or that a launch will refuse anyway, comes back as it is.
-pub fn choose(home: &Home, request: &Request, options: Options, fallback: Fallback) -> Result<Choice> {
+pub fn choose(home: &Home, request: &Request, conduct: Conduct, fallback: Fallback) -> Result<Choice> {
     let setup = Setup::resolve(home, request)?;
     let as_it_is = |has_passed| Ok(Choice { request: request.clone(), has_passed });
     let can_start = setup.passed().purpose() == Purpose::Chat && !setup.findings(Severity::Error).has_errors();
@@ -70,12 +70,12 @@ pub fn choose(home: &Home, request: &Request, options: Options, fallback: Fallba
     if published.is_none() && gated.is_none() || Passes::recall(&setup) == Some(Standing::Right) {
         return as_it_is(true);
     }
-    launch::await_place(&setup, options)?;
+    launch::await_place(&setup, conduct)?;
     let of_gated = |old: &Build| Answers::of_build(home, &serving(request, old), &old.manifest.id).ok();
     // An old build that cannot run this model is no loss.
     let Some(answers) = published.or_else(|| gated.and_then(of_gated)) else { return as_it_is(true) };
     let mut test = SelfTest { home, request, answers, record: Record::new(home, &setup) };
-    if !options.force {
+    if !conduct.force {
         return Ok(Choice { request: test.search(build, fallback)?, has_passed: true });
     }
     let standing = test.standing_of(build, false);
