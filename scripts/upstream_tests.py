@@ -44,10 +44,10 @@ def outcomes(tree: Path, server: Path, model: Path) -> dict[str, bool]:
     """Whether each test that ran passed."""
     with tempfile.TemporaryDirectory() as scratch:
         tests = Path(shutil.copytree(tree / "tools/server/tests", Path(scratch, "tools/server/tests")))
-        Path(scratch, "models").symlink_to(tree / "models")
+        Path(scratch, "models").symlink_to(tree.absolute() / "models")
         with (tests / "conftest.py").open("a") as conftest:
             conftest.write(LOCAL_MODEL)
-        env = os.environ | {"LLAMA_SERVER_BIN_PATH": str(server), "LOCAL_MODEL": str(model)}
+        env = os.environ | {"LLAMA_SERVER_BIN_PATH": str(server.absolute()), "LOCAL_MODEL": str(model.absolute())}
         options = ["-q", "--tb=no", "--junitxml=report.xml", "-m", "not slow", "-k", "not vision and not multimodal"]
         files = [f"unit/test_{topic}.py" for topic in TOPICS]
         subprocess.run([sys.executable, "-m", "pytest", *options, *files], cwd=tests, env=env, check=False)
@@ -55,16 +55,12 @@ def outcomes(tree: Path, server: Path, model: Path) -> dict[str, bool]:
     return {f"{c.get('classname')}.{c.get('name')}": len(c) == 0 for c in cases if c.find("skipped") is None}
 
 
-def absolute(text: str) -> Path:
-    return Path(text).absolute()
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tree", type=absolute, help="a llama.cpp tree, whose tests' requirements are installed")
-    parser.add_argument("stock", type=absolute, help="its llama-server")
-    parser.add_argument("patched", type=absolute, help="the engine's llama-server")
-    parser.add_argument("model", type=absolute, help="a file that both can load, such as synth's tiny q2_0")
+    parser.add_argument("tree", type=Path, help="a llama.cpp tree, whose tests' requirements are installed")
+    parser.add_argument("stock", type=Path, help="its llama-server")
+    parser.add_argument("patched", type=Path, help="the engine's llama-server")
+    parser.add_argument("model", type=Path, help="a file that both can load, such as synth's tiny q2_0")
     args = parser.parse_args()
     stock, patched = (outcomes(args.tree, server, args.model) for server in (args.stock, args.patched))
     broken = [name for name, passed in stock.items() if passed and not patched.get(name)]

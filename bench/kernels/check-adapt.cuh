@@ -21,8 +21,7 @@ inline void check_adapt(adapt_op shape, bool has_residual) {
         op.residual = has_residual ? residual.on(where) : nullptr;
         return op;
     };
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    run_on_both(bind);
     const std::vector<float> got = out.download();
     const std::string what = text("adapt, rank %d, %zu rows, %d columns", shape.rank, rows, shape.columns);
     expect_close(got, out.host, 1e-5, what);

@@ -40,6 +40,7 @@ inline void expect_same_levels(cache_format format, const buffer<uint8_t> &cache
 }
 
 inline void check_rotate(cache_formats formats, int heads, int kv_heads, int tokens) {
+    const float frequency_step = std::pow(1e7f, -2.0f / 64);
     const bool spreads = formats.keys != cache_format::f16;
     const size_t q_count = size_t(tokens) * heads * attention_head,
                  kv_count = size_t(tokens) * kv_heads * attention_head;
@@ -49,30 +50,20 @@ inline void check_rotate(cache_formats formats, int heads, int kv_heads, int tok
     buffer<int64_t> cells(tokens, [&](size_t i) { return int64_t(tokens - 1 - i); });
     buffer<uint8_t> k_cache(tokens * kv_heads * head_bytes(formats.keys)),
         v_cache(tokens * kv_heads * head_bytes(formats.values));
-    const auto bind = [&](side where) {
-        return rotate_op{heads,
-                         kv_heads,
-                         tokens,
-                         64,
-                         {11, 11, 10, 0},
-                         std::pow(1e7f, -2.0f / 64),
-                         1e-6f,
-                         spreads,
-                         spreads,
-                         formats,
-                         q.on(where),
-                         k.on(where),
-                         v.on(where),
-                         q_weight.on(where),
-                         k_weight.on(where),
-                         positions.on(where),
-                         cells.on(where),
-                         k_cache.on(where),
-                         v_cache.on(where),
-                         out.on(where)};
-    };
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    run_on_both([&](side where) {
+        rotate_op op = {heads, kv_heads, tokens, 64, {11, 11, 10, 0}, frequency_step, 1e-6f, spreads, spreads, formats};
+        op.q = q.on(where);
+        op.k = k.on(where);
+        op.v = v.on(where);
+        op.q_weight = q_weight.on(where);
+        op.k_weight = k_weight.on(where);
+        op.positions = positions.on(where);
+        op.cells = cells.on(where);
+        op.k_cache = k_cache.on(where);
+        op.v_cache = v_cache.on(where);
+        op.out = out.on(where);
+        return op;
+    });
     const std::string what = name_of(formats) + text(" rotate, %d heads, %d tokens", heads, tokens);
     if (heads > 0) {
         expect_close(out.download(), out.host, 3e-3, what); // the angle is a float, as in upstream's kernel
@@ -130,9 +121,8 @@ struct attention_rig {
     }
 
     // Returns the card's parts.
-    template <typename Bind> std::vector<attention_part> compare(Bind op_on, const std::string &what) {
-        run_reference(op_on(side::host));
-        cuda::run(op_on(side::device), card());
+    template <typename Bind> std::vector<attention_part> compare(Bind bind, const std::string &what) {
+        run_on_both(bind);
         const std::vector<attention_part> got = out.download();
         expect_close(summarised(got), summarised(out.host), 2e-2,
                      name_of(formats) + " " + what); // queries and weights are rounded to F16

@@ -18,11 +18,9 @@ inline void check_fetches() {
                 return row % 2 ? fetch_op::code_of_draft(int32_t(row) - 1) : table_rows - 1 - int32_t(row);
             });
             buffer<uint8_t> out(rows * row_bytes);
-            const auto bind = [&](side where) {
+            run_on_both([&](side where) {
                 return fetch_op{table, row_bytes, rows, tokens.on(where), drafts.on(where), out.on(where)};
-            };
-            run_reference(bind(side::host));
-            cuda::run(bind(side::device), card());
+            });
             expect(out.download() == out.host, text("fetch %d rows of %d bytes", rows, row_bytes));
         }
         require(cudaFreeHost(table));

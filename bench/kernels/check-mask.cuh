@@ -14,11 +14,7 @@ inline void check_masks() {
                 return random_bits() % 8 ? int32_t(random_bits() % keys) : mask_op::empty_cell;
             });
             buffer<uint16_t> out(streams * tokens * keys);
-            const auto bind = [&](side where) {
-                return mask_op{keys, tokens, streams, positions.on(where), out.on(where)};
-            };
-            run_reference(bind(side::host));
-            cuda::run(bind(side::device), card());
+            run_on_both([&](side where) { return mask_op{keys, tokens, streams, positions.on(where), out.on(where)}; });
             expect(out.download() == out.host, text("mask of %d keys, %d tokens, %d streams", keys, tokens, streams));
         }
     }

@@ -9,6 +9,8 @@
 
 namespace bench {
 
+constexpr std::array dense_formats{weight_format::q4_0, weight_format::q8_0, weight_format::q4_k, weight_format::q6_k};
+
 inline activation_record random_record(weight_format format, size_t index) {
     activation_record record;
     int sum = 0;
@@ -147,8 +149,7 @@ inline void check_products(bool quick) {
             check_product(format, 17408, {5120, 0, 0}, widths);
         }
     }
-    for (const weight_format format :
-         {weight_format::q4_0, weight_format::q8_0, weight_format::q4_k, weight_format::q6_k}) {
+    for (const weight_format format : dense_formats) {
         check_product(format, 1024, {1, 0, 0}, {1, 9});
         check_product(format, 3072, {263, 9, 31}, {1, 5, 8, 19});
         if (!quick) {

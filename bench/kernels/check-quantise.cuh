@@ -44,8 +44,7 @@ inline void check_quantise(quantise_op shape) {
         op.upcoming = {{4}, {reinterpret_cast<const uint8_t *>(weight.on(where))}};
         return op;
     };
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    run_on_both(bind);
 
     const std::string what = text("quantise %d, width %d, %d columns", int(shape.kind), shape.width, shape.columns);
     const std::vector<activation_record> got = out.download();
@@ -96,13 +95,11 @@ inline void check_halves(int width, int columns) {
     buffer<float> x(count, [make = normal()](size_t i) mutable { return i == 5 ? 1e9f : make(i); });
     buffer<float> gate(count, normal(1, 0.1f));
     buffer<half_record> out(count / block_weights);
-    const auto bind = [&](side where) {
+    run_on_both([&](side where) {
         quantise_op op = {prologue::swiglu, weight_format::q4_k, width, columns};
         op.x = x.on(where), op.gate = gate.on(where), op.out = out.on(where);
         return op;
-    };
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    });
     const std::vector<half_record> got = out.download();
     bool sound = true;
     for (size_t i = 0; i < count; i++) {
@@ -116,14 +113,11 @@ inline void check_halves(int width, int columns) {
 inline void check_quantisers(bool quick) {
     check_halves(1024, 1);
     check_halves(5120, 5);
-    for (const int columns : {1, 3, 4, 19}) {
+    for (const int columns : quick ? std::vector{3, 19} : std::vector{1, 3, 4, 19}) {
         for (const auto [format, hadamard, widths] :
              {std::tuple(weight_format::ptq1_0, 1024, std::array{5120, 6144, 17408}),
               std::tuple(weight_format::pq2_0, 4096, std::array{4096, 4096, 12288}),
               std::tuple(weight_format::q2_0, 1024, std::array{4096, 4096, 12288})}) {
-            if (quick && columns != 3 && columns != 19) {
-                continue;
-            }
             check_quantise({prologue::none, format, widths[0], columns, hadamard});
             check_quantise({prologue::none, format, widths[1], columns, hadamard, 16});
             check_quantise({prologue::swiglu, format, widths[2], columns, hadamard});

@@ -14,13 +14,10 @@ inline void check_picks() {
             buffer<float> logits(2 * count, [&](size_t) { return -float(random_bits() % levels); });
             buffer<int32_t> out(2), drafts(4, [](size_t) { return -1; });
             buffer<int32_t> tokens(count, [](size_t i) { return int32_t(3 * i + 1); });
-            const auto bind = [&](side where) {
-                return pick_op{
-                    count,        2, 1, logits.on(where), count % 2 ? tokens.on(where) : nullptr, drafts.on(where),
-                    out.on(where)};
-            };
-            run_reference(bind(side::host));
-            cuda::run(bind(side::device), card());
+            run_on_both([&](side where) {
+                const int32_t *const ids = count % 2 ? tokens.on(where) : nullptr;
+                return pick_op{count, 2, 1, logits.on(where), ids, drafts.on(where), out.on(where)};
+            });
             expect(out.download() == out.host && drafts.download() == drafts.host,
                    text("pick among %d logits of %u levels", count, levels));
         }
@@ -37,24 +34,21 @@ inline void check_nominations(int tokens, int quota, int rows) {
     const auto bind = [&](side where) {
         return nominate_op{vocabulary, rows, quota, logits.on(where), scores.on(where), chosen.on(where)};
     };
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    run_on_both(bind);
     const std::string what = text("nominate %d of each group of %d tokens", quota, tokens);
     expect_close(scores.download(), scores.host, 1e-5, what);
     // Logits of zero raise no score above zero, so both sides now only fade the same scores.
     scores.host = scores.download();
     std::fill(logits.host.begin(), logits.host.end(), 0.0f);
     logits.upload();
-    run_reference(bind(side::host));
-    cuda::run(bind(side::device), card());
+    run_on_both(bind);
     expect(chosen.download() == chosen.host, what + ": other tokens");
 }
 
 inline void check_sifting(int tokens, int rows, unsigned levels) {
     buffer<float> logits(size_t(rows) * tokens, [&](size_t) { return float(random_bits() % levels) - levels / 2; });
     buffer<sifted_row> out(rows);
-    run_reference(sift_op{out.on(side::host), tokens, rows, logits.on(side::host)});
-    cuda::run(sift_op{out.device, tokens, rows, logits.device}, card());
+    run_on_both([&](side where) { return sift_op{out.on(where), tokens, rows, logits.on(where)}; });
     expect(same_bits(out.download().data(), out.host.data(), rows),
            text("sift %d logits of %u levels", tokens, levels));
 }

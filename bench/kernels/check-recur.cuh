@@ -32,20 +32,17 @@ struct recurrent_rig {
     }
 
     recur_op bind(side where, int first, int count, int sequences = 1) {
-        return {layout,
-                0,
-                count,
-                sequences,
-                floor,
-                qkv.on(where) + first * layout.channels(),
-                alpha.on(where) + first * layout.value_heads,
-                beta.on(where) + first * layout.value_heads,
-                conv.on(where),
-                dt_bias.on(where),
-                decay_rate.on(where),
-                control.on(where),
-                cache.on(where),
-                out.on(where) + first * layout.value_heads * delta_head};
+        recur_op op = {layout, 0, count, sequences, floor};
+        op.qkv = qkv.on(where) + first * layout.channels();
+        op.alpha = alpha.on(where) + first * layout.value_heads;
+        op.beta = beta.on(where) + first * layout.value_heads;
+        op.conv = conv.on(where);
+        op.dt_bias = dt_bias.on(where);
+        op.decay_rate = decay_rate.on(where);
+        op.control = control.on(where);
+        op.cache = cache.on(where);
+        op.out = out.on(where) + first * layout.value_heads * delta_head;
+        return op;
     }
 
     void run_stepwise(int first, int count, int sequences = 1) {

@@ -94,6 +94,12 @@ template <typename Op> void run_reference(const Op &op) {
     }
 }
 
+// `bind` gives the operation with its operands on one side. Its kernel is found through `card()`'s namespace.
+template <typename Bind> void run_on_both(Bind bind) {
+    run_reference(bind(side::host));
+    run(bind(side::device), card());
+}
+
 template <typename... Args> std::string text(const char *format, Args... args) {
     char line[200];
     std::snprintf(line, sizeof line, format, args...);
@@ -134,31 +140,23 @@ template <typename T> bool same_bits(const T *a, const T *b, size_t count) {
 }
 
 // Several times any card's L2 cache. Timed launches take their large operand from it in turn, so each finds it cold.
-class cold_memory {
-  public:
-    static constexpr size_t bytes = size_t(1) << 30;
+constexpr size_t cold_bytes = size_t(1) << 30;
 
-    static uint8_t *take(size_t count) {
-        static cold_memory memory;
-        if (memory.next + count > bytes) {
-            memory.next = 0;
-        }
-        return memory.start + std::exchange(memory.next, (memory.next + count + 255) / 256 * 256);
-    }
-
-  private:
-    uint8_t *start = nullptr;
-    size_t next = 0;
-
-    // Random bits draw realistic power; the mask keeps them finite as F16 and as F32.
-    cold_memory() {
+inline uint8_t *take_cold(size_t count) {
+    static uint8_t *start = nullptr;
+    static size_t next = 0;
+    if (!start) {
+        // Random bits draw realistic power; the mask keeps them finite as F16 and as F32.
         buffer<uint32_t> pattern(1 << 20, [](size_t) { return uint32_t(random_bits()) & 0xbbffbbff; });
-        require(cudaMalloc(&start, bytes));
-        for (size_t at = 0; at < bytes; at += pattern.bytes()) {
+        require(cudaMalloc(&start, cold_bytes));
+        for (size_t at = 0; at < cold_bytes; at += pattern.bytes()) {
             require(cudaMemcpy(start + at, pattern.device, pattern.bytes(), cudaMemcpyDeviceToDevice));
         }
     }
-};
+    const size_t first = next + count > cold_bytes ? 0 : next;
+    next = (first + count + 255) / 256 * 256;
+    return start + first;
+}
 
 // Microseconds for one call, replayed back to back from a CUDA graph as in a real step: the gap between kernels counts.
 inline double microseconds(const std::function<void()> &enqueue, int calls = 64) {

@@ -26,7 +26,7 @@ static __global__ void read_kernel(const uint4 *from, size_t count, float *never
 class timings {
   public:
     void run() {
-        const size_t most = cold_memory::bytes / 2;
+        const size_t most = cold_bytes / 2;
         ceiling = most / read_time(most) / 1e3;
         std::printf("read ceiling: %.0f GB/s\n\n%-34s %9s %7s %8s\n", ceiling, "kernel", "us", "GB/s", "ceiling");
         products();
@@ -47,7 +47,7 @@ class timings {
 
     double read_time(size_t bytes) {
         return microseconds([&] {
-            const auto *from = reinterpret_cast<const uint4 *>(cold_memory::take(bytes));
+            const auto *from = reinterpret_cast<const uint4 *>(take_cold(bytes));
             read_kernel<<<8 * card().multiprocessors, 256, 0, card().stream>>>(from, bytes / 16, results.device);
         });
     }
@@ -68,8 +68,7 @@ class timings {
                 time_product(name, shape, weight_format::pq2_0, columns);
                 time_product(name, shape, weight_format::q2_0, columns);
             }
-            for (const weight_format dense :
-                 {weight_format::q4_0, weight_format::q8_0, weight_format::q4_k, weight_format::q6_k}) {
+            for (const weight_format dense : dense_formats) {
                 if (shape.total_rows() < vocabulary) {
                     time_product(name, shape, dense, 1);
                     time_product(name, shape, dense, 5);
@@ -79,7 +78,7 @@ class timings {
         buffer<int32_t> chosen(vocabulary / 8, [](size_t i) { return int32_t(8 * i + random_bits() % 8); });
         project_op op = {{}, 5120, 1, {{vocabulary / 8}}, records.device, nullptr, chosen.device, results.device};
         const double time = microseconds([&] {
-            op.stack.weights[0] = cold_memory::take(size_t(vocabulary) * op.row_bytes());
+            op.stack.weights[0] = take_cold(size_t(vocabulary) * op.row_bytes());
             cuda::run(op, nullptr, card());
         });
         report("an eighth of the head, by index", time, size_t(op.total_rows()) * op.row_bytes());
@@ -92,7 +91,7 @@ class timings {
         }
         const double time = microseconds([&] {
             for (int m = 0; m < max_matrices; m++) {
-                op.stack.weights[m] = cold_memory::take(size_t(op.stack.rows[m]) * op.row_bytes());
+                op.stack.weights[m] = take_cold(size_t(op.stack.rows[m]) * op.row_bytes());
             }
             cuda::run(op, scratch(), card());
         });
@@ -100,16 +99,13 @@ class timings {
                columns > narrow_columns ? text("%.0f TOPS", 2e-6 * op.total_rows() * op.width * columns / time) : "");
     }
 
-    quantise_op with_side_rows(quantise_op op) {
-        op.side_rows = 48, op.side_is_bf16 = true, op.side[0] = op.side[1] = floats.device,
-        op.side_out = results.device;
-        return op;
-    }
-
     void quantisers() {
+        quantise_op sided = {prologue::rms_norm, {}, 5120, 0, 1024};
+        sided.side_rows = 48, sided.side_is_bf16 = true;
+        sided.side[0] = sided.side[1] = floats.device, sided.side_out = results.device;
         const std::pair<const char *, quantise_op> shapes[] = {
             {"norm", {prologue::rms_norm, {}, 5120, 0, 1024}},
-            {"norm and side rows", with_side_rows({prologue::rms_norm, {}, 5120, 0, 1024})},
+            {"norm and side rows", sided},
             {"swiglu", {prologue::swiglu, {}, 17408, 0, 1024}},
             {"gated norm", {prologue::gated_norm, {}, 6144, 0, 1024, 16}},
             {"attention gate", {prologue::attention_gate, {}, 6144, 0, 1024}}};
@@ -126,29 +122,26 @@ class timings {
 
     void recurrence() {
         recurrent_rig rig{{16, 48, 15}, widest};
+        const auto time = [&](const std::string &name, int tokens, int sequences) {
+            rig.control.upload();
+            recur_op op = rig.bind(side::device, 0, tokens, sequences);
+            const size_t bytes = sizeof(float) * op.layout.row_floats() * sequences;
+            const auto enqueue = [&] {
+                op.cache = reinterpret_cast<float *>(take_cold(bytes));
+                cuda::run(op, scratch(), card());
+            };
+            // A lone sequence counts its state twice, as read and as written.
+            report(name, microseconds(enqueue), std::max(sequences, 2) * sizeof(float) * op.layout.state_floats());
+        };
         for (const int tokens : {1, 4, 16, 32, 64, widest}) {
             rig.control.host[0] = {0, 0, tokens == 1 ? 1 : 2, 0, tokens};
-            rig.control.upload();
-            recur_op op = rig.bind(side::device, 0, tokens);
-            const double time = microseconds([&] {
-                op.cache = reinterpret_cast<float *>(cold_memory::take(sizeof(float) * op.layout.row_floats()));
-                cuda::run(op, scratch(), card());
-            });
-            report(text("delta net x %d", tokens), time, 2 * sizeof(float) * op.layout.state_floats());
+            time(text("delta net x %d", tokens), tokens, 1);
         }
         for (const int sequences : {2, 4, 8}) {
             for (int i = 0; i < sequences; i++) {
                 rig.control.host[i] = {i, 0, 6, 4 * i, 4};
             }
-            rig.control.upload();
-            recur_op op = rig.bind(side::device, 0, 4, sequences);
-            const double time = microseconds([&] {
-                op.cache =
-                    reinterpret_cast<float *>(cold_memory::take(sizeof(float) * op.layout.row_floats() * sequences));
-                cuda::run(op, scratch(), card());
-            });
-            report(text("delta net, %d sequences x 4", sequences), time,
-                   sequences * sizeof(float) * op.layout.state_floats());
+            time(text("delta net, %d sequences x 4", sequences), 4, sequences);
         }
     }
 
@@ -181,8 +174,8 @@ class timings {
                     op.out = reinterpret_cast<attention_part *>(results.device);
                     const size_t heads = size_t(keys) * op.kv_heads;
                     const auto enqueue = [&] {
-                        op.k_cache = cold_memory::take(heads * head_bytes(formats.keys));
-                        op.v_cache = cold_memory::take(heads * head_bytes(formats.values));
+                        op.k_cache = take_cold(heads * head_bytes(formats.keys));
+                        op.v_cache = take_cold(heads * head_bytes(formats.values));
                         cuda::run(op, card());
                     };
                     report(name_of(formats) + text(" attention, %d x %d", keys, tokens), microseconds(enqueue, 8),
@@ -199,7 +192,7 @@ class timings {
                 op.out = results.device;
                 const size_t bytes = sizeof(uint16_t) * rows * op.rank;
                 const double time = microseconds([&] {
-                    op.up = reinterpret_cast<const uint16_t *>(cold_memory::take(bytes));
+                    op.up = reinterpret_cast<const uint16_t *>(take_cold(bytes));
                     cuda::run(op, card());
                 });
                 report(text("adapter, %d rows x %d", rows, columns), time, bytes + 2 * sizeof(float) * rows * columns);

@@ -44,8 +44,8 @@ impl Client {
         Answer::read(self.send(self.http.get(format!("{}{route}", self.url)), within)?)
     }
 
-    pub fn post(&self, route: &str, body: &Value, within: Duration) -> Result<Answer> {
-        Answer::read(self.open(route, body, within)?)
+    pub fn post(&self, route: &str, body: &Value, within: Duration) -> Result<Value> {
+        Answer::read(self.open(route, body, within)?)?.json()
     }
 
     /// The first model that it lists.

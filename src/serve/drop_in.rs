@@ -71,17 +71,13 @@ fn refuse_garbage(setup: &Setup) -> Result<()> {
 }
 
 fn with_defaults(setup: &Setup, card: Option<&str>, are_needed: bool) -> Result<Command> {
-    if let Some(path) = configuration().filter(|_| !are_needed) {
+    // Any flag of ours would overrule a file of the user's own defaults.
+    let dirs = dirs::config_dir().into_iter().chain(["/etc".into()]);
+    if let Some(path) = dirs.map(|dir| dir.join("llama.cpp/config.ini")).find(|path| !are_needed && path.exists()) {
         bail!("llama-server takes settings from {}", path.display());
     }
     let mut findings = setup.violations.clone().all_as(Severity::Warning);
     findings.0.extend(setup.missing.0.iter().chain(&setup.faults.0).cloned());
     findings.settle()?;
     Ok(Invocation::for_running(setup, card)?.command())
-}
-
-/// A file of the user's own defaults, which any flag of ours would overrule.
-fn configuration() -> Option<PathBuf> {
-    let dirs = dirs::config_dir().into_iter().chain(["/etc".into()]);
-    dirs.map(|dir| dir.join("llama.cpp/config.ini")).find(|path| path.exists())
 }

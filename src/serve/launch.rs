@@ -3,13 +3,13 @@
 use super::logbook::{self, Logbook};
 use super::ready::Ready;
 use super::{port, supervise};
-use crate::base::finding::Findings;
+use crate::base::finding::{Findings, Severity};
 use crate::base::hint::{self, hinted};
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::base::register;
 use crate::build::store::Store;
-use crate::setup::placement::Placement;
+use crate::setup::placement::{Placement, card_now};
 use crate::setup::plan::Fit;
 use crate::setup::plan::empirical::MIB;
 use crate::setup::profile::Purpose;
@@ -41,7 +41,7 @@ pub fn run(
     on_ready: impl FnOnce(&Ready) -> Result<()>,
 ) -> Result<ExitCode> {
     let setup = Arc::new(Setup::resolve(home, request)?);
-    setup.require_sound()?;
+    setup.findings(Severity::Error).settle()?;
     if setup.passed().purpose() == Purpose::Printing {
         let status = std::process::Command::new(&setup.server.path).args(&request.arguments).status()?;
         return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
@@ -56,7 +56,8 @@ pub fn run(
     invocation::require_watchable(&setup)?;
     let placement = await_place(&setup, conduct)?;
     let registration = register::enter(home, profile.port, placement.pinned_card().map(str::to_owned));
-    let placement = placement.refreshed();
+    // A measuring command may have left the card since.
+    let placement = placement.pinned_card().and_then(card_now).map_or(placement, Placement::Card);
     if let (Placement::Card(_), Ok(Some(verdict))) = (&placement, setup.verdict()) {
         verdict.remarks.iter().for_each(|remark| say!("note: {remark}"));
     }

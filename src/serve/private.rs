@@ -49,7 +49,8 @@ pub struct Private {
 impl Prepared {
     pub fn new(home: &Home, request: &Request) -> Result<Self> {
         let cache_dir = tempfile::tempdir().context("making a folder for the cache")?;
-        let request = request.clone().forcing("host", LOOPBACK).forcing("port", free_port()?);
+        let port = TcpListener::bind((LOOPBACK, 0)).context("finding a free port")?.local_addr()?.port();
+        let request = request.clone().forcing("host", LOOPBACK).forcing("port", port);
         let request = request.forcing("cache_disk", "off").forcing("cache_dir", cache_dir.path().display());
         let setup = Setup::resolve(home, &request)?;
         if let Some(fault) = setup.findings(Severity::Error).0.iter().find(|found| found.severity == Severity::Error) {
@@ -144,10 +145,6 @@ fn explain(error: anyhow::Error, process: &mut Process, log: &File) -> anyhow::E
     // A dying server closes its sockets a moment before it can be reaped.
     let Some(status) = process.await_ending(Duration::from_millis(300)) else { return error };
     anyhow!("the server ended ({status}): {}", last_words(log))
-}
-
-fn free_port() -> Result<u16> {
-    Ok(TcpListener::bind((LOOPBACK, 0)).context("finding a free port")?.local_addr()?.port())
 }
 
 /// The first complaints, since a backtrace or a clean-up follows the cause; without any, the last line.

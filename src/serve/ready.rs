@@ -8,13 +8,14 @@ use crate::setup::Setup;
 use crate::setup::placement::Placement;
 use crate::setup::profile::Purpose;
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use std::time::{Duration, Instant};
 
 pub const LOAD_WITHIN: Duration = Duration::from_secs(600);
 const ANSWER_WITHIN: Duration = Duration::from_secs(300);
 const WARM_UP_TOKENS: u64 = 32;
 const WARM_UP_SENTENCE: &str = "Count from one to twenty in words. ";
+const FAILED: &str = "the server loaded, but failed its first request";
 /// A working drafter has about half its tokens accepted, and one that misses the rotation about 2%.
 const SUSPECT_ACCEPTANCE: f64 = 0.05;
 
@@ -46,12 +47,8 @@ pub fn try_out(
         std::thread::sleep(Duration::from_millis(100));
     }
     port::require_held_by(profile.port, group)?;
-    let ask = |route: &str, request: Value| {
-        let reply = client.post(route, &request, ANSWER_WITHIN).and_then(|answer| answer.json());
-        reply.context("the server loaded, but failed its first request")
-    };
     if passed.purpose() == Purpose::Embedding {
-        ask("/embedding", json!({"content": WARM_UP_SENTENCE}))?;
+        client.post("/embedding", &json!({"content": WARM_UP_SENTENCE}), ANSWER_WITHIN).context(FAILED)?;
     }
     // There is no telling what a model of the server's own finding can do, and a router loads none until asked.
     if passed.purpose() != Purpose::Chat {
@@ -70,7 +67,7 @@ pub fn try_out(
         // Newer servers refuse to ignore the end of a reply that follows a grammar.
         "ignore_eos": !passed.constrains_replies(),
     });
-    let reply = ask("/v1/chat/completions", request)?;
+    let reply = client.post("/v1/chat/completions", &request, ANSWER_WITHIN).context(FAILED)?;
     let generated = reply["usage"]["completion_tokens"].as_u64().unwrap_or(0);
     ensure!(generated > 0, "the server loaded, but its first reply is empty");
 

@@ -49,11 +49,8 @@ impl Service<'_> {
         let mut on_first_ready = Some(on_ready);
         let mut delays = back_off();
         for restarts in 0.. {
-            let Ending::Failed { error, served_for } =
-                self.live(supervise, restarts, &mut stop_requests, &mut on_first_ready)?
-            else {
-                break;
-            };
+            let ending = self.live(supervise, restarts, &mut stop_requests, &mut on_first_ready)?;
+            let Ending::Failed { error, served_for } = ending else { break };
             if !supervise || (on_first_ready.is_some() && restarts + 1 == FIRST_ATTEMPTS) {
                 return Err(error);
             }

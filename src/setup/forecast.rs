@@ -28,6 +28,7 @@ pub fn of(setup: &Setup) -> Forecast {
     let is_inside = models.drafter.is_none();
     let (passed, is_on_card) = (setup.passed(), !setup.stays_on_cpu());
     let is_partly_offloaded = is_on_card && !is_offloaded(target, profile.gpu_layers);
+    let is_split = is_on_card && setup.places_itself() && splits_layers(setup);
     let disabled = profile.variable("AMBIENT_DISABLE").unwrap_or_default();
     let is_disabled = |name| disabled.split([',', ' ']).any(|word| word == name);
     let unfolded = unfolded_products(target);
@@ -42,10 +43,7 @@ pub fn of(setup: &Setup) -> Forecast {
         ("drafter_inside", is_inside),
         ("no_shortlist", !(1..=tokens * 3 / 4).contains(&profile.draft_vocabulary)),
         ("no_copies", profile.copied_drafts() == 0),
-        (
-            "spread_layers",
-            is_on_card && setup.places_itself() && splits_layers(setup) || is_inside && is_partly_offloaded,
-        ),
+        ("spread_layers", is_split || is_inside && is_partly_offloaded),
         ("other_backend", is_on_card && server.backend() == Some(Backend::Vulkan)),
         ("caches_on_host", is_on_card && !passed.offloads_caches()),
         ("products_disabled", is_disabled("matvec") && is_disabled("gemm")),

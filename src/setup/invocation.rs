@@ -4,7 +4,7 @@ use super::profile::settings::{SETTINGS, Setting};
 use super::profile::{Purpose, list, syntax};
 use super::{Setup, defaults};
 use crate::base::hint::Hint;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
@@ -43,17 +43,10 @@ impl Invocation {
 
     /// The command as words. It holds no key.
     pub fn words(&self) -> Vec<String> {
-        let mut words: Vec<_> = self.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        if !words.is_empty() {
-            words.insert(0, "env".to_owned());
-        }
-        words.push(self.program.to_string_lossy().into_owned());
-        words.extend_from_slice(&self.arguments);
-        words
-    }
-
-    pub fn shell_line(&self) -> Result<String> {
-        shlex::try_join(self.words().iter().map(String::as_str)).context("an argument holds a NUL")
+        let env = (!self.variables.is_empty()).then(|| "env".to_owned());
+        let variables = self.variables.iter().map(|(name, value)| format!("{name}={value}"));
+        let program = self.program.to_string_lossy().into_owned();
+        env.into_iter().chain(variables).chain([program]).chain(self.arguments.clone()).collect()
     }
 
     pub fn command(&self) -> Command {

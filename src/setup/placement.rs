@@ -37,18 +37,15 @@ impl Placement {
     /// At boot the driver may come up after us, and llama-server would carry on with the CPU.
     pub fn await_gpu(setup: &Setup, patience: Duration) -> Result<Self> {
         let deadline = Instant::now() + patience;
-        let mut has_said = false;
-        loop {
-            match Self::probe(setup) {
-                Err(error) if Instant::now() < deadline => {
-                    if !std::mem::replace(&mut has_said, true) {
-                        say!("Waiting up to {} s for the GPU: {error:#}", patience.as_secs());
-                    }
-                    std::thread::sleep(Duration::from_secs(1));
-                }
-                outcome => return outcome,
-            }
+        let mut outcome = Self::probe(setup);
+        if let Some(error) = outcome.as_ref().err().filter(|_| Instant::now() < deadline) {
+            say!("Waiting up to {} s for the GPU: {error:#}", patience.as_secs());
         }
+        while outcome.is_err() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_secs(1));
+            outcome = Self::probe(setup);
+        }
+        outcome
     }
 
     fn probe(setup: &Setup) -> Result<Self> {
@@ -63,11 +60,6 @@ impl Placement {
             Err(_) if setup.server.build.is_none() && matches!(gpu::query(), Ok(None)) => Ok(Self::Cpu),
             Err(error) => Err(error),
         }
-    }
-
-    /// With the memory that is free now.
-    pub fn refreshed(self) -> Self {
-        self.pinned_card().and_then(card_now).map_or(self, Self::Card)
     }
 
     pub fn pinned_card(&self) -> Option<&str> {

@@ -57,11 +57,6 @@ impl Request {
         self
     }
 
-    /// Whether the user set this key outside the profile.
-    pub fn overrides(&self, key: &str) -> Result<bool> {
-        Ok(self.layers()?.1.has(key))
-    }
-
     /// One layer that says all that this request does.
     pub fn flatten(&self) -> Result<Layer> {
         let here = std::env::current_dir().context("finding the current directory")?;
@@ -101,6 +96,6 @@ impl Request {
             own = own.under(layer);
         }
         let own = own.under(Layer::from_arguments(&self.server_arguments(|_| true), &here)?.0);
-        Ok((Layer::defaults()?.under_profile(profile::read(&self.profile)?).under(own.clone()), own))
+        Ok((profile::read(&self.profile)?.over_defaults()?.under(own.clone()), own))
     }
 }

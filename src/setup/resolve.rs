@@ -99,10 +99,6 @@ impl Setup {
         all
     }
 
-    pub fn require_sound(&self) -> Result<()> {
-        self.findings(Severity::Error).settle()
-    }
-
     /// `None` for a binary from elsewhere.
     pub fn build(&self) -> Option<&Build> {
         self.server.build.as_ref()

@@ -1,6 +1,6 @@
 use super::{fuzz_rounds, mutate};
 use crate::base::hint;
-use crate::setup::profile::{self, BUILT_IN, Layer, Profile, settings::SETTINGS};
+use crate::setup::profile::{self, BUILT_IN, Profile, settings::SETTINGS};
 use std::path::Path;
 
 const SCRIPT: &str = "# Two rooms.
@@ -115,7 +115,7 @@ fn no_damaged_profile_panics_and_every_accepted_one_survives_conversion() {
         accepted += 1;
         let converted = layer.to_toml().unwrap();
         assert!(profile::parse(&converted, Path::new("/elsewhere/p.toml")).unwrap() == layer, "{converted}");
-        Layer::defaults().unwrap().under_profile(layer).settle().unwrap();
+        layer.over_defaults().unwrap().settle().unwrap();
     }
     assert!(0 < accepted && accepted < fuzz_rounds());
 }

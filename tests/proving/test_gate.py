@@ -92,10 +92,10 @@ def test_divergence_is_excused_only_where_the_reference_is_as_noisy(yard):
     assert [build["passed"] for build in yard.gate("noisy-model", "noisy-engine")["candidates"]] == [True, False]
 
 
-@pytest.mark.parametrize(("fault", "feature"), [("faint-decoding", "attention"), ("faint-prompt", "gemm")])
-def test_a_fault_within_the_limits_is_refused_even_in_the_first_shapes(yard, fault, feature):
-    [build] = yard.gate(yard.fake("faint", f"{fault}:{feature}"), status=1)["candidates"]
-    assert list(failures(build)) == ["shapes alike, short text"]
+@pytest.mark.parametrize(("shape", "feature"), [("decoding", "attention"), ("prompt", "gemm")])
+def test_a_fault_within_the_limits_is_refused_even_in_the_first_shapes(yard, shape, feature):
+    [build] = yard.gate(yard.fake("faint", f"faint-{shape}:{feature}"), status=1)["candidates"]
+    assert list(failures(build)) == [f"shapes alike, {shape}"]
     assert build["blame"] == {"cause": "feature", "feature": feature}
 
 

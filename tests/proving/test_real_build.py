@@ -60,22 +60,22 @@ def test_a_good_build_is_promoted_and_says_what_a_synthetic_model_cannot_show(ya
     assert yard.active == ("good", "promoted")
 
 
-@pytest.mark.parametrize(("from_width", "shape"), [(1, "long context"), (17, "long context, short batches")])
-def test_a_fault_that_shows_only_past_1024_keys_is_refused(yard, faulty, from_width, shape):
+@pytest.mark.parametrize("from_width", [1, 17])
+def test_a_fault_that_shows_only_past_1024_keys_is_refused(yard, faulty, from_width):
     [build] = yard.gate(faulty(f"PAST_1024_KEYS={from_width}"), *PAST_1024, status=1)["candidates"]
-    assert list(failures(build)) == [f"divergence, {shape}"]
+    assert list(failures(build)) == ["shapes alike, prompt"]
     assert build["blame"] == {"cause": "feature", "feature": "attention"}
 
 
 def test_a_fault_that_shows_only_at_16_columns_is_refused(yard, faulty):
     [build] = yard.gate(faulty("AT_16_COLUMNS"), *SMALL, status=1)["candidates"]
-    assert list(failures(build)) == ["divergence, 16 columns"]
+    assert list(failures(build)) == ["shapes alike, 16 columns"]
     assert build["blame"] == {"cause": "feature", "feature": "matvec"}
 
 
 def test_a_fault_of_all_narrow_steps_is_refused_though_it_stays_within_the_limits(yard, faulty):
     [build] = yard.gate(faulty("SWAPPED_QUERY"), *SMALL, status=1)["candidates"]
-    assert list(failures(build)) == ["shapes alike, short text"]
+    assert list(failures(build)) == ["shapes alike, decoding"]
     assert build["blame"] == {"cause": "feature", "feature": "attention"}
 
 

@@ -187,10 +187,7 @@ fn outcome(build: Build, workspace: &Workspace, reused: bool) -> Outcome {
 }
 
 fn cuda_needs(requested: &[u32]) -> Result<CudaNeeds> {
-    let gpus = gpu::query().unwrap_or_else(|error| {
-        say!("warning: {error:#}; compiling does not need it");
-        None
-    });
+    let gpus = gpu::query().inspect_err(|error| say!("warning: {error:#}; compiling does not need it")).ok().flatten();
     let cards = gpus.as_ref().map_or(&[][..], |gpus| &gpus.cards);
     Ok(CudaNeeds { architectures: architecture::choose(requested, cards)?, driver: gpus.map(|gpus| gpus.driver) })
 }
@@ -209,12 +206,8 @@ fn announce(toolchain: &Toolchain, needs: Option<&CudaNeeds>) {
 }
 
 fn changes(request: &Request, tree: &Path) -> Result<Changes, Failure> {
-    match (&request.engine, ways_on(request)) {
-        (Some(series), Some(ways_on)) => {
-            series.changes(tree).hint(ways_on).map_err(|error| Failure { error, misfit: Some(Misfit::Hooks) })
-        }
-        _ => Ok(Changes::new(tree)),
-    }
+    let Some((series, ways_on)) = request.engine.as_ref().zip(ways_on(request)) else { return Ok(Changes::new(tree)) };
+    series.changes(tree).hint(ways_on).map_err(|error| Failure { error, misfit: Some(Misfit::Hooks) })
 }
 
 /// What is left to try when the engine does not fit a tree.

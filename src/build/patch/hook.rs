@@ -96,14 +96,8 @@ impl Hook {
         }
         let choice = self.choices.last_mut();
         let choice = choice.with_context(|| format!("line {line}: a `||` hunk must follow a `@@` or `??` hunk"))?;
-        ensure!(
-            changes != choice.is_demand,
-            "line {line}: {}",
-            match changes {
-                true => "a `??` hunk may hold only anchors",
-                false => "the hunk changes nothing",
-            }
-        );
+        ensure!(!changes || !choice.is_demand, "line {line}: a `??` hunk may hold only anchors");
+        ensure!(changes || choice.is_demand, "line {line}: the hunk changes nothing");
         choice.hunks.push(hunk);
         Ok(())
     }
@@ -130,10 +124,8 @@ impl Hunk {
                 _ => bail!("line {number}: a line inside a hunk must start with a space, `-` or `+`"),
             });
         }
-        ensure!(
-            lines.iter().filter_map(Line::anchor).any(|text| !text.is_empty()),
-            "line {line}: the hunk has no anchor"
-        );
+        let has_anchor = lines.iter().filter_map(Line::anchor).any(|text| !text.is_empty());
+        ensure!(has_anchor, "line {line}: the hunk has no anchor");
         Ok(Self { path: path.to_owned(), line, label: numbered[0].1[EDIT.len()..].trim().to_owned(), lines })
     }
 

@@ -102,10 +102,6 @@ impl Build {
     pub fn keep(&self) -> Option<File> {
         File::open(self.dir.join(MANIFEST)).ok().filter(|manifest| manifest.try_lock_shared().is_ok())
     }
-
-    fn touched(&self) -> Option<SystemTime> {
-        fs::metadata(self.dir.join(MANIFEST)).and_then(|file| file.modified()).ok()
-    }
 }
 
 impl Store {
@@ -122,7 +118,9 @@ impl Store {
         let dirs = files::entries(&self.builds)?;
         let whole = dirs.iter().filter(|dir| dir.extension().is_none());
         let mut builds: Vec<_> = whole.filter_map(|dir| self.get(dir.file_name()?.to_str()?)).collect();
-        builds.sort_by_cached_key(|build| Reverse(build.touched()));
+        builds.sort_by_cached_key(|build| {
+            Reverse(build.dir.join(MANIFEST).metadata().and_then(|file| file.modified()).ok())
+        });
         Ok(builds)
     }
 

@@ -25,9 +25,8 @@ impl Store {
     pub fn promote(&self, build: &Build) -> Result<()> {
         let _lock = self.lock_promotion()?;
         let (id, mut history) = (&build.manifest.id, self.history()?);
-        if history.ids.last() != Some(id) {
-            history.ids.push(id.clone());
-        }
+        history.ids.push(id.clone());
+        history.ids.dedup();
         files::write_record(&self.history_file(), FORMAT, &history)?;
         self.point_at(id)
     }

@@ -19,10 +19,8 @@ pub struct Compiler {
 impl Compiler {
     pub(super) fn probe(cxx: &Path) -> Result<Self> {
         let version = ask(cxx, "--version")?.lines().next().unwrap_or_default().to_owned();
-        let gcc_major = match version.contains("clang") {
-            true => None,
-            false => numbers(&ask(cxx, "-dumpversion")?).first().copied(),
-        };
+        let gcc_major =
+            if version.contains("clang") { None } else { numbers(&ask(cxx, "-dumpversion")?).first().copied() };
         let name = cxx.file_name().context("the compiler's path has no file name")?.to_string_lossy();
         let cc = cxx.with_file_name(name.replace("clang++", "clang").replace("g++", "gcc").replace("c++", "cc"));
         ensure!(cc != cxx && cc.is_file(), "{} has no C compiler beside it", cxx.display());

@@ -35,10 +35,7 @@ pub struct CudaNeeds {
 }
 
 /// The first toolchain that works, and why each one before it does not.
-pub struct Survey {
-    pub chosen: Option<Toolchain>,
-    pub rejected: Vec<anyhow::Error>,
-}
+type Survey = (Option<Toolchain>, Vec<anyhow::Error>);
 
 /// Tries what is installed, in order of preference. A toolchain for which `is_proven` holds skips its trial compile.
 pub fn survey(search: &Search, needs: Option<&CudaNeeds>, is_proven: &dyn Fn(&Toolchain) -> bool) -> Survey {
@@ -55,17 +52,16 @@ pub fn survey(search: &Search, needs: Option<&CudaNeeds>, is_proven: &dyn Fn(&To
                 }
                 toolkit.toolchains(needs, &compilers)
             });
-            let pairs = pairs.collect();
             sift(pairs, &mut rejected).concat()
         }
     };
     let mut works = |toolchain: &Toolchain| {
         is_proven(toolchain) || trial::compile(toolchain, needs).map_err(|error| rejected.push(error)).is_ok()
     };
-    Survey { chosen: candidates.into_iter().find(|toolchain| works(toolchain)), rejected }
+    (candidates.into_iter().find(|toolchain| works(toolchain)), rejected)
 }
 
-fn sift<T>(found: Vec<Result<T>>, rejected: &mut Vec<anyhow::Error>) -> Vec<T> {
+fn sift<T>(found: impl IntoIterator<Item = Result<T>>, rejected: &mut Vec<anyhow::Error>) -> Vec<T> {
     found.into_iter().filter_map(|item| item.map_err(|error| rejected.push(error)).ok()).collect()
 }
 
@@ -75,7 +71,7 @@ pub fn provide(
     needs: Option<&CudaNeeds>,
     is_proven: &dyn Fn(&Toolchain) -> bool,
 ) -> Result<Toolchain> {
-    let Survey { chosen, rejected } = survey(search, needs, is_proven);
+    let (chosen, rejected) = survey(search, needs, is_proven);
     for error in &rejected {
         let remedies: String = hint::hints(error).iter().map(|hint| format!("\n  {hint}")).collect();
         say!("note: {error:#}{remedies}");
@@ -90,14 +86,12 @@ pub fn provide(
         return Err(hinted(anyhow!("the toolchain you chose does not work"), hint));
     }
     let mut wanted = vec![Component::GCC];
-    if let Some(needs) = needs {
-        wanted.push(managed::toolkit_for(needs).context(problem)?);
-    }
+    wanted.extend(needs.map(managed::toolkit_for).transpose().context(problem)?);
     wanted.extend(search.build_tools().is_none().then_some(Component::TOOLS));
     search.managed.install(&wanted).context(problem)?;
 
     // The same search as the next run's, which would otherwise choose another pair and compile everything again.
-    let Survey { chosen, mut rejected } = survey(search, needs, is_proven);
+    let (chosen, mut rejected) = survey(search, needs, is_proven);
     chosen.ok_or_else(|| rejected.pop().unwrap_or(anyhow!(problem)).context("trying the managed toolchain"))
 }
 

@@ -27,9 +27,7 @@ impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let home = Home::from_env()?;
         let search = Search::from_env(&home, self.nvcc.as_deref());
-        let request = self.selection.request();
-        let backend = self.backend.map_or_else(|| doctor::backend_for(&home, &request), Ok)?;
-        let report = doctor::examine(&home, &search, backend, &request)?;
+        let report = doctor::examine(&home, &search, self.backend, &self.selection.request())?;
         if self.json { emit_json(&report) } else { emit(&report.to_string()) }?;
         Ok(exit_code(report.is_healthy()))
     }

@@ -80,10 +80,7 @@ impl Command {
             Self::Check(target) => target.fit("Would apply", |_| Ok(())),
             Self::Export { patches, src } => {
                 let series = patches.series()?;
-                let tree = match src {
-                    Some(tree) => tree,
-                    None => patches.tree.pin()?.pristine(&Home::from_env()?)?,
-                };
+                let tree = src.map_or_else(|| patches.tree.pin()?.pristine(&Home::from_env()?), Ok)?;
                 Ok(io::stdout().write_all(&series.changes(&tree)?.diff()?)?)
             }
         }

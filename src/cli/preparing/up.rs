@@ -182,7 +182,7 @@ fn replace(store: &Store, old: &Build, new: &Build) {
 fn chat(ready: &Ready) -> Result<()> {
     let question = "Hello! What do you see?";
     let request = json!({"model": ready.model, "messages": [{"role": "user", "content": question}], "max_tokens": 32});
-    let reply = ready.client.post("/v1/chat/completions", &request, Duration::from_secs(120))?.json()?;
+    let reply = ready.client.post("/v1/chat/completions", &request, Duration::from_secs(120))?;
     let answer = reply["choices"][0]["message"]["content"].as_str().context("the reply has no text")?;
     // An output that is full is no reason to stop serving.
     emit(&format!("user: {question}\nassistant: {}", answer.trim())).ok();

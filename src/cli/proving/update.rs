@@ -15,7 +15,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 #[allow(clippy::duplicated_attributes, reason = "two arguments are hidden in the same way")]
-#[command(mut_arg("stock", hidden), mut_arg("src", hidden))]
+#[command(mut_arg("stock", |it| it.hide(true)), mut_arg("src", |it| it.hide(true)))]
 pub struct Args {
     /// A branch, a tag or a full commit id [default: the repository's default branch]
     #[arg(long, value_name = "REF")]
@@ -40,10 +40,6 @@ pub struct Args {
         next_help_heading = "Build options; the tree, backend, architectures and -D default to the active build's"
     )]
     build: build::Options,
-}
-
-fn hidden(argument: clap::Arg) -> clap::Arg {
-    argument.hide(true)
 }
 
 impl Args {

@@ -40,15 +40,15 @@ enum ClientName {
 pub fn run(mut args: Args) -> Result<()> {
     let seen = args.selection.host.take();
     let names_profile = args.selection.profile.is_some();
-    let request = args.selection.request();
-    let mut profile = request.settle()?;
+    let (layer, overridden) = args.selection.request().layers()?;
+    let mut profile = layer.settle()?;
     let (seen_host, seen_port) = seen.map_or((None, None), |seen| (Some(seen.host), seen.port));
     let mut key = profile.api_keys(&[])?.into_iter().next();
 
-    let port = request.overrides("port")?.then_some(profile.port).or(seen_port);
+    let port = overridden.has("port").then_some(profile.port).or(seen_port);
     if !names_profile && let Some((client, port, model)) = running(&profile, port)? {
-        profile.host = if request.overrides("host")? { profile.host } else { Address::parse(&client.url)?.host };
-        profile.alias = if request.overrides("alias")? { profile.alias } else { Some(model) };
+        profile.host = if overridden.has("host") { profile.host } else { Address::parse(&client.url)?.host };
+        profile.alias = if overridden.has("alias") { profile.alias } else { Some(model) };
         (profile.port, key) = (port, client.key);
     }
 

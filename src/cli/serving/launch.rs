@@ -6,7 +6,7 @@ use crate::prove::gate::self_test::{self, Fallback};
 use crate::prove::gate::ungated;
 use crate::serve::launch::{self, Conduct};
 use crate::setup::{Invocation, Setup};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -36,7 +36,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         findings.warn("the key is left out of the command", "run it with LLAMA_API_KEY set, or use --api-key-file");
     }
     findings.settle()?;
-    let invocation = Invocation::new(&setup)?;
-    if args.json { emit_json(&invocation.words()) } else { emit(&invocation.shell_line()?) }?;
+    let words = Invocation::new(&setup)?.words();
+    let line = shlex::try_join(words.iter().map(String::as_str)).context("an argument holds a NUL");
+    if args.json { emit_json(&words) } else { emit(&line?) }?;
     Ok(ExitCode::SUCCESS)
 }

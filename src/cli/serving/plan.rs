@@ -1,15 +1,16 @@
 use super::selection::Selection;
 use super::{emit, emit_json, exit_code};
-use crate::base::finding::{Findings, Severity};
+use crate::base::finding::Severity;
 use crate::base::home::Home;
 use crate::base::progress::say;
+use crate::prove::workload::merged;
 use crate::setup::Setup;
 use crate::setup::features::{self, Feature};
 use crate::setup::plan::empirical::MIB;
 use crate::setup::plan::{Fit, Item};
 use anyhow::Result;
 use indicatif::HumanCount;
-use serde::Serialize;
+use serde_json::json;
 use std::process::ExitCode;
 
 #[derive(clap::Args)]
@@ -24,14 +25,6 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Planned<'a> {
-    #[serde(flatten)]
-    fit: &'a Fit,
-    features: &'a [Feature],
-    findings: &'a Findings,
-}
-
 pub fn run(args: Args) -> Result<ExitCode> {
     let setup = Setup::resolve(&Home::from_env()?, &args.selection.request())?;
     let mut findings = setup.findings(Severity::Warning);
@@ -43,23 +36,17 @@ pub fn run(args: Args) -> Result<ExitCode> {
         findings.error(format!("this profile does not fit: {problem}"), remedy);
     }
     let features = &setup.forecast.features;
-    if args.json {
-        emit_json(&Planned { fit: &fit, features, findings: &findings })
-    } else {
-        emit(&render(&fit, features))
-    }?;
+    let planned = merged(json!(fit), json!({"features": features, "findings": findings}));
+    if args.json { emit_json(&planned) } else { emit(&render(&fit, features)) }?;
     findings.print();
     Ok(exit_code(!findings.has_errors()))
 }
 
 fn render(fit: &Fit, features: &[Feature]) -> String {
     let plan = &fit.plan;
-    let mut text = format!(
-        "{} of {} tokens; {} bytes of KV a token\n",
-        if plan.slots == 1 { "1 slot".to_owned() } else { format!("{} slots", plan.slots) },
-        HumanCount(plan.tokens_per_slot),
-        HumanCount(plan.kv_bytes_per_token),
-    );
+    let slots = if plan.slots == 1 { "1 slot".to_owned() } else { format!("{} slots", plan.slots) };
+    let [tokens, bytes] = [plan.tokens_per_slot, plan.kv_bytes_per_token].map(HumanCount);
+    let mut text = format!("{slots} of {tokens} tokens; {bytes} bytes of KV a token\n");
     if !plan.device.is_empty() {
         text += &table("Device", &plan.device, fit.available.device_bytes);
     }

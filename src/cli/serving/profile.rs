@@ -1,8 +1,8 @@
 use super::{emit, emit_json};
 use crate::base::home::Home;
 use crate::base::table;
+use crate::setup::profile;
 use crate::setup::profile::settings::{SETTINGS, Setting};
-use crate::setup::profile::{self, Layer};
 use anyhow::Result;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -28,7 +28,7 @@ pub fn run(args: Args) -> Result<()> {
         return if args.keys { list_keys(args.json) } else { list_profiles(args.json) };
     };
     let own = profile::read(&name)?;
-    let layer = if args.full { Layer::defaults()?.under_profile(own) } else { own };
+    let layer = if args.full { own.over_defaults()? } else { own };
     if args.json { emit_json(&layer) } else { emit(&layer.to_toml()?) }
 }
 
@@ -45,7 +45,7 @@ fn list_profiles(json: bool) -> Result<()> {
 }
 
 fn list_keys(as_json: bool) -> Result<()> {
-    let defaults = serde_json::to_value(Layer::defaults()?)?;
+    let defaults = serde_json::to_value(profile::read(profile::DEFAULT)?)?;
     if as_json {
         let describe =
             |it: &Setting| json!({"key": it.key, "default": defaults[it.key], "flag": it.flag, "takes": it.takes()});

@@ -9,8 +9,8 @@ pub fn append(kind: TensorType, row: &[f32], out: &mut Vec<u8>) {
     match kind {
         TensorType::F32 => out.extend(row.iter().flat_map(|value| value.to_le_bytes())),
         TensorType::BF16 => out.extend(row.iter().flat_map(|&value| bf16::from_f32(value).to_le_bytes())),
-        TensorType::Q8_0 => row.as_chunks().0.iter().for_each(|block| q8_0(block, out)),
-        TensorType::Q4_0 => row.as_chunks().0.iter().for_each(|block| q4_0(block, out)),
+        TensorType::Q8_0 => row.as_chunks().0.iter().for_each(|block| small_block::<128>(block, out)),
+        TensorType::Q4_0 => row.as_chunks().0.iter().for_each(|block| small_block::<8>(block, out)),
         TensorType::Q3_K => super_blocks.for_each(|block| q3_k(block, out)),
         TensorType::Q4_K => super_blocks.for_each(|block| q4_k(block, out)),
         TensorType::Q6_K => super_blocks.for_each(|block| q6_k(block, out)),
@@ -70,20 +70,13 @@ fn interleave<const BITS: usize>(fields: &[u8], low: u8, out: &mut Vec<u8>) {
     }
 }
 
-fn q8_0(values: &[f32; 32], out: &mut Vec<u8>) {
-    let step = f16::from_f32(peak(values) / 127.0);
+/// A block of Q8_0 or of Q4_0, by the code that stands for 0.
+fn small_block<const ZERO: u8>(values: &[f32; 32], out: &mut Vec<u8>) {
+    let step = f16::from_f32(peak(values) / f32::from(ZERO - 1));
     let mut codes = [0; 32];
-    round(values, step.to_f32(), 128, &mut codes);
+    round(values, step.to_f32(), ZERO, &mut codes);
     out.extend(step.to_le_bytes());
-    out.extend(codes.map(|code| code ^ 128));
-}
-
-fn q4_0(values: &[f32; 32], out: &mut Vec<u8>) {
-    let step = f16::from_f32(peak(values) / 7.0);
-    let mut codes = [0; 32];
-    round(values, step.to_f32(), 8, &mut codes);
-    out.extend(step.to_le_bytes());
-    interleave::<4>(&codes, 0, out);
+    if ZERO == 128 { out.extend(codes.map(|code| code ^ ZERO)) } else { interleave::<4>(&codes, 0, out) }
 }
 
 fn q3_k(values: &[f32; 256], out: &mut Vec<u8>) {

@@ -3,7 +3,7 @@
 use super::geometry::{ATTENTION_INTERVAL, CONV_TAPS, Geometry, HEAD_WIDTH, STATE_WIDTH};
 use super::values::Content;
 use super::vocabulary::Vocabulary;
-use super::{Recipe, Release, rotation};
+use super::{Recipe, Release, Size, rotation};
 use crate::model::gguf::{Header, Tensor, TensorType, Value};
 
 const CHAT_TEMPLATE: &str = include_str!("chat_template.jinja");
@@ -23,7 +23,8 @@ pub type Entry = (&'static str, Vec<u32>, TensorType, Content);
 
 impl Layout {
     pub fn target(recipe: &Recipe, vocabulary: Option<&Vocabulary>) -> Self {
-        let mut layout = Self::new(recipe, recipe.has_mtp(), vocabulary);
+        let has_mtp = recipe.mtp_inside || recipe.size == Size::NineB || recipe.release == Release::TwoAndAHalf;
+        let mut layout = Self::new(recipe, has_mtp, vocabulary);
         let mut mtp_type = TensorType::Q8_0;
         if recipe.release == Release::TwoAndAHalf {
             (layout.geometry.gate_type, mtp_type) = (TensorType::F32, TensorType::Q4_0);
@@ -41,7 +42,7 @@ impl Layout {
             entries.extend(layout.feed_forward(ternary, gain));
             layout.push_tensors(&format!("blk.{layer}."), entries);
         }
-        if recipe.has_mtp() {
+        if has_mtp {
             layout.push_mtp_block(mtp_type, mtp_type);
         }
         if recipe.format.is_folded() {

@@ -19,6 +19,7 @@ pub use ternary::Format;
 use super::gguf::{Gguf, Header};
 use crate::base::hint::Hint;
 use anyhow::{Context, Result};
+use clap::Parser;
 use layout::Layout;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
@@ -29,7 +30,6 @@ use vocabulary::Vocabulary;
 
 pub const TARGET_FILE: &str = "target.gguf";
 pub const DRAFTER_FILE: &str = "drafter.gguf";
-const DEFAULT_OUTPUT_GAIN: f32 = 1.0;
 /// About what one real language uses.
 const DEFAULT_WORDS: u32 = 24_576;
 /// Each rank of a passage needs two.
@@ -37,7 +37,7 @@ const FEWEST_WORDS: u32 = 384;
 /// How much one thread generates between writes.
 const CHUNK_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Copy, Debug, clap::Args)]
+#[derive(Clone, Copy, Debug, Parser)]
 pub struct Recipe {
     /// The model whose geometry to copy; tiny is about 25 MB and runs on any CPU
     #[arg(long, ignore_case = true)]
@@ -55,7 +55,7 @@ pub struct Recipe {
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
     /// How strongly the layers disturb the planted language, 0 to 4; more gain, fewer accepted drafts
-    #[arg(long, value_name = "GAIN", default_value_t = DEFAULT_OUTPUT_GAIN)]
+    #[arg(long, value_name = "GAIN", default_value_t = 1.0)]
     pub output_gain: f32,
     /// A further gain for attention alone, 0 to 8; at 4 it disturbs the language about as much as the other layers
     #[arg(long, value_name = "GAIN", default_value_t = 1.0)]
@@ -89,23 +89,9 @@ pub enum Drafter {
 }
 
 impl Recipe {
+    /// With the defaults of `synth`.
     pub fn new(size: Size, format: Format) -> Self {
-        Self {
-            size,
-            format,
-            release: Release::Two,
-            drafter: Drafter::Mtp,
-            seed: 1,
-            words: DEFAULT_WORDS,
-            output_gain: DEFAULT_OUTPUT_GAIN,
-            attention_gain: 1.0,
-            mtp_inside: false,
-            headers_only: false,
-        }
-    }
-
-    fn has_mtp(&self) -> bool {
-        self.mtp_inside || self.size == Size::NineB || self.release == Release::TwoAndAHalf
+        Self { size, format, ..Self::parse_from(["synth", "--size=tiny"]) }
     }
 
     /// The target's header without a vocabulary, as if read from its file.

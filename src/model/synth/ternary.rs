@@ -46,10 +46,8 @@ impl Format {
     /// A block's code bytes; PTQ1_0 uses the first 26.
     pub fn pack(self, codes: &Codes) -> [u8; 32] {
         let base_three = |first: usize, stride: usize, digits: usize| {
-            let digit = |n| {
-                if n < digits { u32::from(codes[first + n * stride]) } else { 0 }
-            };
-            let number = (0..5).fold(0, |number, n| 3 * number + digit(n));
+            let digit = |n| u32::from(codes[first + n * stride]) * 3u32.pow(4 - n as u32);
+            let number: u32 = (0..digits).map(digit).sum();
             (256 * number).div_ceil(243) as u8
         };
         std::array::from_fn(|byte| match (self, byte) {
@@ -64,21 +62,13 @@ impl Format {
     /// Appends 128 weights as they lie in a file.
     pub fn append(self, packed: &[u8; 32], scale: f16, out: &mut Vec<u8>) {
         let scale = scale.to_le_bytes();
-        match self {
-            Self::Ptq1_0 => {
-                out.extend_from_slice(&packed[..26]);
-                out.extend_from_slice(&scale);
-            }
-            Self::Pq2_0 => {
-                out.extend_from_slice(&scale);
-                out.extend_from_slice(packed);
-            }
-            Self::Q2_0 | Self::Q2_0Folded => {
-                for half in packed.chunks_exact(16) {
-                    out.extend_from_slice(&scale);
-                    out.extend_from_slice(half);
-                }
-            }
+        if self == Self::Ptq1_0 {
+            out.extend_from_slice(&packed[..26]);
+            return out.extend_from_slice(&scale);
+        }
+        for codes in packed.chunks_exact(if self == Self::Pq2_0 { 32 } else { 16 }) {
+            out.extend_from_slice(&scale);
+            out.extend_from_slice(codes);
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Requests in company: several at once, and a warm room's turn beside a long prompt.
 
 use super::{Decoding, Spread};
-use crate::prove::report::{Section, figure, percent};
 use crate::prove::workload::{Endpoint, Reply, Scale, merged, streamed};
 use anyhow::Result;
 use serde::Serialize;
@@ -15,25 +14,25 @@ const TURN_TOKENS: u64 = 60;
 /// Each spread is over the runs.
 #[derive(Debug, Serialize)]
 pub struct Company {
-    at_once: Vec<AtOnce>,
-    beside: Beside,
+    pub at_once: Vec<AtOnce>,
+    pub beside: Beside,
 }
 
 #[derive(Debug, Serialize)]
-struct AtOnce {
-    requests: u64,
-    round_ms: Option<Spread>,
-    total_tokens_per_second: Option<Spread>,
-    acceptance: Option<f64>,
+pub struct AtOnce {
+    pub requests: u64,
+    pub round_ms: Option<Spread>,
+    pub total_tokens_per_second: Option<Spread>,
+    pub acceptance: Option<f64>,
 }
 
 #[derive(Debug, Serialize)]
-struct Beside {
-    prompt_tokens: Option<u64>,
-    turn_alone_ms: Option<Spread>,
-    turn_beside_ms: Option<Spread>,
-    prompt_alone_ms: Option<Spread>,
-    prompt_beside_ms: Option<Spread>,
+pub struct Beside {
+    pub prompt_tokens: Option<u64>,
+    pub turn_alone_ms: Option<Spread>,
+    pub turn_beside_ms: Option<Spread>,
+    pub prompt_alone_ms: Option<Spread>,
+    pub prompt_beside_ms: Option<Spread>,
 }
 
 impl Company {
@@ -41,28 +40,6 @@ impl Company {
         let counts = (0..=slots.min(MOST_AT_ONCE).ilog2()).map(|power| 1 << power);
         let at_once = counts.map(|requests| AtOnce::measure(endpoint, scale, session, requests, slots, runs));
         Ok(Self { at_once: at_once.collect::<Result<_>>()?, beside: Beside::measure(endpoint, scale, session, runs)? })
-    }
-
-    pub(super) fn sections<'a>(all: impl Iterator<Item = (&'a str, &'a Self)>) -> [Section; 2] {
-        let columns = ["", "requests", "round, ms", "times one alone", "total tokens/s", "accepted"];
-        let note = "Greedy prose after short prompts, on slots that lie as far apart as they can.";
-        let mut at_once = Section::new("Requests at once", &columns).noting(note);
-        let columns =
-            ["", "prompt tokens", "turn alone, ms", "beside the prompt", "prompt alone, ms", "beside the turn"];
-        let mut beside = Section::new("A warm room's turn beside a long prompt", &columns);
-        for (role, company) in all {
-            at_once.rows.extend(company.at_once.iter().map(|it| {
-                let ratio =
-                    it.round_ms.zip(company.at_once[0].round_ms).map(|(ours, alone)| ours.median / alone.median);
-                let (round, total) = (Spread::cell(it.round_ms), Spread::cell(it.total_tokens_per_second));
-                vec![role.to_owned(), it.requests.to_string(), round, figure(ratio), total, percent(it.acceptance)]
-            }));
-            let it = &company.beside;
-            let times =
-                [it.turn_alone_ms, it.turn_beside_ms, it.prompt_alone_ms, it.prompt_beside_ms].map(Spread::cell);
-            beside.rows.push([&[role.to_owned(), crate::prove::report::whole(it.prompt_tokens)][..], &times].concat());
-        }
-        [at_once, beside]
     }
 }
 

@@ -1,7 +1,6 @@
 //! What a day asks of the cache beyond ordinary turns: new conversations, many rooms, pauses and restarts.
 
 use super::{Contender, Spread};
-use crate::prove::report::{Section, figure, whole};
 use crate::prove::workload::{Endpoint, Reply, Room, Scale, Wire, merged, streamed};
 use anyhow::Result;
 use serde::Serialize;
@@ -17,10 +16,10 @@ const COPIED_WITHIN: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Serialize)]
 pub struct Case {
-    case: &'static str,
+    pub case: &'static str,
     /// To the first token, or for a stall the longest wait between two tokens of the running reply.
-    ms: Option<Spread>,
-    processed_tokens: Option<Spread>,
+    pub ms: Option<Spread>,
+    pub processed_tokens: Option<Spread>,
 }
 
 impl Case {
@@ -31,18 +30,6 @@ impl Case {
             processed_tokens: Spread::of(replies.iter().filter_map(|reply| Some(reply.processed_tokens()? as f64))),
         }
     }
-}
-
-pub(super) fn section<'a>(all: impl Iterator<Item = (&'a str, &'a [Case])>) -> Section {
-    let note = "Times are medians to the first token. A stall is the longest wait between two tokens of another reply.";
-    let mut section = Section::new("The cache through a day", &["", "case", "ms", "slowest", "processed"]).noting(note);
-    for (role, cases) in all {
-        section.rows.extend(cases.iter().map(|it| {
-            let [median, slowest] = [it.ms.map(|ms| ms.median), it.ms.map(|ms| ms.max)].map(figure);
-            vec![role.to_owned(), it.case.to_owned(), median, slowest, whole(it.processed_tokens.map(|all| all.max))]
-        }));
-    }
-    section
 }
 
 /// Leaves a server of our own stopped.

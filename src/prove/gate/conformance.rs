@@ -90,11 +90,8 @@ fn thinking(replies: &[&Reply]) -> Check {
 fn pieces(replies: &[&Reply]) -> Check {
     let pieces = Spread::of(replies.iter().flat_map(|reply| reply.calls.values()).map(|call| call.pieces as f64));
     let typical = pieces.map_or(0.0, |spread| spread.median);
-    Check::that(
-        "piecewise arguments",
-        typical > 1.0,
-        format!("a call's arguments typically come in {typical:.0} chunks"),
-    )
+    let detail = format!("a call's arguments typically come in {typical:.0} chunks");
+    Check::that("piecewise arguments", typical > 1.0, detail)
 }
 
 fn reuse(ordinary: &EventSummary) -> Check {

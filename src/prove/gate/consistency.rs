@@ -60,16 +60,14 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
     if restored.iter().all(|reply| reply.cached_tokens == Some(0)) {
         restoring = Check::skipped(&restoring.name, "no prompt was restored from the cache");
     }
-    let at_once = match (together, why_inexact_at_once(report.as_ref(), setup)) {
-        (None, _) => vec![Check::skipped(AT_ONCE, "the profile has one slot")],
-        (Some(found), why) => vec![
-            compare(AT_ONCE, expected, &found, margin),
-            why.map_or_else(
-                || compare_exactly(EVERY_TOKEN_AT_ONCE, &cold, &found, None),
-                |why| Check::skipped(EVERY_TOKEN_AT_ONCE, why),
-            ),
-        ],
+    let exactly = |name, why_not: Option<String>, expected, found: &[Reply], keeps_tail| match why_not {
+        Some(why) => Check::skipped(name, why),
+        None => compare_exactly(name, expected, found, keeps_tail),
     };
+    let at_once = together.map_or(vec![Check::skipped(AT_ONCE, "the profile has one slot")], |found| {
+        let why_not = why_inexact_at_once(report.as_ref(), setup);
+        vec![compare(AT_ONCE, expected, &found, margin), exactly(EVERY_TOKEN_AT_ONCE, why_not, &cold, &found, None)]
+    });
     if !drafts {
         let skipped = ["speculation on against off", EVERY_TOKEN, "acceptance"]
             .map(|name| Check::skipped(name, "nothing is drafted"));
@@ -83,12 +81,9 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
     let acceptance = Check::that("acceptance", when_cold.min(when_restored) >= ACCEPTANCE_FLOOR, detail);
     let has_bundles = report.as_ref().is_some_and(|report| is_on(report, "bundles"));
     let keeps_tail = (!has_bundles).then_some((setup.profile.batch, setup.profile.ubatch));
-    let exactly = match why_inexact(report.as_ref(), setup) {
-        Some(why) => Check::skipped(EVERY_TOKEN, why),
-        None => compare_exactly(EVERY_TOKEN, expected, &cold, keeps_tail),
-    };
-    Ok([vec![compare("speculation on against off", expected, &cold, margin), exactly, acceptance, restoring], at_once]
-        .concat())
+    let every_token = exactly(EVERY_TOKEN, why_inexact(report.as_ref(), setup), expected, &cold, keeps_tail);
+    let drafting = compare("speculation on against off", expected, &cold, margin);
+    Ok([vec![drafting, every_token, acceptance, restoring], at_once].concat())
 }
 
 fn is_on(report: &Report, name: &str) -> bool {

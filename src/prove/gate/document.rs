@@ -4,7 +4,7 @@ use super::check::Outcome;
 use super::{Examined, Gating, coverage, fast_paths};
 use crate::prove::bench::pace::REPLY_TOKENS;
 use crate::prove::bench::{Decoding, Spread};
-use crate::prove::report::{ABSENT, Chart, Document, Section, figure, whole};
+use crate::prove::report::{ABSENT, Document, Section, figure, whole};
 use crate::prove::workload::Scale;
 
 impl Gating {
@@ -18,11 +18,8 @@ impl Gating {
         let mut lines =
             Vec::from_iter(self.candidates.first().map(|it| format!("Gated with {}.", it.identity.conditions())));
         if self.size < Scale::FULL {
-            lines.push(format!(
-                "Prompts were scaled to a context of {} tokens; ambient's is {}.",
-                self.size,
-                Scale::FULL
-            ));
+            let (size, full) = (self.size, Scale::FULL);
+            lines.push(format!("Prompts were scaled to a context of {size} tokens; ambient's is {full}."));
         }
         for examined in &self.candidates {
             let count = |outcome| examined.checks.iter().filter(|check| check.outcome == outcome).count();
@@ -52,25 +49,20 @@ impl Gating {
         let note = format!(
             "A turn is the first token of a cached call and {REPLY_TOKENS} more. ± is half the range of the runs."
         );
-        let mut section = Section::new("Speed", &columns).noting(&note);
-        let mut chart = Chart { title: "turn, ms".to_owned(), bars: Vec::new() };
-        for (name, pace) in self.candidates.iter().filter_map(|it| Some((&it.identity.name, it.pace.as_ref()?))) {
+        let paces = || self.candidates.iter().filter_map(|it| Some((&it.identity.name, it.pace.as_ref()?)));
+        let rows = paces().map(|(name, pace)| {
             let start = [name.clone(), Spread::cell(Some(pace.turn_ms)), Spread::cell(pace.first_token_ms)];
-            let prefill = figure(pace.prefill_tokens_per_second);
-            section.rows.push([&start[..], &Decoding::cells(pace.decoding), &[prefill]].concat());
-            chart.bars.push(pace.turn_ms.bar("ordinary turn", name));
-        }
-        section.charts.push(chart);
-        section
+            [&start[..], &Decoding::cells(pace.decoding), &[figure(pace.prefill_tokens_per_second)]].concat()
+        });
+        let bars = paces().map(|(name, pace)| pace.turn_ms.bar("ordinary turn", name));
+        Section::new("Speed", &columns, rows).noting(&note).charting("turn, ms", bars)
     }
 }
 
 impl Examined {
     fn checklist(&self) -> Section {
-        let mut section = Section::new(&format!("Checks of {}", self.identity.name), &["result", "check", "detail"]);
         let rows = self.checks.iter().map(|it| vec![it.outcome.to_string(), it.name.clone(), it.detail.clone()]);
-        section.rows.extend(rows);
-        section
+        Section::new(&format!("Checks of {}", self.identity.name), &["result", "check", "detail"], rows)
     }
 
     fn by_event(&self) -> Section {
@@ -78,10 +70,9 @@ impl Examined {
             ["client", "event", "calls", "p50, ms", "p95", "max", "late", "valid", "actions", "processed", "prompt"];
         let note =
             "Times are to the last byte. Processed is the most prompt tokens of one call that the cache did not hold.";
-        let mut section = Section::new(&format!("Replay on {}", self.identity.name), &columns).noting(note);
-        let mut chart = Chart { title: "whole call, ms".to_owned(), bars: Vec::new() };
-        for (wire, event) in self.replays.iter().flat_map(|replay| replay.events.iter().map(|it| (replay.wire, it))) {
-            section.rows.push(vec![
+        let events = || self.replays.iter().flat_map(|replay| replay.events.iter().map(|it| (replay.wire, it)));
+        let rows = events().map(|(wire, event)| {
+            vec![
                 wire.to_string(),
                 event.event.to_string(),
                 event.calls.to_string(),
@@ -93,10 +84,10 @@ impl Examined {
                 if self.identity.synthetic { ABSENT.to_owned() } else { event.valid_actions.to_string() },
                 whole(event.processed_tokens.map(|spread| spread.max)),
                 whole(event.prompt_tokens.map(|spread| spread.max)),
-            ]);
-            chart.bars.extend(event.total_ms.map(|spread| spread.bar(event.event, wire)));
-        }
-        section.charts.push(chart);
-        section
+            ]
+        });
+        let bars = events().filter_map(|(wire, event)| Some(event.total_ms?.bar(event.event, wire)));
+        let heading = format!("Replay on {}", self.identity.name);
+        Section::new(&heading, &columns, rows).noting(note).charting("whole call, ms", bars)
     }
 }

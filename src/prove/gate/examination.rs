@@ -38,12 +38,12 @@ impl Examination<'_> {
         let (coverage, extent) = Coverage::of(setup)?.cut_to(shapes.reach);
         examined.coverage = Some(coverage);
         let vocabulary = inspect::vocabulary_size(setup.models.target.header()?).unwrap_or(0);
-        let perplexity = Perplexity::new(&self.home.gate_scratch(), &shapes, vocabulary)?;
+        let perplexity = Perplexity::new(&self.home.gate_scratch(), shapes, vocabulary)?;
         say!("  Comparing logits with the reference");
-        let reference = Reference::record(&perplexity, &shapes, self.candidate, self.stock.as_ref());
+        let reference = Reference::record(&perplexity, self.candidate, self.stock.as_ref());
         let reference = reference.inspect_err(|error| examined.add([Check::crashed(error)]))?;
         examined.add([reference.provenance.clone(), extent]);
-        let divergence = self.logits(&reference, &shapes, examined)?;
+        let divergence = self.logits(&reference, &perplexity.shapes, examined)?;
         self.server(divergence, examined)
     }
 

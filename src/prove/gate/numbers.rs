@@ -3,7 +3,7 @@
 use super::check::{Check, Outcome};
 use super::divergence::{Divergence, TIMES_OWN_NOISE};
 use super::perplexity::{Perplexity, Runner};
-use super::shapes::{Passage, Probe, Shapes};
+use super::shapes::{Passage, Probe};
 use crate::base::progress::say;
 use crate::build::store::Backend;
 use crate::prove::bench::Identity;
@@ -24,7 +24,6 @@ const PERPLEXITY_SHARE: f64 = 0.05;
 pub struct Reference<'a> {
     perplexity: &'a Perplexity,
     runner: Runner<'a>,
-    short: Passage,
     /// Its perplexities.
     recorded: BTreeMap<Passage, f64>,
     /// How far it is from itself in other steps. That is slow to find, and so found only when needed.
@@ -34,17 +33,11 @@ pub struct Reference<'a> {
 
 impl<'a> Reference<'a> {
     /// The stock build if there is one and it runs, and otherwise the candidate's own plainest path.
-    pub fn record(
-        perplexity: &'a Perplexity,
-        shapes: &Shapes,
-        candidate: &'a Prepared,
-        stock: Option<&'a Prepared>,
-    ) -> Result<Self> {
+    pub fn record(perplexity: &'a Perplexity, candidate: &'a Prepared, stock: Option<&'a Prepared>) -> Result<Self> {
         let record = |runner, provenance| {
-            let recorded =
-                shapes.passages().into_iter().map(|passage| Ok((passage, perplexity.record(runner, passage)?)));
-            let recorded = recorded.collect::<Result<_>>()?;
-            Ok(Self { perplexity, runner, short: shapes.short, recorded, own_noise: RefCell::default(), provenance })
+            let passages = perplexity.shapes.passages().into_iter();
+            let recorded = passages.map(|it| Ok((it, perplexity.record(runner, it)?))).collect::<Result<_>>()?;
+            Ok(Self { perplexity, runner, recorded, own_noise: RefCell::default(), provenance })
         };
         let mut why = "there is no stock prism build".to_owned();
         if let Some(stock) = stock.filter(|stock| stock.server() != candidate.server()) {
@@ -128,8 +121,10 @@ impl<'a> Reference<'a> {
             return Ok(Check::skipped(NAME, "the store has no stock build of the same tree that reads this model"));
         };
         let measure = |build: &Prepared| match build.server() == self.runner.build.server() && !self.runner.on_cpu {
-            true => Ok(self.recorded[&self.short]),
-            false => self.perplexity.of(Runner { build, disable: Some("all"), on_cpu: false }, self.short),
+            true => Ok(self.recorded[&self.perplexity.shapes.short]),
+            false => {
+                self.perplexity.of(Runner { build, disable: Some("all"), on_cpu: false }, self.perplexity.shapes.short)
+            }
         };
         let [ours, theirs] = [measure(candidate)?, measure(twin)?].map(|perplexity| format!("{perplexity:.4}"));
         let detail = format!("perplexity {ours}, and {theirs} from {}", Identity::of(twin).name);

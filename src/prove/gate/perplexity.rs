@@ -21,6 +21,7 @@ const UNQUANTISED: &str = "f16";
 
 pub struct Perplexity {
     dir: PathBuf,
+    pub shapes: Shapes,
 }
 
 /// A program and a way to run it.
@@ -34,12 +35,12 @@ pub struct Runner<'a> {
 
 impl Perplexity {
     /// Takes over `dir`, which gets up to three gigabytes of logits, until dropped.
-    pub fn new(dir: &Path, shapes: &Shapes, vocabulary: u64) -> Result<Self> {
+    pub fn new(dir: &Path, shapes: Shapes, vocabulary: u64) -> Result<Self> {
         files::remove_tree(dir)?;
-        let scratch = Self { dir: dir.to_owned() };
+        let scratch = Self { dir: dir.to_owned(), shapes };
         files::write_atomically(&dir.join("text"), text::sample().as_bytes())?;
         // A full disk would otherwise be held against the build.
-        let rows: Vec<_> = shapes.passages().into_iter().map(Passage::scored_tokens).collect();
+        let rows: Vec<_> = scratch.shapes.passages().into_iter().map(Passage::scored_tokens).collect();
         let rows = rows.iter().sum::<u64>() + 2 * rows.iter().max().unwrap_or(&0);
         files::require_space(dir, rows * logits::row_bytes(vocabulary as usize) as u64, "comparing logits")?;
         Ok(scratch)

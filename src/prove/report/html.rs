@@ -57,13 +57,11 @@ impl Section {
 
 #[cfg(test)]
 mod tests {
-    use crate::prove::report::{Bar, Chart, Document, Section};
+    use crate::prove::report::{Bar, Document, Section};
 
     fn document(text: &str) -> Document {
-        let mut section = Section::new(text, &[text]).noting(text);
-        section.rows.push(vec![text.to_owned()]);
-        let bars = ["a", "b"].map(|series| Bar::new(text, format!("{series}{text}"), 1.0)).into();
-        section.charts.push(Chart { title: text.to_owned(), bars });
+        let bars = ["a", "b"].map(|series| Bar::new(text, format!("{series}{text}"), 1.0));
+        let section = Section::new(text, &[text], [vec![text.to_owned()]]).noting(text).charting(text, bars);
         Document { title: text.to_owned(), summary: vec![text.to_owned()], sections: vec![section] }
     }
 

@@ -4,12 +4,13 @@ mod chart;
 mod html;
 mod text;
 
-pub use chart::{Bar, Chart};
+pub use chart::Bar;
 
 use crate::base::files;
 use crate::base::home::Home;
 use crate::base::progress::say;
 use anyhow::{Context, Result};
+use chart::Chart;
 use serde::Serialize;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,17 +32,22 @@ pub struct Section {
     pub columns: Vec<String>,
     pub rows: Vec<Vec<String>>,
     /// Only the HTML has them.
-    pub charts: Vec<Chart>,
+    charts: Vec<Chart>,
 }
 
 impl Section {
-    pub fn new(heading: &str, columns: &[&str]) -> Self {
+    pub fn new(heading: &str, columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
         let columns = columns.iter().map(|&column| column.to_owned()).collect();
-        Self { heading: heading.to_owned(), columns, ..Self::default() }
+        Self { heading: heading.to_owned(), columns, rows: Vec::from_iter(rows), ..Self::default() }
     }
 
     pub fn noting(self, note: &str) -> Self {
         Self { note: note.to_owned(), ..self }
+    }
+
+    pub fn charting(mut self, title: &str, bars: impl IntoIterator<Item = Bar>) -> Self {
+        self.charts.push(Chart { title: title.to_owned(), bars: Vec::from_iter(bars) });
+        self
     }
 
     fn is_numeric(&self, column: usize) -> bool {

@@ -1,9 +1,9 @@
 //! The table and charts of `tune`.
 
-use super::{Trial, Tuning};
+use super::{Prose, Trial, Tuning};
 use crate::prove::bench::pace::REPLY_TOKENS;
 use crate::prove::bench::{Decoding, NOISE, Spread};
-use crate::prove::report::{Bar, Chart, Document, Section, figure, percent, whole};
+use crate::prove::report::{Bar, Document, Section, figure, percent, whole};
 
 impl Tuning {
     pub fn document(&self) -> Document {
@@ -22,31 +22,21 @@ impl Tuning {
             call and {REPLY_TOKENS} more; the micro-batch is judged by prefill.",
             percent(NOISE)
         );
-        let mut section = Section::new("Trials, with ambient's sampling and tool", &columns).noting(&note);
-        section.rows = self.trials.iter().map(Trial::row).collect();
         let paces = || self.trials.iter().filter_map(|trial| Some((trial, trial.pace.as_ref()?)));
         let series = |trial: &Trial| if trial.chosen { "chosen" } else { "tried" };
         let turns = paces().map(|(trial, pace)| pace.turn_ms.bar(&trial.change, series(trial)));
         let prefill =
             paces().filter_map(|(it, pace)| Some(Bar::new(&it.change, series(it), pace.prefill_tokens_per_second?)));
-        section.charts = vec![
-            Chart { title: "turn, ms".to_owned(), bars: turns.collect() },
-            Chart { title: "prefill, tokens/s".to_owned(), bars: prefill.collect() },
-        ];
+        let rows = self.trials.iter().map(Trial::row);
+        let section = Section::new("Trials, with ambient's sampling and tool", &columns, rows);
+        let section = section.noting(&note).charting("turn, ms", turns).charting("prefill, tokens/s", prefill);
 
         let changes: Vec<_> = self.winner.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+        let (best, path, name) = (format!("The best: {}.", changes.join(", ")), self.path.display(), &self.profile);
         let summary = vec![
             format!("Tuned {}, with {}.", self.identity.name, self.identity.conditions()),
-            if changes.is_empty() {
-                "No change was a gain.".to_owned()
-            } else {
-                format!("The best: {}.", changes.join(", "))
-            },
-            format!(
-                "Stored as {}; serve it with `ambient-engine launch --profile {}`.",
-                self.path.display(),
-                self.profile
-            ),
+            if changes.is_empty() { "No change was a gain.".to_owned() } else { best },
+            format!("Stored as {path}; serve it with `ambient-engine launch --profile {name}`."),
         ];
         Document { title: "ambient-engine tune".to_owned(), summary, sections: vec![section, self.languages()] }
     }
@@ -55,15 +45,11 @@ impl Tuning {
         let note = format!(
             "A drafter and its vocabulary are judged by a turn and {REPLY_TOKENS} tokens in each language together."
         );
-        let mut section =
-            Section::new("Greedy prose", &["change", "language", "decode, tokens/s", "accepted"]).noting(&note);
-        for trial in &self.trials {
-            section.rows.extend(trial.prose.iter().map(|prose| {
-                let (rate, accepted) = (figure(prose.decoding.tokens_per_second), percent(prose.decoding.acceptance));
-                vec![trial.change.clone(), prose.language.to_owned(), rate, accepted]
-            }));
-        }
-        section
+        let stories = self.trials.iter().flat_map(|trial| trial.prose.iter().map(|prose| (&trial.change, prose)));
+        let rows = stories.map(|(change, Prose { language, decoding })| {
+            vec![change.clone(), language.to_string(), figure(decoding.tokens_per_second), percent(decoding.acceptance)]
+        });
+        Section::new("Greedy prose", &["change", "language", "decode, tokens/s", "accepted"], rows).noting(&note)
     }
 }
 

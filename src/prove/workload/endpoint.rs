@@ -146,14 +146,14 @@ impl Endpoint {
     }
 
     pub fn tokenise(&self, text: &str) -> Result<Vec<u64>> {
-        let mut answer = self.client.post("/tokenize", &json!({"content": text}), LOOK_UP_WITHIN)?.json()?;
+        let mut answer = self.client.post("/tokenize", &json!({"content": text}), LOOK_UP_WITHIN)?;
         serde_json::from_value(answer["tokens"].take()).context("the server gave no tokens")
     }
 
     /// The `count` likeliest tokens after these, with their log-probabilities, the likeliest first.
     pub fn likeliest_after(&self, tokens: &[u64], count: usize) -> Result<Vec<(u64, f64)>> {
         let request = json!({"prompt": tokens, "n_predict": 1, "n_probs": count, "temperature": 0});
-        let reply = self.client.post("/completion", &request, REPLY_WITHIN)?.json()?;
+        let reply = self.client.post("/completion", &request, REPLY_WITHIN)?;
         Ok(rivals_of(&reply["completion_probabilities"][0]))
     }
 

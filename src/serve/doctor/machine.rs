@@ -44,14 +44,10 @@ pub fn disk(report: &mut Diagnosis, home: &Home, profile: &Profile, is_built: bo
     let unfetched = profile.sources().into_iter().filter(|source| weights::locate(home, source).is_err());
     let first_build = if is_built { 0 } else { FIRST_BUILD_BYTES };
     let needed = unfetched.fold(first_build, |sum, source| sum.saturating_add(source.size));
-    match files::require_space(home.root(), needed, "what is still to be built and fetched") {
-        Ok(()) => {
-            let free = HumanBytes(files::free_space(home.root())?);
-            report
-                .ok("disk", format!("{free} free for {}, {} still needed", home.root().display(), HumanBytes(needed)));
-        }
-        Err(error) => report.record(Status::Error, "disk", &error),
-    }
+    let free = HumanBytes(files::free_space(home.root())?);
+    let detail = format!("{free} free for {}, {} still needed", home.root().display(), HumanBytes(needed));
+    let room = files::require_space(home.root(), needed, "what is still to be built and fetched");
+    report.outcome(Status::Error, "disk", room.map(|()| detail));
     Ok(())
 }
 

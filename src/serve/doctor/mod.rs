@@ -35,9 +35,16 @@ pub struct Check {
 #[serde(transparent)]
 pub struct Diagnosis(Vec<Check>);
 
-/// Examines this machine for serving `request` on `backend`.
-pub fn examine(home: &Home, search: &Search, backend: Backend, request: &Request) -> Result<Diagnosis> {
-    let profile = request.settle()?;
+/// Examines this machine for serving `request`. Without a `backend`, only a profile that needs no CUDA card is not
+/// examined for one.
+pub fn examine(home: &Home, search: &Search, backend: Option<Backend>, request: &Request) -> Result<Diagnosis> {
+    let (profile, active) = (request.settle()?, Store::new(home).active().ok().flatten());
+    let backend = backend.unwrap_or(match active.map(|active| active.build.manifest.backend) {
+        Some(Backend::Vulkan) => Backend::Vulkan,
+        Some(Backend::Cpu) if profile.synthetic => Backend::Cpu,
+        _ if profile.gpu_layers == 0 => Backend::Cpu,
+        _ => Backend::Cuda,
+    });
     let mut report = Diagnosis::default();
     let is_built = Store::new(home).list()?.iter().any(|build| build.manifest.backend == backend);
     let needs = (backend == Backend::Cuda).then(|| machine::gpus(&mut report));
@@ -46,17 +53,6 @@ pub fn examine(home: &Home, search: &Search, backend: Backend, request: &Request
     machine::memory(&mut report, backend)?;
     serving::examine(&mut report, home, &profile, request)?;
     Ok(report)
-}
-
-/// Where `request` would run: only a profile that needs no CUDA card is not examined for one.
-pub fn backend_for(home: &Home, request: &Request) -> Result<Backend> {
-    let (profile, active) = (request.settle()?, Store::new(home).active().ok().flatten());
-    Ok(match active.map(|active| active.build.manifest.backend) {
-        Some(Backend::Vulkan) => Backend::Vulkan,
-        Some(Backend::Cpu) if profile.synthetic => Backend::Cpu,
-        _ if profile.gpu_layers == 0 => Backend::Cpu,
-        _ => Backend::Cuda,
-    })
 }
 
 impl Diagnosis {
@@ -70,6 +66,14 @@ impl Diagnosis {
 
     fn add(&mut self, status: Status, subject: &'static str, detail: impl ToString, fix: impl ToString) {
         self.0.push(Check { subject, status, detail: detail.to_string(), fixes: vec![fix.to_string()] });
+    }
+
+    /// What was found, or else the error with this weight.
+    fn outcome(&mut self, status: Status, subject: &'static str, found: Result<String>) {
+        match found {
+            Ok(detail) => self.ok(subject, detail),
+            Err(error) => self.record(status, subject, &error),
+        }
     }
 
     fn record(&mut self, status: Status, subject: &'static str, error: &anyhow::Error) {

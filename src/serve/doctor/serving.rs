@@ -38,10 +38,8 @@ pub fn examine(report: &mut Diagnosis, home: &Home, profile: &Profile, request: 
         report.ok("port", format!("{} is held by our own server", profile.port));
         return Ok(());
     }
-    match port::require_free(&profile.host, profile.port) {
-        Ok(()) => report.ok("port", format!("{} is free", profile.port)),
-        Err(error) => report.record(Status::Error, "port", &error),
-    }
+    let is_free = port::require_free(&profile.host, profile.port);
+    report.outcome(Status::Error, "port", is_free.map(|()| format!("{} is free", profile.port)));
     // Only now: a running server would itself be using the memory that the plan looks for.
     if let Some((problem, remedy)) = setup.fit(None).ok().and_then(|fit| fit.shortfall()) {
         report.add(Status::Error, "launch", problem, remedy);
@@ -53,12 +51,9 @@ fn builds(report: &mut Diagnosis, store: &Store) -> Result<()> {
     let active = store.active().map_err(|error| report.record(Status::Error, "build", &error)).ok().flatten();
     for build in store.list()? {
         let reason = active.as_ref().filter(|active| active.build.dir == build.dir).map(|active| active.reason);
-        match (build.check_cpu(), reason) {
-            (Ok(()), Some(reason)) => report.ok("build", format!("{} (active: {reason})", build.manifest.id)),
-            (Ok(()), None) => report.ok("build", &build.manifest.id),
-            (Err(error), Some(_)) => report.record(Status::Error, "build", &error),
-            (Err(error), None) => report.record(Status::Warning, "build", &error),
-        }
+        let status = if reason.is_some() { Status::Error } else { Status::Warning };
+        let remark = reason.map(|reason| format!(" (active: {reason})")).unwrap_or_default();
+        report.outcome(status, "build", build.check_cpu().map(|()| build.manifest.id + &remark));
     }
     if let Some((fact, remedy)) = active.and_then(|active| active.build.outdated()) {
         report.add(Status::Warning, "build", fact, remedy);

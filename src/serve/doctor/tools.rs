@@ -1,7 +1,7 @@
 //! Compilers and build tools.
 
 use super::{Diagnosis, Status};
-use crate::build::toolchain::{self, CudaNeeds, Search, Survey, Toolchain};
+use crate::build::toolchain::{self, CudaNeeds, Search, Toolchain};
 
 const INSTALL: &str = "`ambient-engine build --yes` installs a private one, with no root";
 
@@ -10,15 +10,13 @@ pub fn examine(report: &mut Diagnosis, search: &Search, needs: Option<&CudaNeeds
     if needs.is_some() {
         search.toolkits().iter().flatten().for_each(|toolkit| report.ok("nvcc", format!("found {toolkit}")));
     }
-    let Survey { chosen, rejected } = toolchain::survey(search, needs, &|_| false);
+    let (chosen, rejected) = toolchain::survey(search, needs, &|_| false);
     rejected.iter().for_each(|error| report.record(Status::Warning, "compiler", error));
     match chosen {
         Some(Toolchain { compiler, cuda }) => {
             let with = cuda.as_ref().map(|toolkit| format!("{toolkit} with ")).unwrap_or_default();
-            report.ok(
-                "compiler",
-                format!("{with}{} ({}) passed a trial compile", compiler.cxx.display(), compiler.version),
-            );
+            let (cxx, version) = (compiler.cxx.display(), compiler.version);
+            report.ok("compiler", format!("{with}{cxx} ({version}) passed a trial compile"));
             let driver = needs.and_then(|needs| needs.driver.as_deref());
             for warning in cuda.iter().flat_map(|toolkit| toolkit.warnings(driver)) {
                 report.add(Status::Warning, "nvcc", warning, "`ambient-engine build --managed` uses a private toolkit");

@@ -76,10 +76,6 @@ impl Item {
         Self { name, loaded_bytes: bytes, peak_bytes: bytes }
     }
 
-    fn on_demand(name: &'static str, bytes: u64) -> Self {
-        Self { name, loaded_bytes: 0, peak_bytes: bytes }
-    }
-
     pub fn total(items: &[Self]) -> Self {
         let sum = |bytes: fn(&Self) -> u64| items.iter().map(bytes).fold(0, u64::saturating_add);
         Self { name: "total", loaded_bytes: sum(|item| item.loaded_bytes), peak_bytes: sum(|item| item.peak_bytes) }
@@ -137,7 +133,7 @@ impl Plan {
         let mut host = vec![
             Item::fixed("process", empirical::HOST_PROCESS),
             Item::fixed("token embedding", weights.embedding + draft.embedding),
-            Item::on_demand("checkpoints", host_checkpoint_bytes),
+            Item { name: "checkpoints", loaded_bytes: 0, peak_bytes: host_checkpoint_bytes },
             sizing.host_cache(&shape),
         ];
         let mut device = Vec::new();

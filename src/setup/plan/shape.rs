@@ -1,10 +1,9 @@
 //! The dimensions of a model that decide its memory.
 
+use super::F32_BYTES;
 use crate::model::gguf::{Header, Tensor, TensorType};
 use crate::model::inspect::{EMBEDDING, HEAD, vocabulary_size};
 use anyhow::{Context, Result, ensure};
-
-const F32_BYTES: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {

@@ -6,8 +6,6 @@ use anyhow::{Context, Result};
 use std::path::Path;
 use toml::Value;
 
-const KEY_FILE: &str = "api_key_file";
-
 type Reader = fn(&Setting, &str, &Path) -> Result<Option<Value>>;
 
 impl Layer {
@@ -33,7 +31,7 @@ impl Layer {
                 }
                 (earlier, value) => {
                     // The key holds one file, and the server reads them all.
-                    let file = earlier.as_ref().and_then(Value::as_str).filter(|_| setting.key == KEY_FILE);
+                    let file = earlier.as_ref().and_then(Value::as_str).filter(|_| setting.key == "api_key_file");
                     others.extend(file.into_iter().flat_map(|file| [flag.clone(), file.to_owned()]));
                     layer.0.insert(setting.key.to_owned(), value);
                 }

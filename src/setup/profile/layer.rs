@@ -12,10 +12,6 @@ const FORMAT: i64 = 1;
 pub struct Layer(pub(super) Table);
 
 impl Layer {
-    pub fn defaults() -> Result<Self> {
-        super::read(DEFAULT)
-    }
-
     pub(super) fn from_toml(text: &str, dir: &Path) -> Result<Self> {
         // The parser's own rendering quotes the line, which may hold a key.
         let mut table: Table = text.parse().map_err(|error: toml::de::Error| {
@@ -78,14 +74,14 @@ impl Layer {
         self
     }
 
-    /// As [`Self::under`], but a profile with a model of its own inherits neither weights nor their alias.
-    pub fn under_profile(mut self, profile: Self) -> Self {
-        let pins_target = profile.0.get("weights").is_some_and(|weights| weights.get("target").is_some());
-        if pins_target || profile.has("model") || profile.0.get("synthetic") == Some(&true.into()) {
-            self.0.remove("weights");
-            self.0.remove("alias");
+    /// This profile over the default one. With a model of its own, it inherits neither weights nor their alias.
+    pub fn over_defaults(self) -> Result<Self> {
+        let mut defaults = super::read(DEFAULT)?;
+        let pins_target = self.0.get("weights").is_some_and(|weights| weights.get("target").is_some());
+        if pins_target || self.has("model") || self.0.get("synthetic") == Some(&true.into()) {
+            defaults.0.retain(|key, _| key != "weights" && key != "alias");
         }
-        self.under(profile)
+        Ok(defaults.under(self))
     }
 
     pub fn settle(mut self) -> Result<Profile> {

@@ -179,7 +179,7 @@ pub fn stored(home: &Home) -> Result<Vec<(String, PathBuf)>> {
 
 /// A built-in or local profile by name, or a TOML or `KEY=value` file.
 pub fn load(name_or_path: &str) -> Result<Profile> {
-    Layer::defaults()?.under_profile(read(name_or_path)?).settle()
+    read(name_or_path)?.over_defaults()?.settle()
 }
 
 /// Only what the named profile itself sets.

@@ -39,7 +39,7 @@ impl Pinned {
             return Ok(false);
         }
         let saved = read_text(&self.path).and_then(|text| super::parse(&text, &self.path));
-        let saved = saved.and_then(|layer| Layer::defaults()?.under_profile(layer).settle()).ok();
+        let saved = saved.and_then(|layer| layer.over_defaults()?.settle()).ok();
         if saved.and_then(|profile| profile.weights.target).is_some_and(|target| target.digest() == source.digest()) {
             return Ok(true);
         }
@@ -51,7 +51,7 @@ impl Pinned {
     pub fn save(&self, source: &Source, model: &Header) -> Result<()> {
         let target = Table::from_iter([("target".to_owned(), Value::try_from(source)?)]);
         let mut keys = Table::from_iter([("weights".to_owned(), Value::from(target))]);
-        let usual = Layer::defaults()?.settle()?.context_total();
+        let usual = super::load(super::DEFAULT)?.context_total();
         if let Some(trained) = model.dimension("context_length").filter(|trained| (1..usual).contains(trained)) {
             keys.insert("context".to_owned(), trained.cast_signed().into());
         }

@@ -8,9 +8,8 @@ use crate::base::digest::Key;
 use crate::base::files::{self, Lock};
 use crate::base::home::Home;
 use crate::base::host;
-use crate::base::progress::say;
 use crate::build::upstream::source_files;
-use absence::{Absence, Setback};
+use absence::Absence;
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeMap;
 use std::fs;
@@ -57,7 +56,7 @@ impl Page {
         Ok(Some(page.unwrap_or_else(Self::notice)))
     }
 
-    fn obtain(source: &Path, home: &Home, retry: Retry) -> Result<Self, Setback> {
+    fn obtain(source: &Path, home: &Home, retry: Retry) -> Result<Self> {
         let sources = read(source)?;
         let kept = home.root().join("pages").join(digest(&sources));
         let _lock = Lock::acquire(&files::lock_path(&kept), "the chat page")?;
@@ -77,9 +76,8 @@ impl Page {
         Ok(Self { files: read(&kept)?, kept: Some(kept) })
     }
 
-    fn notice(setback: Setback) -> Self {
-        say!("note: {setback}");
-        Self { files: setback.absence.notice(), kept: None }
+    fn notice(error: anyhow::Error) -> Self {
+        Self { files: absence::notice(&error), kept: None }
     }
 
     /// What to compile in place of a page that the tree's build would not take.

@@ -1,10 +1,10 @@
 //! Making llama.cpp's page from the packages that its lock file pins by hash.
 
 use super::Files;
-use super::absence::{Absence, Setback};
+use super::absence::Absence;
 use crate::base::progress::say;
 use crate::base::{child, files};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use rustix::process::Signal;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -16,7 +16,7 @@ const PING_SECONDS: u32 = 15;
 const STEP_SECONDS: u32 = 15 * 60;
 
 /// Builds `sources` in a scratch directory, and leaves the page in `kept`, whole or not at all.
-pub(super) fn build(sources: &Files, kept: &Path) -> Result<(), Setback> {
+pub(super) fn build(sources: &Files, kept: &Path) -> Result<()> {
     let npm = Npm { dir: files::with_suffix(kept, ".partial"), log: files::with_suffix(kept, ".log") };
     files::remove_tree(&npm.dir)?;
     let built = npm.build(sources, kept);
@@ -31,7 +31,7 @@ struct Npm {
 }
 
 impl Npm {
-    fn build(&self, sources: &Files, kept: &Path) -> Result<(), Setback> {
+    fn build(&self, sources: &Files, kept: &Path) -> Result<()> {
         for (path, bytes) in sources {
             files::write_atomically(&self.dir.join(path), bytes)?;
         }
@@ -56,7 +56,7 @@ impl Npm {
             return Err(self.setback(Absence::FAILED));
         }
         files::remove_tree(kept)?;
-        Ok(fs::rename(page, kept).with_context(|| format!("publishing {}", kept.display()))?)
+        fs::rename(page, kept).with_context(|| format!("publishing {}", kept.display()))
     }
 
     /// What went wrong, if anything. `timeout` ends npm with all its children, at the limit or when we end.
@@ -81,7 +81,7 @@ impl Npm {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).contains(words)
     }
 
-    fn setback(&self, absence: Absence) -> Setback {
-        Setback { absence, detail: Some(format!("see {}", self.log.display())) }
+    fn setback(&self, absence: Absence) -> anyhow::Error {
+        anyhow!("see {}", self.log.display()).context(absence)
     }
 }

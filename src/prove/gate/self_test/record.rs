@@ -8,6 +8,7 @@ use crate::prove::gate::arguments;
 use crate::prove::gate::check::{Check, Outcome};
 use crate::setup::Setup;
 use serde::Serialize;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -17,12 +18,9 @@ const FORMAT: u32 = 1;
 pub(super) struct Record {
     #[serde(skip)]
     path: PathBuf,
-    version: &'static str,
-    card: Option<String>,
-    driver: Option<String>,
-    /// Each file's size, by its name.
-    files: BTreeMap<String, u64>,
-    settings: BTreeMap<&'static str, String>,
+    /// The program, the card, each file's size and the settings.
+    #[serde(flatten)]
+    conditions: Value,
     attempts: Vec<Attempt>,
 }
 
@@ -41,15 +39,14 @@ impl Record {
         let mut settings = BTreeMap::from(arguments::keyed(&setup.profile));
         settings.extend(setup.models.speculation.clone().map(|types| ("speculation", types)));
         settings.extend(setup.profile.variable("AMBIENT_DISABLE").map(|list| ("AMBIENT_DISABLE", list)));
-        Self {
-            path: home.reports().join("self-test.json"),
-            version: env!("CARGO_PKG_VERSION"),
-            card: setup.verdict().ok().flatten().map(|it| format!("{} (sm_{})", it.card.name, it.card.architecture)),
-            driver: gpu::query().ok().flatten().map(|gpus| gpus.driver),
-            files: models.map(|model| (model.name.clone(), model.bytes())).collect(),
-            settings,
-            attempts: Vec::new(),
-        }
+        let conditions = json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "card": setup.choose_card().ok().flatten().map(|card| format!("{} (sm_{})", card.name, card.architecture)),
+            "driver": gpu::query().ok().flatten().map(|gpus| gpus.driver),
+            "files": BTreeMap::from_iter(models.map(|model| (&model.name, model.bytes()))),
+            "settings": settings,
+        });
+        Self { path: home.reports().join("self-test.json"), conditions, attempts: Vec::new() }
     }
 
     /// From the first failure on, the file is kept up to date, so a search that is interrupted leaves it too.
