@@ -52,6 +52,37 @@ def tokens(hub):
     return [request.authorization for request in hub.requests]
 
 
+def test_the_hub_clients_older_variables_count_after_its_newer_ones(sandbox, hub, fetch):
+    def token_sent(**variables):
+        sandbox.env |= variables
+        sandbox.move_home(f"home {len(hub.requests)}")
+        sandbox.ok(*fetch)
+        return tokens(hub)[-1]
+
+    write(sandbox.root / TOKEN_FILE, "saved")
+    assert token_sent(HUGGING_FACE_HUB_TOKEN="older") == "Bearer older"
+    assert token_sent(HF_TOKEN="newer") == "Bearer newer"
+    sandbox.env["TRANSFORMERS_OFFLINE"] = "1"
+    assert "TRANSFORMERS_OFFLINE is set" in sandbox.fails("fetch-weights", "org/model", "a.gguf")
+    assert token_sent(HF_HUB_OFFLINE="0") == "Bearer newer"
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"HUGGINGFACE_HUB_CACHE": "user/hub", "HF_HOME": "empty"},
+        {"HF_HUB_CACHE": "user/hub", "HUGGINGFACE_HUB_CACHE": "empty"},
+        {"HF_HUB_CACHE": "~/hub"},
+        {"HF_HOME": "${HOME}"},
+    ],
+)
+def test_the_cache_is_where_the_hubs_client_has_it(sandbox, hub, fetch, variables):
+    blob = write(sandbox.root / "user/hub/models--org--model/blobs" / hashlib.sha256(TARGET).hexdigest(), "")
+    blob.write_bytes(TARGET)
+    sandbox.env |= variables
+    assert fetched(sandbox, *fetch) == [TARGET, DRAFTER] and target_offsets(hub) == []
+
+
 def test_both_files_arrive_and_are_neither_fetched_nor_hashed_again(sandbox, hub, fetch):
     assert fetched(sandbox, *fetch) == [TARGET, DRAFTER]
     target = Path(sandbox.json(*fetch)[0]["path"])

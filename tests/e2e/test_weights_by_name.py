@@ -3,6 +3,8 @@
 import hashlib
 import json
 import random
+import shutil
+import tempfile
 import tomllib
 from pathlib import Path
 from urllib.parse import quote
@@ -10,7 +12,7 @@ from urllib.parse import quote
 import numpy as np
 import pytest
 
-from support.gguf_file import I32, STRING, U32, Gguf, Tensor
+from support.gguf_file import STRING, U16, U32, Gguf, Tensor
 from support.hub import resolve, running_hub, status
 from support.sandbox import snapshot, write
 
@@ -65,6 +67,72 @@ def test_a_model_is_pinned_and_then_served_without_the_defaults_alias_or_drafter
     assert "draft_n" not in reply["timings"] and len(hub.requests) == 2
 
 
+@pytest.fixture
+def split(tmp_path, publish):
+    def put(weight=1.0):
+        tensors = {"token_embd.weight": Tensor.of(np.ones((4, 32))), "output.weight": Tensor.of(np.full(32, weight))}
+        parts = Gguf({"general.architecture": (STRING, "llama")}, tensors).split(tmp_path / "Big", 2)
+        for part in parts:
+            publish(part.read_bytes(), f"Q8/{part.name}")
+        return {part.name: part.read_bytes() for part in parts}
+
+    return put
+
+
+@pytest.mark.parametrize("named", [1, 2])
+def test_any_part_fetches_pins_and_verifies_the_whole_model(sandbox, split, named):
+    parts = split()
+    (name, first), (_, second) = parts.items()
+    path = Path(sandbox.ok(*FETCH[:2], f"Q8/Big-0000{named}-of-00002.gguf").stdout.strip())
+    assert path.name == name and snapshot(path.parent) == parts
+    later = [{key: pin(second)[key] for key in ("size", "sha256")}]
+    assert saved(sandbox, "big")["weights"]["target"] == pin(first, f"Q8/{name}") | {"later_parts": later}
+
+    def is_verified():
+        return sandbox.json("status", "--profile", "big")["weights"][0]["verified"]
+
+    assert is_verified()
+    path.with_name("Big-00002-of-00002.gguf").write_bytes(second[:-1] + b"!")
+    assert not is_verified()
+    assert "00002-of-00002.gguf is not the pinned file" in sandbox.fails("fetch-weights", "--profile", "big")
+    sandbox.ok("prune", "--all")
+    assert list(snapshot(sandbox.home)) == ["profiles/big.toml"]
+
+
+def test_models_that_differ_only_in_a_later_part_are_two(sandbox, split):
+    fetch = (*FETCH[:2], "Q8/Big-00001-of-00002.gguf")
+    old, _, new = split(1.0), sandbox.ok(*fetch), split(2.0)
+    assert "the name big is taken" in sandbox.fails(*fetch)
+    sandbox.ok(*fetch, "--name", "newer")
+    for profile, parts in [("big", old), ("newer", new)]:
+        [file] = sandbox.json("status", "--profile", profile)["weights"]
+        assert snapshot(Path(file["path"]).parent) == parts
+
+
+def test_a_part_that_the_hub_or_the_pin_lacks_is_named_before_any_download(sandbox, hub, split):
+    name, first = next(iter(split().items()))
+    del hub.files[f"/org/model/resolve/{COMMIT}/Q8/Big-00002-of-00002.gguf"]
+    assert "has no file Q8/Big-00002-of-00002.gguf" in sandbox.fails(*FETCH[:2], f"Q8/{name}")
+    table = "".join(f"weights.target.{key} = {value!r}\n" for key, value in pin(first, name).items())
+    assert "`later_parts` lists 0" in sandbox.fails("fetch-weights", "--profile", write(sandbox.root / "p.toml", table))
+    assert snapshot(sandbox.home) == {}
+
+
+def test_parts_in_the_hubs_cache_on_another_disk_are_linked_until_it_is_cleared(sandbox, hub, split):
+    parts = split()
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as cache:
+        sandbox.env["HF_HUB_CACHE"] = cache
+        blobs = Path(cache, "models--org--model/blobs")
+        blobs.mkdir(parents=True)
+        for content in parts.values():
+            (blobs / pin(content)["sha256"]).write_bytes(content)
+        folder = Path(sandbox.ok(*FETCH[:2], "Q8/Big-00001-of-00002.gguf").stdout.strip()).parent
+        assert snapshot(folder) == parts and len(hub.requests) == 2
+        shutil.rmtree(blobs)
+    sandbox.ok("fetch-weights", "--profile", "big")
+    assert snapshot(folder) == parts
+
+
 def test_a_revision_a_name_and_a_short_context_are_kept(sandbox, publish, small):
     publish(small(), "in/folder.GGUF", revision="refs/pr/1")
     [file] = sandbox.json(*FETCH[:2], "in/folder.GGUF", "--revision", "refs/pr/1", "--name", "My.1", "--dir", "disk")
@@ -110,7 +178,6 @@ def test_what_the_hub_cannot_pin_is_named_before_any_download(sandbox, hub, publ
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["org/model", "Q8/big-00001-of-00003.gguf"], "one part of a split GGUF"),
         (["org/model", "model.safetensors"], "is not a GGUF file"),
         (["model", "a.gguf"], "organisation/name"),
         (["org/model", "../a.gguf"], "not a path inside"),
@@ -138,7 +205,7 @@ def test_half_a_name_fetches_nothing(sandbox, hub, publish, arguments):
     ("keys", "message"),
     [
         (None, 'does not start with "GGUF"'),
-        ({"split.tensors.count": (I32, 2)}, "one part of a split GGUF"),
+        ({"split.count": (U16, 2)}, "it is part 1 of 2, but its name"),
         ({"general.architecture": (STRING, "clip")}, "is a vision projector, not a model"),
     ],
 )

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
-U32, I32, F32, BOOL, STRING, ARRAY = 4, 5, 6, 7, 8, 9
-SCALARS = dict(zip((0, 1, 2, 3, U32, I32, F32, BOOL, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+U16, U32, I32, F32, BOOL, STRING, ARRAY = 2, 4, 5, 6, 7, 8, 9
+SCALARS = dict(zip((0, 1, U16, 3, U32, I32, F32, BOOL, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 Q2_0, PQ2_0, PTQ1_0 = 42, 142, 143
 # Weights and bytes of a block.
 BLOCKS = {
@@ -86,6 +86,18 @@ class Gguf:
                 shape, kind, content[start + offset : start + offset + prod(shape) // weights * size]
             )
         return cls(keys, tensors)
+
+    def split(self, stem, count, first_has_tensors=True):
+        """Write the parts as llama.cpp's gguf-split does, and return their paths."""
+        names, bare = list(self.tensors), int(not first_has_tensors)
+        ends = [0] * bare + [len(names) * at // (count - bare) for at in range(count - bare + 1)]
+        paths = []
+        for at in range(count):
+            keys = {"split.no": (U16, at), "split.count": (U16, count), "split.tensors.count": (I32, len(names))}
+            tensors = {name: self.tensors[name] for name in names[ends[at] : ends[at + 1]]}
+            part = Gguf(keys if at else self.keys | keys, tensors)
+            paths.append(part.write(Path(f"{stem}-{at + 1:05}-of-{count:05}.gguf")))
+        return paths
 
     def write(self, path):
         header = struct.pack("<4sIQQ", b"GGUF", 3, len(self.tensors), len(self.keys))

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A GGUF file
+    /// A GGUF file, or the first of a model's several
     file: PathBuf,
     /// Also check that this drafter fits FILE
     #[arg(long, value_name = "FILE")]

@@ -1,14 +1,18 @@
 //! GGUF headers: metadata and the tensor table, without the weights.
 
 mod read;
+mod split;
 mod tensor_type;
 mod write;
 
+pub use split::SplitName;
 pub use tensor_type::TensorType;
 
 use anyhow::{Context, Result};
+use std::path::PathBuf;
 
 const MAGIC: &[u8; 4] = b"GGUF";
+const ALIGNMENT: &str = "general.alignment";
 const DEFAULT_ALIGNMENT: u64 = 32;
 
 /// The wire ids of metadata value types.
@@ -54,7 +58,7 @@ pub struct Tensor {
     /// Fastest axis first: a matrix `[K, N]` is N rows of K inputs.
     pub shape: Vec<u64>,
     pub kind: TensorType,
-    /// From the start of the data section.
+    /// From the start of the data section of its own file.
     pub offset: u64,
 }
 
@@ -123,7 +127,7 @@ impl Header {
     }
 
     pub fn alignment(&self) -> u64 {
-        self.number("general.alignment").unwrap_or(DEFAULT_ALIGNMENT)
+        self.number(ALIGNMENT).unwrap_or(DEFAULT_ALIGNMENT)
     }
 
     /// Places the tensors one after another and returns the length of the data section.
@@ -139,10 +143,12 @@ impl Header {
     }
 }
 
-/// A header together with where its file's data lies.
-#[derive(Clone, Debug)]
+/// A header together with where its file's data lies. A model in several files has the tensors and the size of all.
+#[derive(Clone, Debug, Default)]
 pub struct Gguf {
     pub header: Header,
     pub data_start: u64,
     pub file_size: u64,
+    /// Each of those files by itself. Empty for a model in one file.
+    pub parts: Vec<(PathBuf, Gguf)>,
 }

@@ -1,6 +1,6 @@
 //! Reads a header from an untrusted file in bounded time and memory.
 
-use super::{Gguf, Header, MAGIC, Tensor, TensorType, Value, wire};
+use super::{Gguf, Header, MAGIC, Tensor, TensorType, Value, split, wire};
 use crate::base::hint::hinted;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::HashSet;
@@ -9,7 +9,7 @@ use std::io::{BufReader, Read, Seek};
 use std::path::Path;
 
 const MAX_KEYS: u64 = 4096;
-const MAX_TENSORS: u64 = 16_384;
+pub(super) const MAX_TENSORS: u64 = 16_384;
 const MAX_NAME_BYTES: u64 = 1024;
 const MAX_AXES: u32 = 4;
 /// Small enough that sizes and offsets can be summed without overflow.
@@ -24,14 +24,16 @@ const UNKEPT_ARRAYS: &str = "tokenizer.";
 const FETCH_AGAIN: &str = "download the file again; `ambient-engine fetch-weights` verifies what it gets";
 
 impl Gguf {
+    /// Reads the file, and any further parts of the model that it begins.
     pub fn open(path: &Path) -> Result<Self> {
-        let open = || {
+        let open = |path: &Path| {
             // Checked before opening, which would block on a pipe.
             let facts = path.metadata()?;
             ensure!(facts.is_file(), "not a regular file");
             Self::read(File::open(path)?, facts.len())
         };
-        open().with_context(|| format!("reading {}", path.display()))
+        let whole = open(path).and_then(|first| first.with_later_parts(path, open));
+        whole.with_context(|| format!("reading {}", path.display()))
     }
 
     pub fn read(source: impl Read + Seek, file_size: u64) -> Result<Self> {
@@ -39,7 +41,7 @@ impl Gguf {
         input.magic()?;
         let header = input.header().map_err(|error| hinted(error, FETCH_AGAIN))?;
         let data_start = input.position.next_multiple_of(header.alignment());
-        Ok(Self { header, data_start, file_size })
+        Ok(Self { header, data_start, file_size, parts: Vec::new() })
     }
 }
 
@@ -104,6 +106,7 @@ impl<R: Read + Seek> Input<R> {
     fn value(&mut self, key: &str) -> Result<Value> {
         Ok(match self.u32()? {
             wire::U32 => Value::U32(self.u32()?),
+            wire::U16 if key.starts_with(split::KEYS) => Value::U32(self.bytes().map(u16::from_le_bytes)?.into()),
             wire::I32 => Value::I32(self.u32()?.cast_signed()),
             wire::F32 => Value::F32(f32::from_bits(self.u32()?)),
             wire::BOOL => Value::Bool(self.bytes::<1>()? != [0]),
@@ -219,7 +222,7 @@ impl<R: Read + Seek> Input<R> {
     }
 }
 
-fn refuse_repeats<'a>(what: &str, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
+pub(super) fn refuse_repeats<'a>(what: &str, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
     let mut seen = HashSet::new();
     match names.find(|name| !seen.insert(*name)) {
         Some(name) => bail!("the {what} {name:?} appears twice"),

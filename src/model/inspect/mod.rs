@@ -30,7 +30,7 @@ pub enum Role {
     Projector,
     #[display("a LoRA adapter")]
     Adapter,
-    /// No model: a DFlash drafter, a vocabulary, an importance matrix, a later part of a split model.
+    /// No model: a DFlash drafter, a vocabulary, an importance matrix.
     #[display("a GGUF file with no model in it")]
     Other,
 }

@@ -8,7 +8,20 @@ const WANTED: &str = "use a PTQ1_0 or PQ2_0 file; `ambient-engine fetch-weights`
 const FETCH_AGAIN: &str = "download the file again; `ambient-engine fetch-weights` resumes and verifies";
 
 /// Returns whether id 42 holds the legacy 128-wide layout.
-pub fn check(file: &Gguf, findings: &mut Findings) -> bool {
+pub fn check(model: &Gguf, findings: &mut Findings) -> bool {
+    if model.parts.is_empty() {
+        return check_file(model, findings);
+    }
+    let mut is_legacy = false;
+    for (path, part) in &model.parts {
+        let mut of_part = Findings::default();
+        is_legacy |= check_file(part, &mut of_part);
+        findings.0.extend(of_part.about(path.file_name().unwrap_or_default().as_ref()).0);
+    }
+    is_legacy
+}
+
+fn check_file(file: &Gguf, findings: &mut Findings) -> bool {
     let header = &file.header;
     let foreign: BTreeSet<_> =
         header.tensors.iter().map(|tensor| tensor.kind).filter(|kind| kind.name().is_none()).collect();

@@ -112,7 +112,7 @@ impl Recipe {
 
 fn outline(mut header: Header) -> Result<Gguf> {
     let file_size = header.assign_offsets()?;
-    Ok(Gguf { header, data_start: 0, file_size })
+    Ok(Gguf { header, file_size, ..Gguf::default() })
 }
 
 /// Writes the target and the drafter into `dir`, each whole or not at all, and returns their paths.

@@ -9,7 +9,10 @@ use reqwest::Url;
 use std::fs;
 use std::path::PathBuf;
 
-const OFFLINE: &str = "HF_HUB_OFFLINE";
+// Of each of these lists, the first variable that has a value counts.
+const OFFLINE: [&str; 2] = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"];
+const TOKEN: [&str; 2] = ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"];
+const CACHE: [&str; 2] = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"];
 const NO_TOKEN: &str = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
 
 struct Token {
@@ -20,11 +23,8 @@ struct Token {
 
 /// Only `resolve` addresses are used, which every mirror serves.
 pub fn address(repo: &str, revision: &str, file: &str) -> Result<Url> {
-    if is_set(OFFLINE) {
-        return Err(hinted(
-            anyhow!("{OFFLINE} is set, so the hub is not asked for {file}"),
-            format!("unset {OFFLINE}"),
-        ));
+    if let Some((switch, _)) = first_of(&OFFLINE).filter(|(switch, _)| is_set(switch)) {
+        return Err(hinted(anyhow!("{switch} is set, so the hub is not asked for {file}"), format!("unset {switch}")));
     }
     let segments = repo.split('/').chain(["resolve", revision]).chain(file.split('/'));
     download::address("HF_ENDPOINT", "https://huggingface.co", segments)
@@ -61,18 +61,32 @@ pub fn remedy(error: &anyhow::Error, repo: &str) -> Option<String> {
     }
 }
 
-pub fn hub_home() -> Option<PathBuf> {
-    host::variable("HF_HOME").map(PathBuf::from).or_else(|| Some(dirs::cache_dir()?.join("huggingface")))
+pub fn cache() -> Option<PathBuf> {
+    path_in(&CACHE).or_else(|| Some(hub_home()?.join("hub")))
+}
+
+fn hub_home() -> Option<PathBuf> {
+    path_in(&["HF_HOME"]).or_else(|| Some(dirs::cache_dir()?.join("huggingface")))
+}
+
+/// A unit or an env file leaves `~` and `$HOME` as they are, and the hub's client expands them.
+fn path_in(variables: &[&'static str]) -> Option<PathBuf> {
+    let (_, path) = first_of(variables)?;
+    Some(shellexpand::full_with_context_no_errors(&path, || host::variable("HOME"), host::variable).as_ref().into())
+}
+
+fn first_of(variables: &[&'static str]) -> Option<(&'static str, String)> {
+    variables.iter().find_map(|&name| Some((name, host::variable(name)?)))
 }
 
 fn token() -> Option<Token> {
     if is_set(NO_TOKEN) {
         return None;
     }
-    if let Some(secret) = host::variable("HF_TOKEN") {
-        return Some(Token { secret, place: "HF_TOKEN".to_owned() });
+    if let Some((variable, secret)) = first_of(&TOKEN) {
+        return Some(Token { secret, place: variable.to_owned() });
     }
-    let path = host::variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(hub_home()?.join("token")))?;
+    let path = path_in(&["HF_TOKEN_PATH"]).or_else(|| Some(hub_home()?.join("token")))?;
     let secret = fs::read_to_string(&path).ok()?.trim_start_matches('\u{feff}').trim().to_owned();
     (!secret.is_empty()).then(|| Token { secret, place: path.display().to_string() })
 }

@@ -3,7 +3,6 @@
 use super::{Source, access, source};
 use crate::base::download::{self, Download, Refused};
 use crate::base::hint::{Hint, hinted};
-use crate::base::host;
 use anyhow::{Context, Result, anyhow};
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
@@ -64,7 +63,7 @@ fn read_pin(repo: &str, file: &str, status: StatusCode, headers: &HeaderMap) -> 
     let size = of_file("x-linked-size", "content-length").and_then(|size| size.parse::<i64>().ok());
     let size = size.filter(|&size| size > 0).with_context(|| format!("the hub gives no size for {file}"))?;
     let [repo, revision, file, sha256] = [repo, commit, file, sha256].map(str::to_owned);
-    Ok(Source { repo, revision, file, size: size.cast_unsigned(), sha256 })
+    Ok(Source { repo, revision, file, size: size.cast_unsigned(), sha256, later_parts: Vec::new() })
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -73,8 +72,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 
 /// Where the hub's own clients would have put the file.
 pub fn cached(source: &Source) -> Vec<PathBuf> {
-    let cache = host::variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(access::hub_home()?.join("hub")));
-    let repo = cache.map(|cache| cache.join(format!("models--{}", source.repo.replace('/', "--"))));
+    let repo = access::cache().map(|cache| cache.join(format!("models--{}", source.repo.replace('/', "--"))));
     let places = |repo: PathBuf| {
         [repo.join("blobs").join(source.digest()), repo.join("snapshots").join(&source.revision).join(&source.file)]
     };

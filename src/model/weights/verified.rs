@@ -25,22 +25,42 @@ impl Note {
     }
 }
 
-fn note_path(home: &Home, source: &Source) -> PathBuf {
-    home.weights().join("verified").join(source.digest() + ".json")
+/// One file of a model, with the place of its note.
+pub(super) struct Pin {
+    pub source: Source,
+    note: PathBuf,
 }
 
-/// Notes that `path` has just been seen to have the digest of `source`.
-pub fn record(home: &Home, source: &Source, path: &Path) -> Result<()> {
-    files::write_record(&note_path(home, source), FORMAT, &Note::of(path)?)
+impl Pin {
+    /// Two split models may share a part, which must lie beside the others of each. So notes go by the whole's digest.
+    pub fn all_of(home: &Home, model: &Source) -> Vec<Self> {
+        let pin = |(number, source)| {
+            let part = if number == 1 { String::new() } else { format!("-{number}") };
+            Self { source, note: home.weights().join("verified").join(format!("{}{part}.json", model.digest())) }
+        };
+        (1..).zip(model.files()).map(pin).collect()
+    }
+
+    /// Notes that `path` has just been seen to have the pinned digest.
+    pub fn record(&self, path: &Path) -> Result<()> {
+        files::write_record(&self.note, FORMAT, &Note::of(path)?)
+    }
+
+    /// Where the file was when it was verified, whatever has happened to it since.
+    pub fn last_seen(&self) -> Option<PathBuf> {
+        files::read_record(&self.note, FORMAT).ok().map(|note: Note| note.path)
+    }
+
+    /// The file that was verified, unless it has changed since.
+    pub fn lookup(&self) -> Option<PathBuf> {
+        let note: Note = files::read_record(&self.note, FORMAT).ok()?;
+        (note.size == self.source.size && Note::of(&note.path).ok()? == note).then_some(note.path)
+    }
 }
 
-/// Where the file was when it was verified, whatever has happened to it since.
-pub(super) fn last_seen(home: &Home, source: &Source) -> Option<PathBuf> {
-    files::read_record(&note_path(home, source), FORMAT).ok().map(|note: Note| note.path)
-}
-
-/// The file that was verified for `source`, unless it has changed since.
-pub fn lookup(home: &Home, source: &Source) -> Option<PathBuf> {
-    let note: Note = files::read_record(&note_path(home, source), FORMAT).ok()?;
-    (note.size == source.size && Note::of(&note.path).ok()? == note).then_some(note.path)
+/// The model's first file, if that and any later parts beside it are as they were verified.
+pub(super) fn lookup(home: &Home, model: &Source) -> Option<PathBuf> {
+    let pins = Pin::all_of(home, model);
+    let first = pins[0].lookup()?;
+    pins[1..].iter().all(|pin| pin.lookup() == Some(first.with_file_name(pin.source.name()))).then_some(first)
 }
