@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import ExitStack
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -53,6 +54,7 @@ def test_rooms_stay_on_their_servers_and_survive_the_death_of_one(built, router)
 
     [doomed] = [server for server in built.json("status")["servers"] if server["model"] == "first"]
     os.kill(doomed["launched"]["pid"], signal.SIGKILL)
+    wait_until(lambda: not is_listening(urlsplit(doomed["url"]).port))
     assert [call(router, room)[0] for room in rooms] == 4 * ["second"]
 
 

@@ -14,6 +14,9 @@ pub struct Args {
     /// Where clients reach the router
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8000", value_parser = parse_with_port)]
     listen: (String, u16),
+    /// Also accept this Host, or web pages from this origin, which the servers' `allow` must list too; repeatable
+    #[arg(long, value_name = "HOST_OR_ORIGIN")]
+    allow: Vec<String>,
 }
 
 fn parse_with_port(text: &str) -> Result<(String, u16)> {
@@ -21,7 +24,7 @@ fn parse_with_port(text: &str) -> Result<(String, u16)> {
     Ok((host, port.context("it names no port")?))
 }
 
-pub fn run(Args { mut servers, listen }: Args) -> Result<()> {
+pub fn run(Args { mut servers, listen, allow }: Args) -> Result<()> {
     if servers.is_empty() {
         servers =
             find::launched(&Home::from_env()?).map(|server| parse_with_port(&server.url)).collect::<Result<_>>()?;
@@ -32,5 +35,5 @@ pub fn run(Args { mut servers, listen }: Args) -> Result<()> {
     if servers.contains(&listen) {
         return Err(anyhow!("the router would listen where a server does")).hint("choose another --listen");
     }
-    emit(&router::configuration((&listen.0, listen.1), &servers)?)
+    emit(&router::configuration((&listen.0, listen.1), &servers, &allow)?)
 }
