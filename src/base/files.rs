@@ -90,6 +90,11 @@ pub fn remove_file(path: &Path) -> Result<()> {
     removed(path, fs::remove_file(path))
 }
 
+/// Removes a file or a tree. Of a link, only the link goes.
+pub fn remove(path: &Path) -> Result<()> {
+    if path.is_dir() { remove_tree(path) } else { remove_file(path) }
+}
+
 fn removed(path: &Path, outcome: io::Result<()>) -> Result<()> {
     match outcome {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -1,5 +1,6 @@
 //! Files, the home, the machine and its running servers: what everything else stands on.
 
+pub mod belongings;
 pub mod child;
 pub mod digest;
 pub mod download;

@@ -22,18 +22,21 @@ def test_prune_leaves_the_build_that_a_supervisor_will_start_again(rig: Rig) -> 
     with rig.serving("--supervise") as server:
         add_newer_build(rig)
         assert "which another run is using" in rig.ok("prune", "--keep", 1).stderr
+        assert "stop --all" in rig.fails("prune", "--all")
         os.kill(rig.starts[0]["pid"], signal.SIGKILL)
         wait_until(lambda: server.log.count("Ready at") == 2)
     assert rig.ok("prune", "--keep", 1).stdout == f"{rig.home}/builds/fake\n"
 
 
 def test_prune_takes_what_killed_runs_left_but_not_a_later_releases_build(rig: Rig) -> None:
-    write(rig.home / "gate-scratch/logits", "left by a killed gate")
-    write(rig.home / "builds/empty/manifest.json", "")
-    write(rig.home / "builds/later/manifest.json", '{"format": 2}')
+    workspace = "base-cpu-0123456789"
+    empty, later = f"{workspace}-{'0' * 10}", f"{workspace}-{'1' * 10}"
+    for name in ("measuring.lock", "gate-scratch/latest", f"work/{workspace}.lock", f"builds/{empty}/manifest.json"):
+        write(rig.home / name, "")
+    write(rig.home / "builds" / later / "manifest.json", '{"format": 2}')
     removed = {entry["path"] for entry in rig.json("prune")}
-    assert removed == {f"{rig.home}/gate-scratch", f"{rig.home}/builds/empty"}
-    assert {path.name for path in (rig.home / "builds").iterdir()} == {"fake", "later"}
+    assert removed == {f"{rig.home}/gate-scratch", f"{rig.home}/builds/{empty}"}
+    assert {path.name for path in (rig.home / "builds").iterdir()} == {"fake", later}
 
 
 @pytest.mark.parametrize("reader", ["gone", "stalled"])

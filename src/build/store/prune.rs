@@ -1,15 +1,16 @@
-//! Giving back the space of old builds and cached prompts.
+//! Giving back the space of old builds and cached prompts, or of everything.
 
-use super::{Build, Store};
+use super::Store;
+use crate::base::belongings::{self, Belonging, Kind};
 use crate::base::files::{self, Lock};
+use crate::base::hint::hinted;
 use crate::base::home::Home;
-use crate::base::host;
 use crate::base::progress::say;
-use anyhow::Result;
+use crate::base::{host, register};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError::WouldBlock};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -20,6 +21,9 @@ pub struct Policy {
     /// Also remove the sources and object files of the builds that stay.
     #[arg(long)]
     objects: bool,
+    /// Uninstall: remove every build, and the weights, toolchains, logs and reports. Profiles and your own files stay.
+    #[arg(long, conflicts_with_all = ["keep", "objects"])]
+    pub all: bool,
     /// List what would be removed, and remove nothing.
     #[arg(long)]
     pub dry_run: bool,
@@ -31,74 +35,86 @@ pub struct Removed {
     pub bytes: u64,
 }
 
-/// Removes what `policy` allows. Weights, toolchains and anything that another run is using stay.
+/// Removes what `policy` allows of what is ours. Anything that another run is using stays.
 pub fn prune(home: &Home, policy: &Policy) -> Result<Vec<Removed>> {
-    let store = Store::new(home);
+    let ours = belongings::of(home)?;
+    if policy.all {
+        return uninstall(home, &ours, policy);
+    }
+    let (store, mut builds) = (Store::new(home), Store::new(home).list()?);
+    builds.retain(|build| ours.iter().any(|it| it.path == build.dir));
     let in_use = store.active()?.map(|active| active.build).into_iter().chain(store.previous()?);
-    let in_use: Vec<_> = in_use.map(|build| build.dir).collect();
-    let (kept, old): (Vec<_>, Vec<_>) = (store.list()?.into_iter().enumerate())
-        .partition(|(age, build)| *age < policy.keep || in_use.contains(&build.dir));
-
-    let is_unfinished = |dir: &PathBuf| dir.extension() == Some("partial".as_ref()) || is_damaged(dir);
-    let unfinished = files::entries(&store.builds)?.into_iter().filter(is_unfinished);
-    // Each with the lock that its users hold.
-    let mut doomed: Vec<(PathBuf, PathBuf)> = vec![(home.gate_scratch(), home.measuring_lock())];
-    for dir in old.into_iter().map(|(_, build)| build.dir).chain(unfinished) {
-        let workspace = home.work().join(super::manifest::workspace_of(&name(&dir)));
-        doomed.push((dir, files::lock_path(&workspace)));
-    }
-    let cached = files::entries(&home.prefix_cache())?.into_iter().filter(|dir| dir.is_dir());
-    doomed.extend(cached.map(|dir| (dir.clone(), files::lock_path(&dir.with_extension("")))));
-    doomed.retain(|(path, _)| path.exists());
-    let resumable = kept.iter().filter(|_| !policy.objects).map(|(_, build)| &build.manifest);
+    let kept: Vec<_> = builds.iter().take(policy.keep).cloned().chain(in_use).collect();
+    let resumable = kept.iter().filter(|_| !policy.objects).map(|build| &build.manifest);
     let needed: BTreeSet<&str> = resumable.flat_map(|manifest| [manifest.workspace(), &manifest.commit]).collect();
-    for dir in files::entries(&home.work())?.into_iter().chain(files::entries(&home.sources())?) {
-        if dir.is_dir() && !needed.contains(name(&dir).as_str()) {
-            doomed.push((dir.clone(), files::lock_path(&dir.with_extension(""))));
-        }
-    }
+    let is_doomed = |Belonging { kind, path, .. }: &&Belonging| match kind {
+        Kind::Scratch => true,
+        Kind::Build => !kept.iter().any(|build| build.dir == *path) && !is_of_later_release(path),
+        Kind::Tree => !needed.iter().any(|name| path.ends_with(name)),
+        Kind::Lasting | Kind::Witness => false,
+    };
 
-    let mut removed = Vec::new();
-    let running: Vec<_> = host::processes().filter_map(|process| process.exe().ok()).collect();
-    for (path, lock) in doomed {
-        let (lock, manifest) = (Lock::try_acquire(&lock)?, File::open(path.join(super::MANIFEST)));
-        let is_kept = manifest.as_ref().is_ok_and(|manifest| matches!(manifest.try_lock(), Err(WouldBlock)));
-        let is_running = path.canonicalize().is_ok_and(|dir| running.iter().any(|program| program.starts_with(&dir)));
-        if lock.is_none() || is_kept || is_running {
-            say!("Leaving {}, which another run is using", path.display());
-            continue;
-        }
-        if path.exists() {
-            let bytes = files::tree_size(&path);
-            if !policy.dry_run {
-                discard(&path)?;
-            }
-            removed.push(Removed { path, bytes });
+    let (mut removed, running) = (Vec::new(), running_programs());
+    for doomed in ours.iter().filter(is_doomed) {
+        match doomed.lock.as_deref().map(Lock::try_acquire).transpose()?.flatten() {
+            Some(_lock) if !is_in_use(&doomed.path, &running) => removed.extend(remove(doomed, policy)?),
+            _ => say!("Leaving {}, which another run is using", doomed.path.display()),
         }
     }
     Ok(removed)
 }
 
-/// A build of a later release, whose manifest has another format, is not.
-fn is_damaged(dir: &Path) -> bool {
-    let manifest = match fs::read(dir.join(super::MANIFEST)) {
-        Err(error) => return error.kind() == ErrorKind::NotFound && dir.join("bin").is_dir(),
-        Ok(bytes) => serde_json::from_slice::<serde_json::Value>(&bytes).unwrap_or_default(),
+/// All or nothing, since what stayed would lose the files that show it to be ours.
+fn uninstall(home: &Home, ours: &[Belonging], policy: &Policy) -> Result<Vec<Removed>> {
+    let busy = |path: &Path| {
+        let error = anyhow!("another run is using {}, so nothing was removed", path.display());
+        hinted(error, "`ambient-engine stop --all` ends the servers; let any other command finish")
     };
-    let is_foreign = manifest["format"].as_u64().is_some_and(|format| format != u64::from(super::MANIFEST_FORMAT));
-    !is_foreign && dir.extension().is_none() && !Build::open(dir).is_ok_and(|build| build.server().is_file())
-}
-
-fn name(dir: &Path) -> String {
-    dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// Renames first, so that a run that is killed leaves no half of a tree under the name of a whole one.
-fn discard(dir: &Path) -> Result<()> {
-    let scratch = dir.with_extension("partial");
-    if scratch != dir {
-        files::remove_tree(&scratch)?;
-        fs::rename(dir, &scratch)?;
+    let running = running_programs();
+    if !register::entries(home).is_empty() || ours.iter().any(|it| is_in_use(&it.path, &running)) {
+        return Err(busy(home.root()));
     }
-    files::remove_tree(&scratch)
+    let witnesses = ours.iter().filter(|it| it.kind == Kind::Witness);
+    let _locks: Vec<_> =
+        witnesses.map(|it| Lock::try_acquire(&it.path)?.ok_or_else(|| busy(&it.path))).collect::<Result<_>>()?;
+    let removed = ours.iter().filter_map(|it| remove(it, policy).transpose()).collect::<Result<Vec<_>>>()?;
+    if !policy.dry_run {
+        // These folders go only if they are empty.
+        let emptied = ours.iter().flat_map(|it| it.path.ancestors().skip(1)).filter(|dir| dir.starts_with(home.root()));
+        let usual = [Store::new(home).builds, home.register(), home.reports(), home.root().to_owned()];
+        emptied.chain(usual.iter().map(PathBuf::as_path)).for_each(|dir| drop(fs::remove_dir(dir)));
+    }
+    Ok(removed)
+}
+
+fn running_programs() -> Vec<PathBuf> {
+    host::processes().filter_map(|process| process.exe().ok()).collect()
+}
+
+fn is_in_use(path: &Path, running: &[PathBuf]) -> bool {
+    File::open(path.join(super::MANIFEST)).is_ok_and(|manifest| matches!(manifest.try_lock(), Err(WouldBlock)))
+        || path.canonicalize().is_ok_and(|dir| running.iter().any(|program| program.starts_with(&dir)))
+}
+
+/// Its manifest has another format.
+fn is_of_later_release(dir: &Path) -> bool {
+    let manifest = fs::read(dir.join(super::MANIFEST)).unwrap_or_default();
+    let manifest = serde_json::from_slice::<serde_json::Value>(&manifest).unwrap_or_default();
+    manifest["format"].as_u64().is_some_and(|format| format != u64::from(super::MANIFEST_FORMAT))
+}
+
+/// `None` if it has gone already.
+fn remove(Belonging { kind, path, .. }: &Belonging, policy: &Policy) -> Result<Option<Removed>> {
+    let Ok(found) = path.symlink_metadata() else { return Ok(None) };
+    let bytes = if found.is_dir() { files::tree_size(path) } else { found.len() };
+    if !policy.dry_run {
+        // A run that is killed must leave no half of a tree under the name of a whole one.
+        let scratch = path.with_extension("partial");
+        if found.is_dir() && *kind != Kind::Scratch && scratch.symlink_metadata().is_err() {
+            fs::rename(path, &scratch)?;
+            files::remove(&scratch)?;
+        }
+        files::remove(path)?;
+    }
+    Ok(Some(Removed { path: path.clone(), bytes }))
 }

@@ -18,7 +18,8 @@ pub struct Prune {
 
 impl Prune {
     pub fn run(self) -> Result<()> {
-        let removed = prune::prune(&Home::from_env()?, &self.policy)?;
+        let home = Home::from_env()?;
+        let removed = prune::prune(&home, &self.policy)?;
         if self.json {
             emit_json(&removed)?;
         } else {
@@ -26,6 +27,9 @@ impl Prune {
         }
         let total = HumanBytes(removed.iter().map(|entry| entry.bytes).sum());
         say!("{} {total}", if self.policy.dry_run { "Would free" } else { "Freed" });
+        if self.policy.all && !self.policy.dry_run && home.root().exists() {
+            say!("{} stays, with any profiles and whatever is not ambient-engine's", home.root().display());
+        }
         Ok(())
     }
 }

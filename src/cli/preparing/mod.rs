@@ -32,7 +32,7 @@ pub enum Command {
     Export(travel::Export),
     /// Add an exported build to the store, if it suits this machine's card, driver and processor.
     Import(travel::Import),
-    /// Remove old builds and their object files.
+    /// Remove old builds and their object files, or with --all whatever ambient-engine has stored.
     Prune(housekeeping::Prune),
     /// Print a completion script for a shell.
     Completions { shell: clap_complete::Shell },
