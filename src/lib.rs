@@ -18,5 +18,8 @@ mod cli;
 
 pub use cli::{drop_in_main, main};
 
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
+
 #[cfg(test)]
 mod tests;

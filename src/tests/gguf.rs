@@ -1,8 +1,6 @@
-use super::{as_file, fuzz_rounds, mutate, tiny_header};
+use super::{as_file, tiny_header};
 use crate::model::gguf::{Gguf, Header, Value};
-use crate::model::inspect::{Inspection, check_drafter};
 use crate::model::synth::Format;
-use crate::setup::plan::{Drafting, Plan, Runtime, Subject};
 use std::io::Cursor;
 
 fn refusal(bytes: &[u8], file_size: u64) -> String {
@@ -68,38 +66,4 @@ fn a_header_cut_anywhere_is_called_truncated() {
     for length in (4..bytes.len() - 32).step_by(7) {
         assert!(refusal(&bytes[..length], length as u64).contains("truncated"), "{length}");
     }
-}
-
-#[test]
-fn no_damaged_header_makes_reading_inspecting_or_planning_panic() {
-    let mut folded = tiny_header(Format::Ptq1_0);
-    // Without the thousands of signs, the damage falls on structure.
-    folded.set("prism.hadamard.sign_mode", "identity".into());
-    folded.metadata.retain(|(key, _)| !key.ends_with("sign_values"));
-    let originals = [folded, tiny_header(Format::Q2_0)].map(|header| header.to_bytes().unwrap());
-    let numbers: [&[u8]; 6] = [&[0; 4], &[0; 8], &[0xff; 4], &[0xff; 8], &[0, 0, 0, 0x80], &[42, 0, 0, 0]];
-    let profile = crate::setup::profile::load("two-slots").unwrap();
-    let (mut read, mut planned) = (0, 0);
-    for seed in 0..fuzz_rounds() {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut bytes = originals[random.usize(..2)].clone();
-        mutate(&mut bytes, &mut random, &numbers);
-        let file_size = bytes.len() as u64 + random.u64(..1 << 25);
-        let Ok(file) = Gguf::read(Cursor::new(&bytes), file_size) else { continue };
-        read += 1;
-        Inspection::of(&file);
-        check_drafter(&file.header, &file.header);
-        let runtime = Runtime {
-            architecture: Some(86),
-            journal: random.bool(),
-            device_checkpoints: random.bool(),
-            copied_drafts: random.u64(..16),
-            draft_head_on_host: random.bool(),
-            ..Runtime::default()
-        };
-        let (target, drafting) = (&file.header, Drafting::With(&file.header));
-        let subject = Subject { target, drafting, projector_bytes: 0, adapter_bytes: 0, runtime };
-        planned += u64::from(Plan::new(&profile, &subject).is_ok());
-    }
-    assert!(0 < planned && planned < read && read < fuzz_rounds(), "{planned} planned, {read} read");
 }

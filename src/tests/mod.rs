@@ -1,5 +1,6 @@
 //! Tests of model files and profiles that cross modules.
 
+mod fuzz;
 mod gguf;
 mod inspect;
 mod profile;

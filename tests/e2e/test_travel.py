@@ -2,12 +2,14 @@
 
 import hashlib
 import random
+import resource
 import shutil
 import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from support import nvidia
 from support.archive import Archive
@@ -105,6 +107,43 @@ def test_nothing_leaves_the_builds_folder(sandbox, exported, is_listed):
     archive.contents["manifest"]["id"] = "../../escaped"
     assert "is not a build's id" in refusal(sandbox, archive.save())
     assert not outside.exists()
+
+
+def test_an_archive_cannot_take_the_place_of_a_users_folder(sandbox, exported):
+    archive, theirs = Archive(exported), write(sandbox.home / "builds/my-app/main.c", "theirs")
+    archive.contents["manifest"]["id"] = "my-app"
+    for info, _ in archive.members:
+        info.name = info.name.replace(archive.folder, "my-app")
+    assert "is not a build's id" in sandbox.fails("import", archive.save()) and theirs.exists()
+
+
+@pytest.mark.parametrize("kind", [tarfile.GNUTYPE_LONGNAME, tarfile.XHDTYPE])
+@pytest.mark.parametrize("after_listing", [False, True])
+def test_a_name_of_a_gigabyte_is_refused_in_little_memory(sandbox, exported, kind, after_listing):
+    (info, listing), name = Archive(exported).members[0], tarfile.TarInfo("name")
+    name.type, name.size = kind, 1 << 30
+    with zstandard.open(exported, "wb") as stream:
+        stream.write(after_listing * (info.tobuf() + listing + bytes(-len(listing) % 512)) + name.tobuf())
+        for _ in range(1024):
+            stream.write(bytes(1 << 20))
+    with sandbox.start("import", exported) as process:
+        resource.prlimit(process.pid, resource.RLIMIT_DATA, (256 << 20,) * 2)
+        assert "over 1 MiB outside its members" in process.stderr.read()
+
+
+def test_a_sound_archive_is_read_once(sandbox, exported):
+    def bytes_read():
+        """Those of a child count once it has ended."""
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    archive, noise = Archive(exported), random.Random(1).randbytes(16 << 20)
+    archive.add(f"{archive.folder}/licenses/noise", noise)
+    digest = hashlib.sha256(noise).hexdigest()
+    archive.contents["members"]["licenses/noise"] = {"file": {"size": len(noise), "sha256": digest}}
+    archive.save()
+    before = bytes_read()
+    sandbox.ok("import", exported)
+    assert len(noise) < bytes_read() - before < 1.5 * len(noise)
 
 
 def test_a_library_of_the_toolkit_travels_only_with_its_licence(sandbox, toy):

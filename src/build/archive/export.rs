@@ -1,6 +1,6 @@
 //! Packing a build, with the libraries that it would otherwise leave behind.
 
-use super::{CONTENTS, Contents, FORMAT, Member, licences};
+use super::{CONTENTS, Contents, FORMAT, Member, TRAVELLING, licences};
 use crate::base::digest::{self, Hashing};
 use crate::base::files;
 use crate::base::hint::Hint;
@@ -16,8 +16,6 @@ use std::process::Command;
 use tar::{Builder, EntryType, Header};
 use walkdir::WalkDir;
 
-/// All else in a build's directory is this machine's own: its verdict, its hold and what it has cached.
-const TRAVELLING: [&str; 6] = ["bin", "licenses", "LICENSE", "LICENSE.llama.cpp", "NOTICE", "page.json"];
 /// They come with a toolkit and not with the driver.
 const CUDA_LIBRARIES: [&str; 2] = ["libcudart", "libcublas"];
 const LEVEL: i32 = 9;

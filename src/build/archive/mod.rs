@@ -3,6 +3,7 @@
 mod export;
 mod import;
 mod licences;
+pub mod read;
 
 pub use export::export;
 pub use import::{Checks, import};
@@ -14,9 +15,11 @@ use std::collections::BTreeMap;
 pub const EXTENSION: &str = "tar.zst";
 const CONTENTS: &str = "contents.json";
 const FORMAT: u32 = 1;
+/// All else in a build's directory is this machine's own: its verdict, its hold and what it has cached.
+const TRAVELLING: [&str; 6] = ["bin", "licenses", "LICENSE", "LICENSE.llama.cpp", "NOTICE", "page.json"];
 
 #[derive(Serialize, Deserialize)]
-struct Contents {
+pub struct Contents {
     format: u32,
     /// The processor's kind, as in `x86_64`.
     machine: String,
@@ -26,7 +29,7 @@ struct Contents {
     members: BTreeMap<String, Member>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Member {
     File {
@@ -35,4 +38,16 @@ enum Member {
     },
     /// The name of another member in its directory.
     Link(String),
+}
+
+impl Contents {
+    fn bytes(&self) -> u64 {
+        self.members.values().map(Member::bytes).fold(0, u64::saturating_add)
+    }
+}
+
+impl Member {
+    fn bytes(&self) -> u64 {
+        if let Self::File { size, .. } = self { *size } else { 0 }
+    }
 }
