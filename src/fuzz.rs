@@ -5,7 +5,8 @@ use crate::build::archive::read;
 use crate::model::gguf::{Gguf, Header, Value};
 use crate::model::inspect::{Inspection, check_drafter};
 use crate::model::synth::{Format, Recipe, Size};
-use crate::setup::plan::{Drafting, Plan, Runtime, Subject};
+use crate::setup::features::Forecast;
+use crate::setup::plan::{Available, Drafting, Plan, Subject};
 use crate::setup::profile::{self, Profile};
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -37,16 +38,22 @@ fn gguf(input: &[u8]) -> Result<()> {
     let model = next(path)?.with_later_parts(path, next)?;
     Inspection::of(&model);
     check_drafter(&model.header, &model.header);
-    let runtime = Runtime {
+    let disabled = ["", "state", "checkpoints", "attention", "all"][usize::from(switches & 7) % 5];
+    let subject = Subject {
+        target: &model.header,
+        drafting: Drafting::With(&model.header),
+        projector_bytes: 0,
+        adapter_bytes: 0,
+        forecast: &Forecast::new(true, disabled, &[], &[]),
         architecture: Some(86),
-        journal: switches & 1 != 0,
-        device_checkpoints: switches & 2 != 0,
-        draft_head_on_host: switches & 4 != 0,
         copied_drafts: (switches >> 4).into(),
-        ..Runtime::default()
+        draft_head_on_host: switches & 8 != 0,
+        caches_on_host: false,
+        unified_cache: false,
+        unpacks_matrices: false,
+        available: Available { device_bytes: None, host_bytes: 0 },
     };
-    let (target, drafting) = (&model.header, Drafting::With(&model.header));
-    Plan::new(&PROFILE, &Subject { target, drafting, projector_bytes: 0, adapter_bytes: 0, runtime }).map(drop)
+    Plan::new(&PROFILE, &subject).map(drop)
 }
 
 fn headers() -> Vec<Vec<u8>> {
@@ -64,7 +71,7 @@ fn headers() -> Vec<Vec<u8>> {
         part.assign_offsets().expect("the tensors are whole");
     }
     let bytes = |header: &Header| header.to_bytes().expect("nothing was skipped");
-    let models = [vec![folded], vec![tiny(Format::Q2_0)], split].into_iter().zip([0x00, 0x73, 0xf7]);
+    let models = [vec![folded], vec![tiny(Format::Q2_0)], split].into_iter().zip([0x00, 0x71, 0xfa]);
     models.map(|(files, switches)| [switches, 16].into_iter().chain(files.iter().flat_map(bytes)).collect()).collect()
 }
 

@@ -16,10 +16,7 @@ pub struct Found {
 
 /// The server at `url`. Without one, those that `launch` has running, or else the one at the profile's address.
 pub fn all(home: &Home, profile: &Profile, url: Option<String>) -> Result<Vec<Found>> {
-    let mut urls = Vec::from_iter(url);
-    if urls.is_empty() {
-        urls.extend(launched(home).map(|serving| serving.url));
-    }
+    let mut urls = url.map_or_else(|| launched(home).map(|serving| serving.url).collect(), |url| vec![url]);
     if urls.is_empty() {
         urls.push(local_url(&profile.host, profile.port));
     }
@@ -37,7 +34,7 @@ pub fn one(home: &Home, profile: &Profile, url: Option<String>) -> Result<Found>
 /// The profile's key is taken before the one that a launched server was given.
 pub fn at(home: &Home, profile: &Profile, url: &str) -> Result<Found> {
     let launched = launched(home).find(|serving| serving.url == url);
-    let key = profile.api_keys()?.into_iter().next().or_else(|| key_of(launched.as_ref()?));
+    let key = profile.api_keys(&[])?.into_iter().next().or_else(|| key_of(launched.as_ref()?));
     Ok(Found { client: Client::new(url, key)?, launched })
 }
 

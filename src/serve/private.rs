@@ -1,17 +1,17 @@
 //! A server of our own for measuring: on a free loopback port, with its log apart and no cache on disk, gone when dropped.
 
 use super::process::Process;
-use super::ready::{Ready, Trial};
+use super::ready::{self, Ready};
 use crate::base::finding::Severity;
 use crate::base::gpu::Card;
 use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
+use crate::setup::Setup;
 use crate::setup::invocation::{self, Invocation};
 use crate::setup::placement::{Placement, card_now};
 use crate::setup::plan::Fit;
 use crate::setup::plan::empirical::MIB;
 use crate::setup::request::Request;
-use crate::setup::{Setup, memory};
 use anyhow::{Context, Result, anyhow, bail};
 use std::ffi::OsString;
 use std::fs::File;
@@ -57,7 +57,7 @@ impl Prepared {
         }
         invocation::require_watchable(&setup)?;
         let placement = Placement::await_gpu(&setup, Duration::ZERO)?;
-        let fit = memory::fit_on(&setup, &placement).ok();
+        let fit = setup.fit_on(&placement).ok();
         if let Some((problem, remedy)) = fit.as_ref().and_then(Fit::shortfall) {
             return Err(hinted(anyhow!("this profile does not fit: {problem}"), remedy))
                 .hint("a server that is already running counts too; `ambient-engine status` lists them");
@@ -84,12 +84,12 @@ impl Prepared {
     }
 
     pub fn start(&self) -> Result<Private> {
-        let keys = self.setup.api_keys()?;
-        let invocation = Invocation::new(&self.setup)?.on_card(self.placement.pinned_card()).with_keys(&keys);
+        let invocation = Invocation::for_running(&self.setup, self.placement.pinned_card())?;
         let card = self.placement.pinned_card().and_then(card_now);
-        let trial = Trial::new(&self.setup, &self.placement, keys.into_iter().next())?;
         let (mut process, log) = self.spawn(invocation.command())?;
-        match trial.run(process.id(), || process.await_ending(Duration::ZERO).is_some()) {
+        let (key, group) = (invocation.keys.first().cloned(), process.id());
+        let has_ended = || process.await_ending(Duration::ZERO).is_some();
+        match ready::try_out(&self.setup, &self.placement, key, group, has_ended) {
             Ok(ready) => Ok(Private { ready, process, log, card }),
             Err(error) => Err(explain(error, &mut process, &log)),
         }
@@ -142,9 +142,8 @@ impl Private {
 
 fn explain(error: anyhow::Error, process: &mut Process, log: &File) -> anyhow::Error {
     // A dying server closes its sockets a moment before it can be reaped.
-    process
-        .await_ending(Duration::from_millis(300))
-        .map_or(error, |status| anyhow!("the server ended ({status}): {}", last_words(log)))
+    let Some(status) = process.await_ending(Duration::from_millis(300)) else { return error };
+    anyhow!("the server ended ({status}): {}", last_words(log))
 }
 
 fn free_port() -> Result<u16> {

@@ -1,6 +1,5 @@
 //! llama-server's command line, split as the server itself splits it.
 
-use super::settings::{self, Setting};
 use std::sync::LazyLock;
 
 /// One of the server's options, under all its names.
@@ -32,12 +31,19 @@ pub fn option(flag: &str) -> Option<&'static ServerOption> {
     OPTIONS.iter().find(|option| option.spellings.contains(&flag))
 }
 
+/// The argument as llama-server looks it up, if it has the form of a flag rather than of a value.
+pub fn as_flag(argument: &str) -> Option<String> {
+    let name = argument.strip_prefix('-')?.trim_start_matches('-');
+    let is_flag = name.starts_with(|first: char| first.is_ascii_alphabetic()) && !name.contains(char::is_whitespace);
+    is_flag.then(|| argument.replace('_', "-"))
+}
+
 /// A known flag takes its values whatever they look like. An unknown one takes the words up to the next flag.
 pub fn split(mut words: &[String]) -> Vec<Argument<'_>> {
     let mut arguments = Vec::new();
     while let [first, rest @ ..] = words {
-        let option = settings::as_flag(first).and_then(|flag| option(&flag));
-        let guess = || rest.iter().take_while(|word| settings::as_flag(word).is_none()).count();
+        let option = as_flag(first).and_then(|flag| option(&flag));
+        let guess = || rest.iter().take_while(|word| as_flag(word).is_none()).count();
         let (own, others) = words.split_at(1 + option.map_or_else(guess, |option| option.values.min(rest.len())));
         arguments.push(Argument { words: own, option });
         words = others;
@@ -47,15 +53,19 @@ pub fn split(mut words: &[String]) -> Vec<Argument<'_>> {
 
 /// The words less every use of the options that have these flags.
 pub fn without(words: &[String], flags: &[&str]) -> Vec<String> {
-    split(words)
-        .iter()
-        .filter(|argument| !argument.is_any(flags))
-        .flat_map(|argument| argument.words)
-        .cloned()
-        .collect()
+    only(words, |argument| !argument.is_any(flags))
+}
+
+/// The words of the arguments that are wanted.
+pub fn only(words: &[String], is_wanted: impl Fn(&Argument) -> bool) -> Vec<String> {
+    split(words).into_iter().filter(is_wanted).flat_map(|argument| argument.words).cloned().collect()
 }
 
 impl ServerOption {
+    pub fn has_any(&self, flags: &[&str]) -> bool {
+        flags.iter().any(|flag| self.spellings.contains(flag))
+    }
+
     /// Whether it has flags that turn it off, and so a `LLAMA_ARG_NO_` variable.
     pub fn is_negatable(&self) -> bool {
         self.spellings[1..].iter().any(|flag| flag.starts_with("--no-"))
@@ -65,7 +75,7 @@ impl ServerOption {
 impl<'a> Argument<'a> {
     /// As the server looks it up.
     pub fn flag(&self) -> Option<String> {
-        settings::as_flag(&self.words[0])
+        as_flag(&self.words[0])
     }
 
     pub fn value(&self) -> Option<&'a str> {
@@ -74,30 +84,24 @@ impl<'a> Argument<'a> {
 
     /// Whether it is, under any name, the option that has one of these flags.
     pub fn is_any(&self, flags: &[&str]) -> bool {
-        self.option.is_some_and(|option| flags.iter().any(|flag| option.spellings.contains(flag)))
+        self.option.is_some_and(|option| option.has_any(flags))
     }
 
     pub fn turns_off(&self) -> bool {
         self.option.is_some_and(ServerOption::is_negatable)
             && self.flag().is_some_and(|flag| flag.starts_with("--no-") || flag.starts_with("-n"))
     }
-
-    pub fn setting(&self) -> Option<&'static Setting> {
-        settings::by_flag(&self.words[0])
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::setup::profile::settings::SETTINGS;
+    use crate::setup::profile::settings::{self, SETTINGS};
 
     #[test]
-    fn every_setting_has_its_options_spellings_and_variable() {
-        for setting in SETTINGS.iter().filter(|setting| !setting.flags.is_empty()) {
-            let option = option(setting.flags[0]).unwrap();
-            assert_eq!(option.variable.map(String::from), setting.server_variable(), "{}", setting.key);
-            assert!(option.spellings.iter().all(|flag| setting.flags.contains(flag)), "{}", setting.key);
+    fn every_settings_flag_is_the_servers_and_names_only_that_setting() {
+        for (key, flag) in SETTINGS.iter().filter_map(|setting| Some((setting.key, setting.flag?))) {
+            assert_eq!(settings::by_flag(flag).map(|setting| setting.key), Some(key));
         }
     }
 
