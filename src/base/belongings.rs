@@ -8,6 +8,7 @@ use serde_json::Value;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use walkdir::WalkDir;
 
 const WORKSPACE: &str = r"[\w-]+-(?:cpu|cuda|vulkan)-HEX{10}";
@@ -35,7 +36,7 @@ enum Proof {
     Locked,
     /// As `Locked`, but in this folder only paths of the given form are ours.
     Holding(&'static str),
-    /// Its manifest has its name, which that of a user's copy has not.
+    /// It has a build's manifest, whose id is its name. A user's copy has another name.
     Manifest,
     /// It is JSON with a format number.
     Record,
@@ -123,7 +124,8 @@ pub fn clear(dir: &Path, form: &str) -> Result<()> {
 
 /// Whether a build of this name would be known as ours even when it is damaged.
 pub fn is_build_id(id: &str) -> bool {
-    pattern("WORKSPACE-HEX{10}").is_match(id)
+    static BUILD_ID: LazyLock<Regex> = LazyLock::new(|| pattern("WORKSPACE-HEX{10}"));
+    BUILD_ID.is_match(id)
 }
 
 /// The folder itself if all in it has this form, or else the files that have.
@@ -144,8 +146,9 @@ impl Proof {
             Self::Noted => !path.is_dir() && is_noted(path).unwrap_or(false),
             _ if path.is_symlink() => false,
             Self::Locked | Self::Holding(_) => lock.is_some_and(Path::is_file),
-            Self::Manifest => record(&path.join("manifest.json"))
-                .is_some_and(|manifest| manifest["id"].as_str().map(AsRef::as_ref) == path.file_stem()),
+            Self::Manifest => record(&path.join("manifest.json")).is_some_and(|manifest| {
+                manifest["cpu_features"].is_array() && manifest["id"].as_str().map(AsRef::as_ref) == path.file_stem()
+            }),
             Self::Record => record(path).is_some(),
             Self::Rendering => record(&path.with_extension("json")).is_some(),
             Self::Private => file.is_some_and(|file| file.mode() & 0o777 == 0o600),

@@ -4,8 +4,7 @@ use crate::base::files;
 use crate::base::home::Home;
 use crate::base::progress::DIVERSION;
 use anyhow::{Context, Result};
-use file_rotate::{ContentLimit, FileRotate, compression::Compression, suffix::AppendCount};
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, PipeWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 /// A log that outgrows this gets the suffix `.1`, and starts again.
-const MAX_BYTES: usize = 8 << 20;
+const MAX_BYTES: u64 = 8 << 20;
 /// While the launcher is suspended, the server loses the lines that do not fit in this.
 const PIPE_BYTES: usize = 1 << 20;
 /// Beyond this many pieces, a reader that has stalled misses some.
@@ -42,11 +41,10 @@ impl Logbook {
     /// Until it is closed, what we say goes through the log too, so that it keeps its place among the server's lines.
     pub fn open(path: PathBuf) -> Result<Self> {
         files::create_parent(&path)?;
-        files::require_space(&path, 2 * MAX_BYTES as u64, "the server's log")?;
+        files::require_space(&path, 2 * MAX_BYTES, "the server's log")?;
         let privately = File::options().append(true).create(true).mode(0o600).clone();
-        privately.open(&path).with_context(|| format!("opening {}", path.display()))?;
-        let limit = ContentLimit::BytesSurpassed(MAX_BYTES);
-        let mut file = FileRotate::new(&path, AppendCount::new(1), limit, Compression::None, Some(privately));
+        let mut file = privately.open(&path).with_context(|| format!("opening {}", path.display()))?;
+        let (current, older) = (path.clone(), files::with_suffix(&path, ".1"));
 
         let (mut lines, pipe) = io::pipe()?;
         rustix::pipe::fcntl_setpipe_size(&pipe, PIPE_BYTES).ok();
@@ -56,6 +54,10 @@ impl Logbook {
         std::thread::spawn(move || {
             let mut piece = [0; 1 << 16];
             while let Ok(length @ 1..) = lines.read(&mut piece) {
+                if file.metadata().is_ok_and(|log| log.len() > MAX_BYTES) {
+                    fs::rename(&current, &older).ok();
+                    file = privately.open(&current).unwrap_or(file);
+                }
                 file.write_all(&piece[..length]).ok();
                 pieces.try_send(piece[..length].to_vec()).ok();
             }

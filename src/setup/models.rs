@@ -54,7 +54,7 @@ impl Model {
                 Ok(path) => (path, true, None),
                 Err(error) => {
                     missing.record(&error);
-                    (weights::default_path(home, source), false, Some(source.size))
+                    (weights::default_path(home, source), false, Some(source.bytes()))
                 }
             },
             (None, None) => return Ok(None),

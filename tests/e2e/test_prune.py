@@ -82,6 +82,7 @@ def test_only_what_is_ours_is_removed(sandbox, toy):
     build = Path(sandbox.json(*toy.build)["dir"])
     home, elsewhere = sandbox.home, write(sandbox.root / "elsewhere" / f"{HEX[:16]}.state", "theirs").parent
     plant(home, LEFTOVERS | LASTING | dict.fromkeys(THEIRS, "theirs"))
+    write(home / "builds/my-app/manifest.json", '{"format": 1, "id": "my-app"}')
     backup = snapshot(shutil.copytree(build, home / "builds/my-backup"))
     links = [home / f"work/base-cpu-{HEX[:10]}", home / f"prefix-cache/{HEX[1:17]}"]
     for link in links:

@@ -7,6 +7,7 @@ import pytest
 from machine import KEEPS_OLD
 
 from support import nvidia
+from support.gguf_file import Gguf
 from support.sandbox import free_port, write
 from support.server import serving
 
@@ -34,6 +35,16 @@ def test_a_pass_is_remembered_for_the_build_the_card_the_file_and_the_kernels(ma
     assert CHECKING in machine.up()[1]
     machine.env["CUDA_VISIBLE_DEVICES"] = nvidia.set_cards(machine, "89 24 Fake RTX", "89 24 Fake RTX")[1]
     assert CHECKING in machine.up()[1]
+
+
+def test_a_pass_covers_every_part_of_a_split_model(machine):
+    machine.publish_model({})
+    first, second = Gguf.read(machine.files[1]).split(machine.files[1].removesuffix(".gguf"), 2)
+    machine.files[1] = str(first)
+    assert CHECKING in machine.up()[1] and CHECKING not in machine.up()[1]
+    second.touch()
+    machine.pretend({"prism": "off-key:attention"})
+    assert "answers rightly only with AMBIENT_DISABLE=attention" in machine.up()[1]
 
 
 @pytest.mark.parametrize("fault", ["ignorant", "off-key", "dies"])

@@ -24,8 +24,8 @@ def parts(whole, tmp_path):
 def test_it_is_inspected_and_planned_as_the_whole_file_is(sandbox, tiny_model, kind, first_has_tensors):
     whole = tiny_model(kind) / "target.gguf"
     parts = Gguf.read(whole).split(sandbox.root / "m", 3, first_has_tensors)
-    size = sum(part.stat().st_size for part in parts)
-    assert sandbox.json("inspect", parts[0]) == sandbox.json("inspect", whole) | {"file_bytes": size}
+    files = {"file_bytes": sum(part.stat().st_size for part in parts), "later_parts": list(map(str, parts[1:]))}
+    assert sandbox.json("inspect", parts[0]) == sandbox.json("inspect", whole) | files
     plans = [sandbox.json("plan", "--model", model, "--set", "speculation=none") for model in (whole, parts[0])]
     assert plans[0]["device"] == plans[1]["device"]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from support.nvidia import install_driver, set_cards
-from support.sandbox import wait_until
+from support.sandbox import wait_until, write
 
 
 @pytest.mark.parametrize("command", ["gate", "bench", "tune"])
@@ -23,6 +23,13 @@ def test_it_does_when_told_to_or_on_another_card(yard):
         assert yard.report(*bench, "--beside-server")["results"][0]["device"] == "Fake RTX"
         set_cards(yard, "89 24 Fake RTX", "89 20 Spare RTX")
         assert yard.report(*bench)["results"][0]["device"] == "Spare RTX"
+
+
+def test_a_gate_clears_only_its_own_files_from_its_folder(yard):
+    yard.fake("build")
+    theirs = write(yard.home / "gate-scratch/notes.txt", "theirs")
+    assert yard.gate()["promoted"] == "build"
+    assert list(theirs.parent.iterdir()) == [theirs]
 
 
 def test_a_gate_ends_without_a_verdict_when_a_server_starts(yard):

@@ -39,6 +39,20 @@ def test_prune_takes_what_killed_runs_left_but_not_a_later_releases_build(rig: R
     assert {path.name for path in (rig.home / "builds").iterdir()} == {"fake", later}
 
 
+def test_a_full_log_moves_aside_and_the_users_copies_stay(rig: Rig) -> None:
+    port = free_port()
+    log = write(rig.home / f"logs/{port}.log", "earlier\n" * (1 << 20) + "!")
+    copies = [write(log.with_name(f"{log.name}.{suffix}"), "theirs") for suffix in ("2", "20261231", "3.gz")]
+    with rig.start("launch", *rig.files, "--port", port) as launch:
+        try:
+            assert any("Ready" in line for line in launch.stderr)
+        finally:
+            launch.terminate()
+    assert all(copy.exists() for copy in copies)
+    assert "Ready" in log.read_text() and "earlier" not in log.read_text() and log.stat().st_mode & 0o077 == 0
+    assert log.with_name(f"{log.name}.1").read_text().startswith("earlier")
+
+
 @pytest.mark.parametrize("reader", ["gone", "stalled"])
 def test_supervision_outlives_the_reader_of_its_output(rig: Rig, reader: str) -> None:
     rig.misbehave("chatters")

@@ -81,8 +81,8 @@ fn uninstall(home: &Home, ours: &[Belonging], policy: &Policy) -> Result<Vec<Rem
     if !policy.dry_run {
         // These folders go only if they are empty.
         let emptied = ours.iter().flat_map(|it| it.path.ancestors().skip(1)).filter(|dir| dir.starts_with(home.root()));
-        let usual = [Store::new(home).builds, home.register(), home.reports(), home.root().to_owned()];
-        emptied.chain(usual.iter().map(PathBuf::as_path)).for_each(|dir| drop(fs::remove_dir(dir)));
+        let often_empty = ["builds", "running", "claims", "reports", ""].map(|name| home.root().join(name));
+        emptied.chain(often_empty.iter().map(PathBuf::as_path)).for_each(|dir| drop(fs::remove_dir(dir)));
     }
     Ok(removed)
 }

@@ -1,6 +1,7 @@
 //! A private toolchain from conda-forge, installed without root and without conda.
 
 use super::{CudaNeeds, conda, cuda};
+use crate::base::belongings::{self, TOOLCHAIN_PACKAGES};
 use crate::base::digest::Key;
 use crate::base::download::{self, Download, Expected};
 use crate::base::files::{self, Lock};
@@ -121,7 +122,7 @@ impl Managed {
                 })
             })?;
         }
-        files::remove_tree(&downloads)
+        belongings::clear(&downloads, TOOLCHAIN_PACKAGES)
     }
 }
 

@@ -103,6 +103,7 @@ fn render(Inspected { inspection, builds }: &Inspected, needs: Option<Needs>) ->
         ("tensors", format!("{}: {}", inspection.tensors, types.take(16).collect::<Vec<_>>().join(", "))),
         ("rotation", rotation),
     ];
+    rows.extend(inspection.later_parts.iter().map(|path| ("later part", path.display().to_string())));
     rows.extend(inspection.dflash.iter().map(|dflash| {
         let layers: Vec<_> = dflash.target_layers.iter().take(16).map(i32::to_string).collect();
         ("drafts", format!("up to {} a round, from the input of layers {}", dflash.most_drafts(), layers.join(", ")))

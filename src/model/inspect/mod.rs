@@ -13,6 +13,7 @@ use super::gguf::{Gguf, Header, TensorType};
 use crate::base::finding::Findings;
 use serde::Serialize;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 pub const EMBEDDING: &str = "token_embd.weight";
 pub const HEAD: &str = "output.weight";
@@ -64,7 +65,10 @@ pub struct Inspection {
     pub role: Role,
     pub name: Option<String>,
     pub architecture: Option<String>,
+    /// Of all its files.
     pub file_bytes: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub later_parts: Vec<PathBuf>,
     pub tensors: usize,
     pub parameters: u64,
     /// The type that holds the most weights.
@@ -111,6 +115,7 @@ impl Inspection {
             name: header.text("general.name").map(printable),
             architecture: header.architecture().map(printable),
             file_bytes: file.file_size,
+            later_parts: file.parts.iter().skip(1).map(|(path, _)| path.clone()).collect(),
             tensors: header.tensors.len(),
             parameters: types.iter().map(|used| used.parameters).sum(),
             format: types.first().map_or("none".to_owned(), |used| used.name.clone()),

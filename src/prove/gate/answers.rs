@@ -2,6 +2,7 @@
 
 use super::check::Check;
 use crate::base::home::Home;
+use crate::model::gguf::SplitName;
 use crate::prove::bench::Contender;
 use crate::prove::workload::Endpoint;
 use crate::serve::reply::start_of;
@@ -58,7 +59,8 @@ struct Continuation {
 impl Answers {
     /// `None` for a file that does not bear a published model's name.
     pub fn published(model: &Model) -> Option<Self> {
-        let continuation = JAPAN_FILES.contains(&&*model.name).then(|| Continuation {
+        let whole = SplitName::of(&model.name).map_or(model.name.clone(), |split| format!("{}.gguf", split.stem));
+        let continuation = JAPAN_FILES.contains(&&*whole).then(|| Continuation {
             source: "the published one".to_owned(),
             prompt: JAPAN_PROMPT.into(),
             tokens: JAPAN_TOKENS.into(),

@@ -7,6 +7,7 @@ use super::arguments;
 use super::divergence::Divergence;
 use super::logits::{self, Logits};
 use super::shapes::{Passage, Probe, Shapes, Steps};
+use crate::base::belongings::{self, GATE_FILES};
 use crate::base::files;
 use crate::prove::workload::text;
 use crate::serve::private::Prepared;
@@ -35,7 +36,7 @@ pub struct Runner<'a> {
 impl Perplexity {
     /// Takes over `dir`, which gets up to three gigabytes of logits, until dropped.
     pub fn new(dir: &Path, shapes: &Shapes, vocabulary: u64) -> Result<Self> {
-        files::remove_tree(dir)?;
+        belongings::clear(dir, GATE_FILES)?;
         let scratch = Self { dir: dir.to_owned() };
         files::write_atomically(&dir.join("text"), text::sample().as_bytes())?;
         // A full disk would otherwise be held against the build.
@@ -100,6 +101,6 @@ fn kept(passage: Passage) -> String {
 
 impl Drop for Perplexity {
     fn drop(&mut self) {
-        files::remove_tree(&self.dir).ok();
+        belongings::clear(&self.dir, GATE_FILES).ok();
     }
 }

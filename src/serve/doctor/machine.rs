@@ -43,7 +43,7 @@ pub fn gpus(report: &mut Diagnosis) -> CudaNeeds {
 pub fn disk(report: &mut Diagnosis, home: &Home, profile: &Profile, is_built: bool) -> Result<()> {
     let unfetched = profile.sources().into_iter().filter(|source| weights::locate(home, source).is_err());
     let first_build = if is_built { 0 } else { FIRST_BUILD_BYTES };
-    let needed = unfetched.fold(first_build, |sum, source| sum.saturating_add(source.size));
+    let needed = unfetched.fold(first_build, |sum, source| sum.saturating_add(source.bytes()));
     match files::require_space(home.root(), needed, "what is still to be built and fetched") {
         Ok(()) => {
             let free = HumanBytes(files::free_space(home.root())?);

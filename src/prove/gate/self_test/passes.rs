@@ -51,8 +51,10 @@ fn conditions(setup: &Setup) -> String {
         key.add(value);
     }
     for model in [&models.target].into_iter().chain(&models.drafter) {
-        let modified = model.path.metadata().and_then(|file| file.modified()).ok();
-        key.add(format!("{} {} {modified:?}", model.name, model.bytes()));
+        for path in [&model.path].into_iter().chain(model.inspection().into_iter().flat_map(|it| &it.later_parts)) {
+            let modified = path.metadata().and_then(|file| file.modified()).ok();
+            key.add(format!("{} {} {modified:?}", model.name, model.bytes()));
+        }
     }
     key.short()
 }
