@@ -12,7 +12,7 @@ import pytest
 from support import nvidia
 from support.archive import Archive
 from support.hub import serve
-from support.sandbox import write
+from support.sandbox import snapshot, write
 from support.toy import greeting
 
 BINUTILS = ("as", "ld", "ar", "ranlib")
@@ -173,9 +173,11 @@ def conda_forge(sandbox):
 
 
 def test_a_machine_without_cmake_and_ninja_gets_them(sandbox, toy, conda_forge):
+    theirs = write(sandbox.home / "toolchains/downloads/installer.sh", "theirs")
     sandbox.limit_path("gcc", "g++", *BINUTILS)
     assert "pass --yes to install CMake, Ninja" in sandbox.fails(*toy.build)
     assert greeting(sandbox.json(*toy.build, "--yes")["server"]) == "engine"
+    assert list(snapshot(theirs.parent)) == [theirs.name]
 
 
 @pytest.mark.optional

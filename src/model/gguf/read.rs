@@ -1,6 +1,6 @@
 //! Reads a header from an untrusted file in bounded time and memory.
 
-use super::{Gguf, Header, MAGIC, Tensor, TensorType, Value, split, wire};
+use super::{Gguf, Header, MAGIC, Tensor, TensorType, Value, wire};
 use crate::base::hint::hinted;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::collections::HashSet;
@@ -24,16 +24,11 @@ const UNKEPT_ARRAYS: &str = "tokenizer.";
 const FETCH_AGAIN: &str = "download the file again; `ambient-engine fetch-weights` verifies what it gets";
 
 impl Gguf {
-    /// Reads the file, and any further parts of the model that it begins.
-    pub fn open(path: &Path) -> Result<Self> {
-        let open = |path: &Path| {
-            // Checked before opening, which would block on a pipe.
-            let facts = path.metadata()?;
-            ensure!(facts.is_file(), "not a regular file");
-            Self::read(File::open(path)?, facts.len())
-        };
-        let whole = open(path).and_then(|first| first.with_later_parts(path, open));
-        whole.with_context(|| format!("reading {}", path.display()))
+    pub(super) fn open_one(path: &Path) -> Result<Self> {
+        // Checked before opening, which would block on a pipe.
+        let facts = path.metadata()?;
+        ensure!(facts.is_file(), "not a regular file");
+        Self::read(File::open(path)?, facts.len())
     }
 
     pub fn read(source: impl Read + Seek, file_size: u64) -> Result<Self> {
@@ -106,7 +101,7 @@ impl<R: Read + Seek> Input<R> {
     fn value(&mut self, key: &str) -> Result<Value> {
         Ok(match self.u32()? {
             wire::U32 => Value::U32(self.u32()?),
-            wire::U16 if key.starts_with(split::KEYS) => Value::U32(self.bytes().map(u16::from_le_bytes)?.into()),
+            wire::U16 if key.starts_with("split.") => Value::U32(self.bytes().map(u16::from_le_bytes)?.into()),
             wire::I32 => Value::I32(self.u32()?.cast_signed()),
             wire::F32 => Value::F32(f32::from_bits(self.u32()?)),
             wire::BOOL => Value::Bool(self.bytes::<1>()? != [0]),

@@ -6,7 +6,6 @@ use crate::base::hint::{Hint, hinted};
 use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 
-pub(super) const KEYS: &str = "split.";
 const MAX_PARTS: u64 = 1024;
 const ALL_PARTS: &str = "put all parts of one split into one folder, under the names that they were published with";
 
@@ -40,6 +39,12 @@ fn place(header: &Header) -> (u64, u64) {
 }
 
 impl Gguf {
+    /// Reads the file, and any further parts of the model that it begins.
+    pub fn open(path: &Path) -> Result<Self> {
+        let whole = Self::open_one(path).and_then(|first| first.with_later_parts(path, Self::open_one));
+        whole.with_context(|| format!("reading {}", path.display()))
+    }
+
     /// The whole model that this file at `path` begins. `open` reads one file.
     pub fn with_later_parts(self, path: &Path, mut open: impl FnMut(&Path) -> Result<Self>) -> Result<Self> {
         let (number, count) = place(&self.header);
