@@ -22,18 +22,35 @@ def test_prune_leaves_the_build_that_a_supervisor_will_start_again(rig: Rig) -> 
     with rig.serving("--supervise") as server:
         add_newer_build(rig)
         assert "which another run is using" in rig.ok("prune", "--keep", 1).stderr
+        assert "stop --all" in rig.fails("prune", "--all")
         os.kill(rig.starts[0]["pid"], signal.SIGKILL)
         wait_until(lambda: server.log.count("Ready at") == 2)
     assert rig.ok("prune", "--keep", 1).stdout == f"{rig.home}/builds/fake\n"
 
 
 def test_prune_takes_what_killed_runs_left_but_not_a_later_releases_build(rig: Rig) -> None:
-    write(rig.home / "gate-scratch/logits", "left by a killed gate")
-    write(rig.home / "builds/empty/manifest.json", "")
-    write(rig.home / "builds/later/manifest.json", '{"format": 2}')
+    workspace = "base-cpu-0123456789"
+    empty, later = f"{workspace}-{'0' * 10}", f"{workspace}-{'1' * 10}"
+    for name in ("measuring.lock", "gate-scratch/latest", f"work/{workspace}.lock", f"builds/{empty}/manifest.json"):
+        write(rig.home / name, "")
+    write(rig.home / "builds" / later / "manifest.json", '{"format": 2}')
     removed = {entry["path"] for entry in rig.json("prune")}
-    assert removed == {f"{rig.home}/gate-scratch", f"{rig.home}/builds/empty"}
-    assert {path.name for path in (rig.home / "builds").iterdir()} == {"fake", "later"}
+    assert removed == {f"{rig.home}/gate-scratch", f"{rig.home}/builds/{empty}"}
+    assert {path.name for path in (rig.home / "builds").iterdir()} == {"fake", later}
+
+
+def test_a_full_log_moves_aside_and_the_users_copies_stay(rig: Rig) -> None:
+    port = free_port()
+    log = write(rig.home / f"logs/{port}.log", "earlier\n" * (1 << 20) + "!")
+    copies = [write(log.with_name(f"{log.name}.{suffix}"), "theirs") for suffix in ("2", "20261231", "3.gz")]
+    with rig.start("launch", *rig.files, "--port", port) as launch:
+        try:
+            assert any("Ready" in line for line in launch.stderr)
+        finally:
+            launch.terminate()
+    assert all(copy.exists() for copy in copies)
+    assert "Ready" in log.read_text() and "earlier" not in log.read_text() and log.stat().st_mode & 0o077 == 0
+    assert log.with_name(f"{log.name}.1").read_text().startswith("earlier")
 
 
 @pytest.mark.parametrize("reader", ["gone", "stalled"])
