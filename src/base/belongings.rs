@@ -64,7 +64,7 @@ const RULES: &[(Kind, &str, &str, Proof)] = {
         (Tree, r"sources/(HEX{40})(\.partial|\.tar\.gz(\.HEX{12}\.partial)?)?", "sources/$1.lock", Locked),
         (Lasting, r"work/WORKSPACE-HEX{10}\.failed\.json", "", Record),
         (Lasting, r"pages/(HEX{10})(\.partial|\.log|\.failed)?", "pages/$1.lock", Locked),
-        (Lasting, r"toolchains/(tools|gcc|cuda|cuda-blackwell)-HEX{10}(\.partial)?", "toolchains/install.lock", Locked),
+        (Lasting, r"toolchains/(tools|rust|gcc|cuda|cuda-blackwell)-HEX{10}(\.partial)?", "toolchains/install.lock", Locked),
         (Lasting, r"toolchains/downloads", "toolchains/install.lock", Holding(TOOLCHAIN_PACKAGES)),
         (Lasting, r"synthetic/([\d.]+)/(target|drafter)\.gguf(\.partial)?", "synthetic/$1/lock", Locked),
         (Lasting, r"weights/HEX{12}/.+", "", Noted),

@@ -39,6 +39,9 @@ pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> an
     } else if lacked_memory(&log) {
         let hint = format!("run it again with --jobs {}; what was compiled is kept", (jobs / 2).max(1));
         hinted(failed("a compiler was killed (exit 137), most likely for lack of memory"), hint)
+    } else if let Some(cause) = cargo_error(&log) {
+        let hint = "Cargo fetches the grammar library's crates from crates.io once; let it reach that or a mirror";
+        hinted(failed(cause), hint)
     } else if log.contains("is not a member of 'vk'") {
         hinted(failed(&first_error(&log)), "these Vulkan headers are too old; install those of a current Vulkan SDK")
     } else if log.contains("shaders failed to compile") {
@@ -59,6 +62,12 @@ pub(super) fn lacked_disk(log: &str, place: &Path) -> bool {
 
 pub(super) fn lacked_memory(log: &str) -> bool {
     KILLED_MARKS.iter().any(|mark| log.contains(mark))
+}
+
+/// Cargo does not depend on the tree, so no other tree would cure this.
+pub(super) fn cargo_error(log: &str) -> Option<&str> {
+    let (before, _) = log.split_once("Cargo failed")?;
+    Some(before.lines().find(|line| line.starts_with("error")).unwrap_or("Cargo failed"))
 }
 
 /// The first error in a compiler's or CMake's output, else what the failed step printed first, else the last line.

@@ -10,7 +10,7 @@ use std::fmt::Display;
 
 /// The file is mapped, so a tensor that is left there and never read costs nothing.
 const HEAD_ON_THE_HOST: &str = r"^output\.weight$=CPU";
-const ADDRESS: [&str; 3] = ["host", "port", "api_key_file"];
+const ADDRESS: [&str; 4] = ["host", "port", "api_key_file", "allow"];
 
 struct Gaps<'a> {
     passed: Passed<'a>,

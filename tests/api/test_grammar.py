@@ -6,7 +6,10 @@ import re
 
 import pytest
 from apis import HELLO, TEXT, Chat, Messages, Responses, fields
+from dictation import CHAT, formatted
+from hostile import random_schema
 
+from support.raw_http import send
 from support.room import ROW
 
 ACTIONS = ["none", "ingress", "reply", "stop"]
@@ -79,7 +82,7 @@ def arguments_for(server, schema, **extra):
         ({"const": 'say "\\hi"'}, ['say "\\hi"']),
         ({"enum": ["开灯", "关灯"]}, ["开灯", "关灯"]),
         ({"$ref": "#/$defs/side"}, ["left", "right"]),
-        ({"anyOf": [{"$ref": "#/$defs/side"}, {"const": "up"}, {"type": "null"}]}, ["left", "right", "up"]),
+        ({"anyOf": [{"$ref": "#/$defs/side"}, {"const": "up"}, {"type": "null"}]}, ["left", "right", "up", None]),
         ({"enum": [3, 5]}, [3, 5]),
     ],
 )
@@ -115,7 +118,7 @@ def nested(depth):
     return {"type": "array", "items": nested(depth - 1)} if depth else TEXT
 
 
-BEYOND_THE_GRAMMAR = [
+ODD_SCHEMAS = [
     *({"type": "string", "pattern": it} for it in ["", r"\S", "^*$", "^a]$", r"^(?=a)\p{L}\b$", "^(a*)*$", "^(a$"]),
     {"type": "string", "maxLength": 1999},
     {"type": "integer", "minimum": 0, "exclusiveMinimum": True},
@@ -129,61 +132,24 @@ BEYOND_THE_GRAMMAR = [
 ]
 
 
-@pytest.mark.parametrize("schema", BEYOND_THE_GRAMMAR, ids=lambda schema: json.dumps(schema)[:50])
-def test_a_schema_beyond_the_grammar_is_loosened_and_the_rest_still_holds(server, schema):
+@pytest.mark.parametrize("schema", ODD_SCHEMAS, ids=lambda schema: json.dumps(schema)[:50])
+def test_beside_an_odd_schema_the_rest_still_holds(server, schema):
     parameters = fields(side={"enum": ["left", "right"]})
     parameters["properties"]["a"] = fields(b=schema)
     assert arguments_for(server, parameters)["side"] in ("left", "right")
 
 
-def random_schema(rng, depth):
-    pieces = [
-        "a",
-        "字",
-        ".",
-        r"\d",
-        r"\W",
-        "\\",
-        "[",
-        "[^",
-        "]",
-        "-",
-        "(",
-        "(?:",
-        "(?!",
-        ")",
-        "|",
-        "*",
-        "{2}",
-        "{",
-        '"',
-    ]
-    inner = lambda: random_schema(rng, depth - 1) if depth else rng.choice([TEXT, {}, True, None, 3])  # noqa: E731
-    keywords = {
-        "type": lambda: rng.choice(["string", "integer", "array", "object", ["string", "null"], "text", 1, []]),
-        "pattern": lambda: "^" + "".join(rng.choices(pieces, k=rng.randrange(6))) + "$",
-        "$ref": lambda: rng.choice(["#", "#/$defs/a", "#/properties/a", "#/type", "other.json", 1]),
-        "enum": lambda: rng.choice([[], ["a", None], [1, {}], "a"]),
-        "required": lambda: rng.choice([["a"], ["c"], True, [1]]),
-        "format": lambda: rng.choice(["date", "uri", 1]),
-        **dict.fromkeys(
-            ["minimum", "maximum", "minLength", "maxItems"], lambda: rng.choice([-1, 0, 3, 1e30, 1999, "1"])
-        ),
-        **dict.fromkeys(["properties", "$defs"], lambda: {"a": inner(), "b": inner()}),
-        **dict.fromkeys(["anyOf", "allOf", "prefixItems"], lambda: [inner(), inner()]),
-        **dict.fromkeys(["items", "additionalProperties", "default"], inner),
-    }
-    return {key: keywords[key]() for key in rng.sample(list(keywords), rng.randint(1, 4))}
-
-
-def test_no_random_schema_is_refused(server):
+def test_no_random_schema_stops_a_tool_and_each_format_is_served_or_refused(server):
+    statuses = set()
     for seed in range(100):
         rng = random.Random(seed)
         schema = fields(a=random_schema(rng, 2)) | {"$defs": {"a": random_schema(rng, 1)}}
-        as_format = {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
-        use = as_format if seed % 4 else {"tools": offering(tool=schema)}
-        print(seed, schema)
-        assert server.post("/v1/chat/completions", {"messages": HELLO, "max_tokens": 1} | use)["choices"]
+        request = {"messages": HELLO, "max_tokens": 1}
+        assert send(server, CHAT, request | {"tools": offering(tool=schema)}).status == 200, schema
+        answer = send(server, CHAT, request | formatted(schema))
+        assert answer.status == 200 or "cannot be enforced at #" in answer.message, schema
+        statuses.add(answer.status)
+    assert statuses == {200, 400}
 
 
 def test_parallel_calls_are_separate_items_of_a_response(server):

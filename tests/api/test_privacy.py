@@ -10,8 +10,9 @@ import pytest
 
 from support.archive import Archive
 from support.hub import running_hub, status
+from support.raw_http import send
 from support.room import DECISION
-from support.sandbox import snapshot, write
+from support.sandbox import snapshot, wait_until, write
 from support.server import DIRECT, serving
 
 TOKEN, KEY, WRONG_KEY, TEXT = "hf_quince", "key-medlar", "key-damson", "greengage"
@@ -30,6 +31,11 @@ REQUESTS = [
     ("/v1/chat/completions", {"messages": [{"role": "user", "content": [{"type": TEXT}]}]}),
     ("/v1/chat/completions", {"messages": [*MESSAGES, {"role": "assistant", "tool_calls": [CALL]}, *MESSAGES]}),
     ("/v1/chat/completions", CHAT | {"tools": [{"type": TEXT}]}),
+    ("/v1/chat/completions", CHAT | {"grammar": f'root ::= "{TEXT}" ('}),
+    ("/v1/chat/completions", CHAT | {"json_schema": {"enum": [TEXT], "pattern": f"^{TEXT}($"}}),
+    ("/v1/chat/completions", CHAT | {"samplers": [TEXT]}),
+    ("/v1/chat/completions/control", {"id": TEXT, "action": "reasoning_end"}),
+    ("/v1/responses", {"input": "hello", "max_output_tokens": 1, "tools": [{"type": TEXT}]}),
     ("/v1/chat/completions", CHAT | {"messages": [{"role": "user", "content": f"{TEXT} " * 3000}]}),
 ]
 
@@ -69,7 +75,7 @@ def test_nothing_secret_is_written_down(built, slim_model):
     places = snapshot(built.home) | snapshot(built.root / "user") | {"the launcher's output": server.log.encode()}
     places |= {str(result.args): (result.stdout + result.stderr).encode() for result in said}
     places |= {f"exported {info.name}": data for info, data in archive.members}
-    assert f"logs/{server.port}.log" in places and "a request failed" in server.log
+    assert f"logs/{server.port}.log" in places and "got exception: ... (--verbosity 5" in server.log
     secrets = [secret.encode() for secret in (TOKEN, KEY, WRONG_KEY, TEXT)]
     assert [(place, secret) for place, data in places.items() for secret in secrets if secret in data] == []
 
@@ -85,3 +91,28 @@ def test_the_most_verbose_log_has_the_text(built, slim_model):
 def test_a_unit_is_refused_rather_than_hold_a_secret(built, command, secret):
     said = built.fails(*command, *secret)
     assert "cannot hold a" in said and KEY not in said and TOKEN not in said
+
+
+def test_the_slots_show_no_text(server):
+    server.post("/v1/chat/completions", CHAT | {"messages": [*MESSAGES, {"role": "assistant", "content": TEXT}]})
+    [slot] = server.get("/slots")
+    assert TEXT not in json.dumps(slot) and slot["params"]["max_tokens"] == 4
+
+
+def test_a_conversations_id_only_routes(serve_tiny):
+    endless = {"prompt": "hello", "stream": True, "ignore_eos": True, "n_predict": 4000}
+    header = {"X-Conversation-Id": "kitchen"}
+
+    def start(server, request):
+        return DIRECT.open(urllib.request.Request(server.url + "/completion", json.dumps(request).encode(), header))
+
+    with serve_tiny("--parallel", 2) as server:
+        with start(server, endless | {"n_predict": 300}) as first:
+            first.readline()
+            with start(server, endless) as second:
+                second.readline()
+                assert send(server, "/v1/stream?conv_id=kitchen").status == 404
+                assert send(server, "/v1/streams/lookup", {"conversation_ids": ["kitchen"]}).json == []
+            assert json.loads(first.read().split(b"data: ")[-1])["tokens_predicted"] == 300
+        wait_until(lambda: not any(slot["is_processing"] for slot in server.get("/slots")))
+        assert server.metrics("llamacpp")["tokens_predicted_total"] < 2000

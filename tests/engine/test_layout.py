@@ -7,12 +7,12 @@ import pytest
 
 PATCHES = Path(__file__).parents[2] / "patches"
 ENGINE = PATCHES / "engine/ambient"
-FOLDERS = ["tree", "core", "ops", "cpu", "cuda", "text", "state", "graph", "draft", "cache", "server", "api"]
+FOLDERS = "tree core ops cpu cuda constrain text state graph draft cache server api".split()
 SOURCES = sorted(path for path in ENGINE.glob("*/**/*") if path.is_file())
 HOOKS = sorted(PATCHES.glob("hooks/*.hook"))
 
 # An include, a member, a call, or a call whose answer skips upstream's code.
-HOOK_LINE = re.compile(r"|\}|(return( \w+)?|break|continue);|#include \"ambient/.*|include\(ambient/.*|.*ambient.*")
+HOOK_LINE = re.compile(r"|\}|(return( [\w:]+)?|break|continue);|#include \"ambient/.*|include\(ambient/.*|.*ambient.*")
 DECISION = re.compile(r"&&|\|\||\?|\b(for|while|else|switch)\b|[<>]=|==")
 
 

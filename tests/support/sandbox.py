@@ -51,6 +51,9 @@ class Sandbox:
         self.root = root
         self.env = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.env["HOME"] = str(root / "user")
+        # Rust would look for itself under the new HOME.
+        for name, folder in {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo"}.items():
+            self.env[name] = os.environ.get(name, str(Path.home() / folder))
         self.move_home("engine home")
 
     def move_home(self, name: str) -> None:

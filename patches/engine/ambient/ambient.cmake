@@ -13,17 +13,47 @@ function(ambient_add target)
 endfunction()
 
 target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
-ambient_add(llama core/*.cpp cpu/*.cpp text/grammar.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
+ambient_add(llama core/*.cpp cpu/*.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
 # Some trees apply the chat template in the common library.
-set(AMBIENT_PROMPTS api/prompt.cpp api/schema.cpp api/pattern.cpp)
-set(AMBIENT_ROUTES api/routes.cpp api/requests.cpp api/messages.cpp api/responses.cpp)
-ambient_add(llama-common text/tokenise.cpp server/flags.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
+set(AMBIENT_PROMPTS api/prompt.cpp api/demand.cpp api/parsing.cpp)
+set(AMBIENT_ROUTES api/door.cpp api/limits.cpp api/screen.cpp api/routes.cpp api/requests.cpp api/messages.cpp
+                   api/responses.cpp)
+ambient_add(llama-common text/*.cpp server/flags.cpp server/discretion.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
 ambient_add(server-context cache/slots/*.cpp server/report.cpp ${AMBIENT_ROUTES})
+
+if (TARGET llama-common)
+    set(AMBIENT_CONSTRAIN "" CACHE PATH "The products of constrain/build.cmake, for a machine that cannot run it")
+    set(built ${AMBIENT_CONSTRAIN})
+    if (NOT AMBIENT_CONSTRAIN)
+        set(built ${CMAKE_BINARY_DIR}/constrain/out)
+        file(GLOB rust_sources CONFIGURE_DEPENDS ${AMBIENT_DIR}/constrain/src/*.rs ${AMBIENT_DIR}/constrain/*.in)
+        add_custom_command(
+            OUTPUT ${built}/libambient_constrain.a ${built}/ambient-grammar ${built}/rust-crates.txt
+            COMMAND ${CMAKE_COMMAND} -DLINKER=${CMAKE_C_COMPILER} -DWORK=${CMAKE_BINARY_DIR}/constrain -DOUT=${built}
+                    -P ${AMBIENT_DIR}/constrain/build.cmake
+            DEPENDS ${rust_sources} ${AMBIENT_DIR}/constrain/build.cmake VERBATIM)
+    endif()
+    set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ambient-grammar)
+    add_custom_command(
+        OUTPUT ${program} ${CMAKE_BINARY_DIR}/licenses/rust-crates.txt
+        COMMAND ${CMAKE_COMMAND} -E copy ${built}/ambient-grammar ${program}
+        COMMAND ${CMAKE_COMMAND} -E copy ${built}/rust-crates.txt ${CMAKE_BINARY_DIR}/licenses/rust-crates.txt
+        DEPENDS ${built}/libambient_constrain.a VERBATIM)
+    add_custom_target(ambient-grammar DEPENDS ${program})
+    install(PROGRAMS ${program} TYPE LIB)
+    # With Ninja only the link waits for Cargo, so the files compile beside it, and `build --check` needs no Rust.
+    if (NOT CMAKE_GENERATOR MATCHES Ninja)
+        add_dependencies(llama-common ambient-grammar)
+    endif()
+    set_property(TARGET llama-common APPEND PROPERTY LINK_DEPENDS ${program})
+    set_property(TARGET llama-common APPEND PROPERTY LINK_LIBRARIES ${built}/libambient_constrain.a ${CMAKE_DL_LIBS})
+    target_link_options(llama-common PRIVATE LINKER:--gc-sections)
+endif()
 
 if (TARGET server-context)
     target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)
     # The JSON library is slow to optimise, and a request spends little time in these files.
-    file(GLOB api_sources ${AMBIENT_DIR}/api/*.cpp)
+    file(GLOB api_sources ${AMBIENT_DIR}/api/*.cpp ${AMBIENT_DIR}/text/constraint.cpp)
     set_property(SOURCE ${api_sources} TARGET_DIRECTORY llama-common server-context
                  APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
 endif()

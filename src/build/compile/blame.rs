@@ -28,7 +28,8 @@ pub(super) struct Scene<'a> {
 impl Scene<'_> {
     /// Whether every failure in `log` lies in a file that the series adds or hooks, or is about a symbol of ours.
     pub fn blames_engine(&self, log: &str) -> bool {
-        if diagnose::lacked_disk(log, &self.workspace.root) || diagnose::lacked_memory(log) {
+        let lacked_room = diagnose::lacked_disk(log, &self.workspace.root) || diagnose::lacked_memory(log);
+        if lacked_room || diagnose::cargo_error(log).is_some() {
             return false;
         }
         let steps: Vec<_> = log.split("\nFAILED: ").skip(1).collect();
@@ -145,6 +146,7 @@ mod tests {
             (ours("SRC/ambient/k.cu:1:1: error: e\ncc1plus: out of memory allocating 65536 bytes"), false),
             (ours("SRC/ambient/k.cu:9:1: fatal error: error writing to a.s: No space left on device"), false),
             (link("ld: SRC/x.o: undefined reference to `cublasCreate'"), false),
+            (ours("error: no network\nCMake Error at ambient/ambient.cmake:1 (message):\n  Cargo failed"), false),
             (String::new(), false),
         ] {
             let log = log.replace("SRC", &workspace.source().to_string_lossy());

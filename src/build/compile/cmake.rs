@@ -75,6 +75,7 @@ pub(super) fn run(mut task: Task, lock: &Lock, tools: &BuildTools, jobs: usize) 
         command.env_remove(name);
     }
     command.env("CMAKE", &tools.cmake).env("NUM_JOBS", jobs.to_string()).env("LC_ALL", "C").env("RUST_BACKTRACE", "0");
+    command.envs(tools.cargo_variables.clone());
     command.env("CC", &task.defines["CMAKE_C_COMPILER"]).env("CXX", &task.defines["CMAKE_CXX_COMPILER"]);
     command.env("PATH", path_with_gcc(workspace, &task.defines["CMAKE_C_COMPILER"])?);
     // ccache then serves every workspace, and llama.cpp takes no version from a repository that encloses ours.

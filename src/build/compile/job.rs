@@ -44,14 +44,14 @@ impl<'a> Job<'a> {
 
         let store = Store::new(home);
         let is_built = |toolchain: &Toolchain| variant::exists(&store, &recipe_with(toolchain).manifest.id);
-        let toolchain = toolchain::provide(&request.search, needs.as_ref(), &is_built)?;
+        let toolchain = toolchain::provide(&request.search, needs.as_ref(), request.runs_cargo(), &is_built)?;
         if !is_built(&toolchain) {
             announce(&toolchain, needs.as_ref());
             if request.backend == Backend::Vulkan && !request.search.has_program("glslc") {
                 let hint = "install the packages glslc and libvulkan-dev";
                 return Err(hinted(anyhow!("the Vulkan backend needs glslc"), hint));
             }
-            toolchain::provide_build_tools(&request.search)?;
+            toolchain::provide_build_tools(&request.search, request.runs_cargo())?;
         }
         let recipe = recipe_with(&toolchain);
         Ok(Self { home, request, local, toolchain, recipe })
@@ -134,7 +134,7 @@ impl<'a> Job<'a> {
     /// `false` means that the log says why not.
     fn run_compiler(&self, lock: &Lock, recipe: &Recipe, goal: Goal) -> Result<bool> {
         let (workspace, jobs) = (self.workspace(), self.jobs()?);
-        let tools = toolchain::provide_build_tools(&self.request.search)?;
+        let tools = toolchain::provide_build_tools(&self.request.search, self.request.runs_cargo())?;
         say!("Compiling {} with {jobs} jobs; the log is {}", recipe.manifest.id, workspace.log().display());
         let is_serving = !register::entries(self.home).is_empty();
         cmake::run(Task { workspace, defines: recipe.defines.clone(), goal, gives_way: is_serving }, lock, &tools, jobs)

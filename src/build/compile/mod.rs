@@ -44,6 +44,13 @@ pub struct Request {
     pub on_trial: bool,
 }
 
+impl Request {
+    /// Whether the engine has a part in Rust that the user has not brought ready-made.
+    fn runs_cargo(&self) -> bool {
+        self.engine.as_ref().is_some_and(Series::has_rust) && !self.defines.contains_key("AMBIENT_CONSTRAIN")
+    }
+}
+
 #[derive(serde::Serialize, derive_more::Display)]
 #[display("{} {}", if self.reused { "Already built:" } else { "Built" }, build.manifest.id)]
 pub struct Outcome {

@@ -13,6 +13,8 @@ use std::os::unix::{fs::symlink, process::ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+/// The server runs it on each new schema, from the folder of its own libraries.
+const GRAMMAR_COMPILER: &str = "ambient-grammar";
 const OUR_TEXTS: [(&str, &str); 2] =
     [("LICENSE", include_str!("../../../LICENSE")), ("NOTICE", include_str!("../../../NOTICE"))];
 
@@ -25,7 +27,7 @@ pub fn assemble(dir: &Path, workspace: &Workspace, recipe: &Recipe, toolchain: &
     for product in files::entries(&workspace.objects().join("bin"))? {
         let name = product.file_name().unwrap_or_default().to_string_lossy();
         let is_library = name.ends_with(".so") || name.contains(".so.");
-        if is_library || recipe.targets.iter().any(|target| *target == name) {
+        if is_library || name == GRAMMAR_COMPILER || recipe.targets.iter().any(|target| *target == name) {
             copy(&product, &dir.join("bin").join(&*name))?;
         }
     }
@@ -34,8 +36,10 @@ pub fn assemble(dir: &Path, workspace: &Workspace, recipe: &Recipe, toolchain: &
     }
     let source = workspace.source();
     copy(&source.join("LICENSE"), &dir.join("LICENSE.llama.cpp"))?;
-    for licence in files::entries(&source.join("licenses"))? {
-        copy(&licence, &dir.join(licence.strip_prefix(&source)?))?;
+    for root in [source, workspace.objects()] {
+        for licence in files::entries(&root.join("licenses"))? {
+            copy(&licence, &dir.join(licence.strip_prefix(&root)?))?;
+        }
     }
     start_once(&dir.join("bin/llama-server"), toolchain.cuda.as_ref())
 }

@@ -113,6 +113,10 @@ impl Series {
         &self.digest
     }
 
+    pub fn has_rust(&self) -> bool {
+        self.steps.iter().flat_map(|step| step.files.keys()).any(|path| path.extension().is_some_and(|it| it == "rs"))
+    }
+
     /// The hook files, in the order they apply.
     pub fn hooks(&self) -> impl Iterator<Item = &Path> {
         self.steps.iter().filter_map(|step| Some(step.hook.as_ref()?.0.as_path()))

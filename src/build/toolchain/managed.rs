@@ -44,6 +44,7 @@ pub(super) struct Component {
 
 impl Component {
     pub const TOOLS: Self = Self { name: "tools", title: "CMake, Ninja" };
+    pub const RUST: Self = Self { name: "rust", title: "Rust" };
     pub const GCC: Self = Self { name: "gcc", title: "GCC 12" };
     const CUDA: Self =
         Self { name: "cuda", title: "CUDA 12.4 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)" };
@@ -80,6 +81,11 @@ impl Managed {
 
     pub(super) fn program(&self, component: Component, name: &str) -> Option<PathBuf> {
         Some(self.prefix(component).join("bin").join(name)).filter(|program| program.is_file())
+    }
+
+    /// Where the managed Cargo keeps what it downloads, so that it leaves nothing in the user's own folders.
+    pub fn cargo_home(&self, cargo: &Path) -> Option<PathBuf> {
+        self.holds(cargo).then(|| self.prefix(Component::RUST).join("cargo-home"))
     }
 
     pub(super) fn holds(&self, program: &Path) -> bool {

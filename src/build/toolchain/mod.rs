@@ -69,6 +69,7 @@ fn sift<T>(found: impl IntoIterator<Item = Result<T>>, rejected: &mut Vec<anyhow
 pub fn provide(
     search: &Search,
     needs: Option<&CudaNeeds>,
+    runs_cargo: bool,
     is_proven: &dyn Fn(&Toolchain) -> bool,
 ) -> Result<Toolchain> {
     let (chosen, rejected) = survey(search, needs, is_proven);
@@ -87,7 +88,7 @@ pub fn provide(
     }
     let mut wanted = vec![Component::GCC];
     wanted.extend(needs.map(managed::toolkit_for).transpose().context(problem)?);
-    wanted.extend(search.build_tools().is_none().then_some(Component::TOOLS));
+    wanted.extend(search.missing_tools(runs_cargo));
     search.managed.install(&wanted).context(problem)?;
 
     // The same search as the next run's, which would otherwise choose another pair and compile everything again.
@@ -95,13 +96,23 @@ pub fn provide(
     chosen.ok_or_else(|| rejected.pop().unwrap_or(anyhow!(problem)).context("trying the managed toolchain"))
 }
 
-/// CMake and Ninja, installing the managed ones if either is missing and the user agrees.
-pub fn provide_build_tools(search: &Search) -> Result<BuildTools> {
-    if let Some(tools) = search.build_tools() {
-        return Ok(tools);
+/// CMake, Ninja and perhaps Cargo, installing the managed ones if any is missing and the user agrees.
+pub fn provide_build_tools(search: &Search, runs_cargo: bool) -> Result<BuildTools> {
+    let missing = search.missing_tools(runs_cargo);
+    let needed = missing.iter().map(|&component| match component {
+        Component::RUST => "Cargo 1.89 or newer is needed",
+        _ => "CMake 3.18 or newer and Ninja are needed",
+    });
+    search.managed.install(&missing).with_context(|| needed.collect::<Vec<_>>().join(", and "))?;
+    let mut tools = search.build_tools().context("the managed CMake and Ninja do not run on this system")?;
+    if runs_cargo {
+        let cargo = search.cargo().context("the managed Cargo does not run on this system")?;
+        let rustc = Some(cargo.with_file_name("rustc")).filter(|rustc| rustc.is_file());
+        let home = search.managed.cargo_home(&cargo).filter(|_| std::env::var_os("CARGO_HOME").is_none());
+        let variables = [("RUSTC", rustc), ("CARGO_HOME", home), ("CARGO", Some(cargo))];
+        tools.cargo_variables = variables.into_iter().filter_map(|(name, path)| Some((name, path?))).collect();
     }
-    search.managed.install(&[Component::TOOLS]).context("CMake 3.18 or newer and Ninja are needed")?;
-    search.build_tools().context("the managed CMake and Ninja do not run on this system")
+    Ok(tools)
 }
 
 /// What `program` prints when given one `argument`.

@@ -10,6 +10,8 @@ use std::path::{Path, PathBuf};
 
 /// The first CMake that can drive nvcc by architecture.
 const OLDEST_CMAKE: [u32; 2] = [3, 18];
+/// The `rust-version` of the engine's grammar library.
+const OLDEST_CARGO: [u32; 2] = [1, 89];
 
 #[derive(Clone)]
 pub struct Search {
@@ -29,6 +31,8 @@ pub struct BuildTools {
     pub cmake: PathBuf,
     pub ninja: PathBuf,
     pub has_ccache: bool,
+    /// What Cargo is run with, in a build that runs it.
+    pub cargo_variables: Vec<(&'static str, PathBuf)>,
 }
 
 impl Search {
@@ -90,15 +94,28 @@ impl Search {
     }
 
     pub fn build_tools(&self) -> Option<BuildTools> {
-        let candidates = |name| programs(&self.tool_dirs, name).chain(self.managed.program(Component::TOOLS, name));
-        let is_recent = |banner: String| {
-            banner.split_whitespace().nth(2).is_some_and(|version| numbers(version)[..] >= OLDEST_CMAKE[..])
-        };
         Some(BuildTools {
-            cmake: candidates("cmake").find(|cmake| ask(cmake, "--version").is_ok_and(is_recent))?,
-            ninja: candidates("ninja").find(|ninja| ask(ninja, "--version").is_ok())?,
+            cmake: self.recent(Component::TOOLS, "cmake", &OLDEST_CMAKE)?,
+            ninja: self.recent(Component::TOOLS, "ninja", &[])?,
             has_ccache: self.has_program("ccache") || self.has_program("sccache"),
+            cargo_variables: Vec::new(),
         })
+    }
+
+    pub fn cargo(&self) -> Option<PathBuf> {
+        self.recent(Component::RUST, "cargo", &OLDEST_CARGO)
+    }
+
+    pub(super) fn missing_tools(&self, runs_cargo: bool) -> Vec<Component> {
+        let rust = (runs_cargo && self.cargo().is_none()).then_some(Component::RUST);
+        self.build_tools().is_none().then_some(Component::TOOLS).into_iter().chain(rust).collect()
+    }
+
+    /// The first program of this name, on PATH or managed, whose version is `oldest` or later.
+    fn recent(&self, component: Component, name: &str, oldest: &[u32]) -> Option<PathBuf> {
+        let version = |banner: String| banner.split_whitespace().map(numbers).find(|version| version.len() > 1);
+        let mut found = programs(&self.tool_dirs, name).chain(self.managed.program(component, name));
+        found.find(|program| ask(program, "--version").ok().and_then(version).is_some_and(|it| it[..] >= *oldest))
     }
 }
 

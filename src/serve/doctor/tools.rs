@@ -28,4 +28,8 @@ pub fn examine(report: &mut Diagnosis, search: &Search, needs: Option<&CudaNeeds
         Some(tools) => report.ok("cmake", format!("{} with {}", tools.cmake.display(), tools.ninja.display())),
         None => report.add(absence, "cmake", "CMake 3.18 or newer, or Ninja, is missing", INSTALL),
     }
+    match search.cargo() {
+        Some(cargo) => report.ok("cargo", cargo.display().to_string()),
+        None => report.add(absence, "cargo", "Cargo 1.89 or newer is missing", INSTALL),
+    }
 }

@@ -68,6 +68,7 @@ pub const SETTINGS: &[Setting] = &[
     key("port", Whole(1, 65_535)).flag("--port").script("LISTEN_PORT"),
     key("api_key", Text).flag("--api-key"),
     key("api_key_file", File).flag("--api-key-file"),
+    key("allow", Text).flag("--cors-origins"),
     key("metrics", Switch).flag("--metrics"),
     key("verbosity", Whole(0, 1000)).flag("--verbosity"),
     key("slots", Whole(1, 256)).flag("--parallel").script("PARALLEL"),

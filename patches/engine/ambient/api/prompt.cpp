@@ -1,16 +1,13 @@
 #include "ambient/api/prompt.h"
 
+#include "ambient/api/demand.h"
 #include "ambient/api/effort.h"
-#include "ambient/api/schema.h"
+#include "ambient/api/limits.h"
 #include "ambient/core/switches.h"
-#include "ambient/tree/chat.h"
+#include "ambient/text/marks.h"
 #include "ambient/tree/wording.h"
-#include "chat.h"
-#include "json-schema-to-grammar.h"
-#include "llama.h"
 
 #include <algorithm>
-#include <cctype>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -25,8 +22,11 @@ using tool_list = std::vector<common_chat_tool>;
 bool is_instruction(const common_chat_msg &message) { return message.role == "system" || message.role == "developer"; }
 
 void add_paragraph(common_chat_msg &message, const std::string &text) {
-    message.content = message.render_content() + "\n\n" + text;
-    message.content_parts.clear();
+    if (!message.content_parts.empty()) {
+        message.content = message.render_content();
+        message.content_parts.clear();
+    }
+    message.content += "\n\n" + text;
 }
 
 // Leading system messages become one. A later one becomes the user's where it stands, so the cached start stays valid.
@@ -34,9 +34,11 @@ bool leave_one_system_message(std::vector<common_chat_msg> &messages) {
     if (messages.empty() || std::none_of(messages.begin() + 1, messages.end(), is_instruction)) {
         return false;
     }
-    while (messages.size() > 1 && is_instruction(messages[0]) && is_instruction(messages[1])) {
-        add_paragraph(messages[0], messages[1].render_content());
-        messages.erase(messages.begin() + 1);
+    if (is_instruction(messages[0])) {
+        const auto others = std::find_if_not(messages.begin(), messages.end(), is_instruction);
+        std::for_each(messages.begin() + 1, others,
+                      [&](auto &next) { add_paragraph(messages[0], next.render_content()); });
+        messages.erase(messages.begin() + 1, others);
     }
     for (size_t at = 1; at < messages.size(); at++) {
         if (is_instruction(messages[at])) {
@@ -45,10 +47,6 @@ bool leave_one_system_message(std::vector<common_chat_msg> &messages) {
     }
     return true;
 }
-
-struct template_refusal : std::invalid_argument {
-    using std::invalid_argument::invalid_argument;
-};
 
 // Empty unless the error is the template's own refusal.
 std::string_view reason_of_refusal(const std::exception &error) {
@@ -69,7 +67,7 @@ common_chat_params render(const common_chat_templates *templates, common_chat_te
         if (leave_one_system_message(inputs.messages)) {
             return render(templates, inputs);
         }
-        throw template_refusal("the model's chat template refuses this conversation: " + reason);
+        throw std::invalid_argument("the model's chat template refuses this conversation: " + reason);
     }
 }
 
@@ -103,7 +101,7 @@ void settle_effort(const common_chat_templates *templates, common_chat_templates
     const auto named = inputs.chat_template_kwargs.find(effort_argument);
     const bool is_named = named != inputs.chat_template_kwargs.end();
     const document wanted = is_named ? document::parse(named->second) : document(implied);
-    if (!inputs.enable_thinking || !wanted.is_string()) {
+    if (!inputs.enable_thinking || !inputs.use_jinja || !wanted.is_string()) {
         return;
     }
     for (const std::string_view effort : efforts_nearest_to(wanted.get<std::string>())) {
@@ -114,8 +112,8 @@ void settle_effort(const common_chat_templates *templates, common_chat_templates
     }
 }
 
-// Moves the request's demands into the inputs, and returns the tools that may be called.
-tool_list take_demands(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
+// Moves into the inputs those of the request's demands that they have a field for, and returns the others.
+demand take_demand(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
     const auto argument = inputs.chat_template_kwargs.extract(demands_argument);
     const document demands = argument ? document::parse(argument.mapped()) : document();
     settle_effort(templates, inputs, text_at(demands, "effort"));
@@ -124,144 +122,111 @@ tool_list take_demands(const common_chat_templates *templates, common_chat_templ
     } else if (text_at(demands, "calls") == "one") {
         inputs.parallel_tool_calls = false;
     }
-    if (member(demands, "schema").is_object()) {
-        inputs.json_schema = to_text(member(demands, "schema"));
-    }
     tool_list named;
     for (const document &name : member(demands, "tools")) {
-        const auto tool = std::find_if(inputs.tools.begin(), inputs.tools.end(),
-                                       [&](const common_chat_tool &offered) { return name == offered.name; });
+        const auto is_named = [&](const common_chat_tool &tool) { return name == tool.name; };
+        const auto tool = std::find_if(inputs.tools.begin(), inputs.tools.end(), is_named);
         if (tool == inputs.tools.end()) {
             throw std::invalid_argument("tool_choice names " + to_text(name) + ", which is not in tools");
         }
-        named.push_back(*tool);
+        if (std::none_of(named.begin(), named.end(), is_named)) {
+            named.push_back(*tool);
+        }
     }
-    return named.empty() ? inputs.tools : named;
+    const bool may_call = inputs.tool_choice != COMMON_CHAT_TOOL_CHOICE_NONE;
+    return {member(demands, "schema"), may_call ? (named.empty() ? inputs.tools : named) : tool_list(),
+            member(demands, "strict")};
 }
 
-// Upstream's grammar holds either calls or a format. Where both are possible, the model is told the format instead.
-void ask_for_format_in_words(common_chat_templates_inputs &inputs) {
-    const std::string request = "When you answer without calling a tool, write only JSON that fits this schema: " +
-                                std::exchange(inputs.json_schema, "");
-    if (!inputs.messages.empty() && is_instruction(inputs.messages[0])) {
-        return add_paragraph(inputs.messages[0], request);
+// A model that is offered tools would not otherwise know what its other answers must be.
+void ask_for_format_in_words(std::vector<common_chat_msg> &messages, const document &format) {
+    const std::string request =
+        "When you answer without calling a tool, write only JSON that fits this schema: " + to_text(format);
+    if (!messages.empty() && is_instruction(messages[0])) {
+        return add_paragraph(messages[0], request);
     }
     common_chat_msg instruction;
     instruction.role = "system";
     instruction.content = request;
-    inputs.messages.insert(inputs.messages.begin(), instruction);
+    messages.insert(messages.begin(), instruction);
 }
 
-// As upstream names a rule: each run of other characters becomes one dash.
-std::string rule_name(const std::string &text) {
-    std::string name;
-    bool in_run = false;
-    for (const unsigned char letter : text) {
-        const bool is_kept = letter < 128 && (std::isalnum(letter) || letter == '-');
-        if (is_kept || !in_run) {
-            name += is_kept ? char(letter) : '-';
-        }
-        in_run = !is_kept;
+// JSON may spell any character as an escape, so it is written out plainly first.
+std::string json_with_marks(const std::string &text, author by) {
+    if (text.find("\\u") == text.npos && text.find("\\/") == text.npos) {
+        return with_marks(text, by);
     }
-    return name;
+    const document value = document::parse(text, nullptr, false);
+    return with_marks(value.is_discarded() ? text : to_text(value), by);
 }
 
-// Qwen writes a string argument bare, and upstream's rule for that takes any text. Other formats have no such rule.
-constexpr std::string_view any_text = wording::any_text_rule;
-
-// Where `any_text` ends the parameter's rule, whose name begins as given.
-size_t find_any_text(const std::string &grammar, const std::string &rule, const std::string &parameter) {
-    const std::string opening = "\n" + rule, name = " " + gbnf_format_literal(parameter) + " ";
-    for (size_t start = grammar.find(opening); start != std::string::npos; start = grammar.find(opening, start + 1)) {
-        const auto line = std::string_view(grammar).substr(start + 1, grammar.find('\n', start + 1) - start);
-        if (const size_t tail = line.find(any_text); tail != std::string::npos && line.find(name) < tail) {
-            return start + 1 + tail;
+// Upstream's parser recurses into the JSON of a reply, of which this is the start.
+void limit_nesting(const std::string &text) {
+    size_t depth = 0;
+    for (const char letter : text) {
+        depth += letter == '[' || letter == '{' ? 1 : (letter == ']' || letter == '}') && depth > 0 ? -1 : 0;
+        if (depth > deepest_nesting) {
+            throw std::invalid_argument("the last message has more than " + std::to_string(deepest_nesting) +
+                                        " levels of nesting, which is the limit");
         }
     }
-    return std::string::npos;
 }
 
-void enforce_listed_strings(std::string &grammar, const common_chat_tool &tool, size_t tool_number) {
-    for (const auto &[parameter, values] : listed_strings(document::parse(tool.parameters))) {
-        const std::string rule = numbers_tool_rules ? "tool-" + std::to_string(tool_number) + "-arg-"
-                                                    : rule_name("tool-" + tool.name + "-arg-" + parameter) + " ::= ";
-        const size_t tail = find_any_text(grammar, rule, parameter);
-        if (tail == std::string::npos) {
+// Only a message that the reply continues stays as it is.
+void keep_text_as_text(common_chat_templates_inputs &inputs) {
+    for (common_chat_msg &message : inputs.messages) {
+        const author by = message.role == "assistant" ? author::model : author::client;
+        if (by == author::model && &message == &inputs.messages.back() &&
+            inputs.continue_final_message != COMMON_CHAT_CONTINUATION_NONE) {
+            limit_nesting(message.reasoning_content + message.render_content());
             continue;
         }
-        std::string choices;
-        for (const std::string &value : values) {
-            choices += (choices.empty() ? "" : " | ") + gbnf_format_literal(value);
+        for (std::string *text :
+             {&message.role, &message.content, &message.reasoning_content, &message.tool_name, &message.tool_call_id}) {
+            *text = with_marks(*text, by);
         }
-        grammar.replace(tail, any_text.size(), " (" + choices + ") " + gbnf_format_literal("\n</parameter>\n") + "\n");
-    }
-}
-
-bool is_valid(const std::string &grammar) {
-    llama_sampler *sampler = llama_sampler_init_grammar(nullptr, grammar.c_str(), "root");
-    const bool is_made = sampler != nullptr;
-    llama_sampler_free(sampler);
-    return is_made;
-}
-
-// Leaves the schemas that it used in the inputs.
-common_chat_params render_strictest(const common_chat_templates *templates, common_chat_templates_inputs &inputs,
-                                    const tool_list &callable) {
-    const std::string format = inputs.json_schema;
-    const auto attempt = [&](detail kept) {
-        inputs.tools = callable;
-        for (common_chat_tool &tool : inputs.tools) {
-            tool.parameters = to_text(loosened_parameters(document::parse(tool.parameters), kept));
+        for (common_chat_msg_content_part &part : message.content_parts) {
+            part.text = part.type == "media_marker" ? part.text : with_marks(part.text, by);
         }
-        inputs.json_schema = format.empty() ? format : to_text(loosened_format(document::parse(format), kept));
-        common_chat_params result = render(templates, inputs);
-        for (size_t number = 0; number < callable.size(); number++) {
-            enforce_listed_strings(result.grammar, callable[number], number);
-        }
-        return result;
-    };
-    for (const detail kept : {detail::bounds, detail::shapes}) {
-        try {
-            if (common_chat_params result = attempt(kept); is_valid(result.grammar)) {
-                return result;
-            }
-        } catch (const template_refusal &) {
-            throw;
-        } catch (const std::exception &) {
-            // A fault that is not the schema's comes again in the last attempt.
+        for (common_chat_tool_call &call : message.tool_calls) {
+            call = {with_marks(call.name, by), json_with_marks(call.arguments, by), with_marks(call.id, by)};
         }
     }
-    return attempt(detail::names);
-}
-
-bool show_the_same(const tool_list &left, const tool_list &right) {
-    return std::equal(left.begin(), left.end(), right.begin(), right.end(), [](const auto &one, const auto &other) {
-        return one.name == other.name && one.parameters == other.parameters;
-    });
+    for (common_chat_tool &tool : inputs.tools) {
+        tool.name = with_marks(tool.name, author::client);
+        tool.description = with_marks(tool.description, author::client);
+        tool.parameters = json_with_marks(tool.parameters, author::client);
+    }
 }
 
 } // namespace
 
 common_chat_params prompt_and_grammar(const common_chat_templates *templates, common_chat_templates_inputs inputs) {
-    if (!enabled(feature::api) || !inputs.use_jinja) {
+    if (!enabled(feature::api)) {
+        keep_text_as_text(inputs);
         return common_chat_templates_apply(templates, inputs);
     }
-    const tool_list offered = inputs.tools, callable = take_demands(templates, inputs);
-    const bool may_call = !callable.empty() && inputs.tool_choice != COMMON_CHAT_TOOL_CHOICE_NONE;
-    if (may_call && !inputs.json_schema.empty()) {
-        ask_for_format_in_words(inputs);
+    const demand wanted = take_demand(templates, inputs);
+    if (!wanted.tools.empty() && !wanted.format.is_null()) {
+        ask_for_format_in_words(inputs.messages, wanted.format);
     }
-    if (!may_call && inputs.json_schema.empty()) {
-        return render(templates, inputs);
+    keep_text_as_text(inputs);
+    // The prompt is the same whatever may be called, and upstream then reads no schema.
+    const common_chat_tool_choice choice = std::exchange(inputs.tool_choice, COMMON_CHAT_TOOL_CHOICE_NONE);
+    common_chat_params rendered = render(templates, inputs);
+    inputs.tool_choice = choice;
+    if (wanted.tools.empty() && wanted.format.is_null()) {
+        return rendered;
     }
-    common_chat_params result = render_strictest(templates, inputs, callable);
-    if (!show_the_same(inputs.tools, offered)) {
-        inputs.tools = offered;
-        inputs.tool_choice = COMMON_CHAT_TOOL_CHOICE_NONE;
-        inputs.json_schema.clear();
-        result.prompt = render(templates, inputs).prompt;
+    const bool is_qwen = inputs.use_jinja && !inputs.force_pure_content && writes_qwen_calls(templates, rendered);
+    if (is_qwen || wanted.tools.empty()) {
+        constrain(rendered, wanted, inputs, is_qwen);
+        return rendered;
     }
-    return result;
+    inputs.tools = outlines_of(wanted);
+    common_chat_params outlined = render(templates, inputs);
+    outlined.prompt = std::move(rendered.prompt);
+    return outlined;
 }
 
 } // namespace ambient::api

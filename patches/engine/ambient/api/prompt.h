@@ -8,8 +8,8 @@ struct common_chat_templates_inputs;
 namespace ambient::api {
 
 // What a request demands and upstream has no field for travels as this template argument, since only those survive
-// the conversion of every API. It holds `tools` (the names that may be called), `calls` ("none" or "one"), `schema`
-// and `effort` (the one that the thinking budget implies).
+// the conversion of every API. It holds `tools` (the names that may be called), `strict` (those of strict tools),
+// `calls` ("none" or "one"), `schema` (the format) and `effort` (the one that the thinking budget implies).
 inline constexpr const char *demands_argument = "ambient_demands";
 
 // In place of common_chat_templates_apply. The prompt shows the tools as they were sent, whatever the grammar allows.

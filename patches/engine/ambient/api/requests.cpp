@@ -12,10 +12,7 @@
 namespace ambient::api {
 namespace {
 
-constexpr int deepest_request = 256;
-
-// Returns the text of the request's array of messages, if it has one. The depth is checked here, on the text, because
-// copying a parsed value recurses.
+// Returns the text of the request's array of messages, if it has one.
 std::string_view outline(std::string_view text) {
     std::string_view key, messages;
     size_t opened = 0;
@@ -31,10 +28,6 @@ std::string_view outline(std::string_view text) {
             opened = ++depth == 2 ? at : opened;
         } else if ((text[at] == '}' || text[at] == ']') && --depth == 1 && key == "\"messages\"") {
             messages = text.substr(opened, at + 1 - opened);
-        }
-        if (depth > deepest_request) {
-            throw std::invalid_argument("the request is nested more than " + std::to_string(deepest_request) +
-                                        " levels deep; flatten it");
         }
     }
     return messages;
@@ -77,7 +70,7 @@ std::string take_effort(document &holder, const char *key) {
 
 // Returns the budget. Of the effort and the budget, one that the request leaves out follows from the other.
 int match_effort_and_budget(document &body, std::string effort, std::optional<int> budget, int output,
-                            const limits &defaults) {
+                            const allowances &defaults) {
     if (effort.empty()) {
         effort = text_at(member(body, "chat_template_kwargs"), effort_argument);
     }
@@ -99,7 +92,7 @@ std::optional<int> stated_budget(const document &body) {
     return count_at(member(body, "custom_params"), "thinking_budget");
 }
 
-void apply_effort(document &body, const std::string &effort, int output, const limits &defaults) {
+void apply_effort(document &body, const std::string &effort, int output, const allowances &defaults) {
     if (!effort.empty()) {
         switch_thinking(body, effort != "none");
     }
@@ -133,6 +126,88 @@ void choose_tools(document &body) {
         body["tool_choice"] = "required";
         body["parallel_tool_calls"] = false;
     }
+}
+
+void note_strict_tools(document &body) {
+    document names = document::array();
+    for (const document &tool : member(body, "tools")) {
+        if (member(unwrapped(tool, "function"), "strict") == true) {
+            names.push_back(name_of(tool));
+        }
+    }
+    demands_of(body)["strict"] = std::move(names);
+}
+
+// Upstream's own refusal would quote all the tools.
+void require_functions(const document &tools) {
+    for (const document &tool : tools) {
+        const document &function = member(tool, "function"), &description = member(function, "description");
+        if (!tools.is_array() || text_at(tool, "type") != "function" || text_at(function, "name").empty() ||
+            !(description.is_null() || description.is_string())) {
+            throw std::invalid_argument(
+                "tools must be a list, and each must have the type \"function\" and a `function` "
+                "whose name and description are strings");
+        }
+    }
+}
+
+// The schema of a format, as any of the APIs writes one. Null for plain text.
+document schema_of(const document &format) {
+    const std::string type = text_at(format, "type");
+    if (format.is_null() || format == document::object() || type == "text") {
+        return nullptr;
+    }
+    const document &wrapper = member(format, "json_schema");
+    for (const document *holder : {&wrapper, &format}) {
+        if (const document &schema = member(*holder, "schema"); !schema.is_null()) {
+            return schema;
+        }
+    }
+    // Some clients leave out the level that has the name.
+    for (const char *keyword : {"type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum", "const"}) {
+        if (wrapper.contains(keyword)) {
+            return wrapper;
+        }
+    }
+    if (type != "json_object") {
+        throw std::invalid_argument("the format has no schema; write {\"type\": \"json_schema\", \"json_schema\": "
+                                    "{\"schema\": ...}}, or give it the type \"json_object\" or \"text\"");
+    }
+    return {{"type", "object"}};
+}
+
+// Removes the format from wherever a client has put it, and returns its schema or null.
+document take_format(document &body) {
+    for (const char *field : {"guided_regex", "guided_choice", "guided_grammar", "structured_outputs"}) {
+        if (body.contains(field)) {
+            throw std::invalid_argument(std::string(field) + " is not supported; use response_format or grammar");
+        }
+    }
+    // A schema that is given outright says more than "json_object" beside it.
+    const document candidates[] = {member(body, "json_schema"),
+                                   member(body, "guided_json"),
+                                   schema_of(member(body, "response_format")),
+                                   schema_of(member(body, "output_format")),
+                                   schema_of(member(member(body, "output_config"), "format")),
+                                   schema_of(member(member(body, "text"), "format"))};
+    body.erase("json_schema");
+    body.erase("response_format");
+    for (const document &schema : candidates) {
+        if (!schema.is_null() && !text_at(body, "grammar").empty()) {
+            throw std::invalid_argument("a request cannot have both a format and a grammar; send one of them");
+        }
+        if (!schema.is_null()) {
+            body.erase("grammar");
+            return schema;
+        }
+    }
+    return nullptr;
+}
+
+void note_demands(document &body) {
+    document schema = take_format(body);
+    demands_of(body)["schema"] = std::move(schema);
+    note_strict_tools(body);
 }
 
 // Upstream wants a type on an assistant's message, and refuses a thought that has only a summary.
@@ -189,7 +264,7 @@ void choose_tools_for_messages(document &body) {
     }
 }
 
-void think_for_messages(document &body, const limits &defaults) {
+void think_for_messages(document &body, const allowances &defaults) {
     const std::string effort = body.contains("output_config") ? take_effort(body["output_config"], "effort") : "";
     const std::string type = text_at(member(body, "thinking"), "type");
     const int output = count_at(body, "max_tokens").value_or(defaults.output);
@@ -208,7 +283,9 @@ void think_for_messages(document &body, const limits &defaults) {
     }
 }
 
-document parse_fields(const std::string &text) {
+} // namespace
+
+document parse_request(const std::string &text) {
     document body;
     try {
         body = document::parse(text);
@@ -222,45 +299,46 @@ document parse_fields(const std::string &text) {
     if (body.contains("chat_template_kwargs") && !body["chat_template_kwargs"].is_object()) {
         throw std::invalid_argument("chat_template_kwargs must be an object");
     }
+    if (body.contains("chat_template_kwargs")) {
+        body["chat_template_kwargs"].erase(demands_argument);
+    }
     edit_each(body, "tools", [](document &tool) { drop_nulls(tool.contains("function") ? tool["function"] : tool); });
     return body;
 }
 
-} // namespace
-
-document parse_request(const std::string &text) {
-    outline(text);
-    return parse_fields(text);
-}
-
-std::string normalised_chat(const std::string &text, const limits &defaults) {
+std::string normalised_chat(const std::string &text, const allowances &defaults) {
     // The messages are nearly all of ambient's request and need no change, so they pass as text.
     const std::string_view messages = outline(text);
     const size_t start = messages.empty() ? 0 : messages.data() - text.data();
     document body =
-        parse_fields(messages.empty() ? text : text.substr(0, start) + "null" + text.substr(start + messages.size()));
+        parse_request(messages.empty() ? text : text.substr(0, start) + "null" + text.substr(start + messages.size()));
     const int output =
         count_at(body, "max_completion_tokens").value_or(count_at(body, "max_tokens").value_or(defaults.output));
     apply_effort(body, take_effort(body, "reasoning_effort"), output, defaults);
+    require_functions(member(body, "tools"));
     choose_tools(body);
+    note_demands(body);
     const std::string rest = to_text(body);
-    return messages.empty() ? rest
-                            : "{\"messages\":" + std::string(messages) + (body.empty() ? "" : ",") + rest.substr(1);
+    return messages.empty() ? rest : "{\"messages\":" + std::string(messages) + "," + rest.substr(1);
 }
 
-void normalise_responses(document &body, const limits &defaults) {
+void normalise_completion(document &body, const allowances &) {
+    if (document schema = take_format(body); !schema.is_null()) {
+        body["json_schema"] = std::move(schema);
+    }
+}
+
+void normalise_responses(document &body, const allowances &defaults) {
     const int output = count_at(body, "max_output_tokens").value_or(defaults.output);
     apply_effort(body, body.contains("reasoning") ? take_effort(body["reasoning"], "effort") : "", output, defaults);
     choose_tools(body);
-    if (const document format = member(member(body, "text"), "format"); format.is_object()) {
-        body["response_format"] = {{"type", text_at(format, "type")}, {"json_schema", format}};
-    }
+    note_demands(body);
     if (member(body, "input").is_array()) {
         mend_input(body["input"]);
     }
 }
 
-void normalise_messages(document &body, const limits &defaults) {
+void normalise_messages(document &body, const allowances &defaults) {
     if (!member(body, "messages").is_array()) {
         throw std::invalid_argument("'messages' is required, and must be an array");
     }
@@ -270,10 +348,7 @@ void normalise_messages(document &body, const limits &defaults) {
     }
     think_for_messages(body, defaults);
     choose_tools_for_messages(body);
-    const document format = body.value("output_format", member(member(body, "output_config"), "format"));
-    if (member(format, "schema").is_object()) {
-        demands_of(body)["schema"] = member(format, "schema");
-    }
+    note_demands(body);
 }
 
 } // namespace ambient::api

@@ -6,16 +6,17 @@
 namespace ambient::api {
 
 // The server's defaults, in tokens. Negative is no limit.
-struct limits {
+struct allowances {
     int thinking;
     int output;
 };
 
-// Throws std::invalid_argument unless the text is a JSON object of bounded depth.
+// Throws std::invalid_argument unless the text is a JSON object. Its limits have been checked.
 document parse_request(const std::string &text);
 
-std::string normalised_chat(const std::string &text, const limits &defaults);
-void normalise_responses(document &body, const limits &defaults);
-void normalise_messages(document &body, const limits &defaults);
+std::string normalised_chat(const std::string &text, const allowances &defaults);
+void normalise_completion(document &body, const allowances &defaults);
+void normalise_responses(document &body, const allowances &defaults);
+void normalise_messages(document &body, const allowances &defaults);
 
 } // namespace ambient::api

@@ -1,10 +1,11 @@
 #include "ambient/api/routes.h"
 
+#include "ambient/api/door.h"
 #include "ambient/api/prompt.h"
 #include "ambient/api/replies.h"
 #include "ambient/api/requests.h"
 #include "ambient/core/switches.h"
-#include "ambient/tree/wording.h"
+#include "ambient/text/marks.h"
 #include "server-chat.h"
 #include "server-context.h"
 #include "server-http.h"
@@ -17,17 +18,7 @@ namespace ambient::api {
 namespace {
 
 using handler = server_http_context::handler_t;
-using normaliser = void (*)(document &, const limits &);
-
-// Upstream answers these with 500, which makes clients send the same request again.
-bool is_clients_fault(const std::string &message) {
-    for (const char *sign : wording::clients_faults) {
-        if (message.find(sign) != std::string::npos) {
-            return true;
-        }
-    }
-    return false;
-}
+using normaliser = void (*)(document &, const allowances &);
 
 // Upstream's answer to a rewritten request. It keeps that request alive, because a stream refers to it.
 class relayed_reply : public server_http_res {
@@ -79,17 +70,10 @@ class relayed_reply : public server_http_res {
 
 server_http_res_ptr relay(const handler &upstream, const server_http_req &request, std::string body,
                           std::unique_ptr<reply_editor> editor = nullptr) {
-    try {
-        return std::make_unique<relayed_reply>(upstream, request, std::move(body), std::move(editor));
-    } catch (const std::exception &error) {
-        if (is_clients_fault(error.what())) {
-            throw std::invalid_argument(error.what());
-        }
-        throw;
-    }
+    return std::make_unique<relayed_reply>(upstream, request, std::move(body), std::move(editor));
 }
 
-std::string normalised(document body, normaliser normalise, const limits &defaults) {
+std::string normalised(document body, normaliser normalise, const allowances &defaults) {
     normalise(body, defaults);
     return to_text(body);
 }
@@ -132,13 +116,44 @@ server_http_res_ptr model_by_name(const handler &list_models, const server_http_
     return reply;
 }
 
+// Any client may ask for the slots, so of a request's settings they show only the strings that the server chose.
+std::string without_text(const std::string &listing) {
+    document slots = document::parse(listing);
+    for (document &slot : slots) {
+        const document given = member(slot, "params");
+        for (const auto &[name, value] : given.items()) {
+            if (value.is_string() && name != "chat_format" && name != "reasoning_format" &&
+                name != "speculative.types") {
+                slot["params"].erase(name);
+            }
+        }
+    }
+    return to_text(slots);
+}
+
+template <typename Edit> void edit_replies(handler &route, Edit edit) {
+    route = [=, upstream = route](const server_http_req &request) {
+        server_http_res_ptr reply = upstream(request);
+        if (reply->status == 200 && !reply->data.empty()) {
+            reply->data = edit(reply->data);
+        }
+        return reply;
+    };
+}
+
 } // namespace
 
-void adapt_routes(server_routes &routes, const server_http_context &http, const common_params &params, bool is_router) {
-    if (!enabled(feature::api) || is_router) {
+void adapt_routes(server_routes &routes, const server_http_context &http, common_params &params, bool is_router) {
+    open_door(params);
+    if (is_router) {
         return;
     }
-    const limits defaults{params.sampling.reasoning_budget_tokens, params.n_predict};
+    edit_replies(routes.get_slots, without_text);
+    edit_replies(routes.post_apply_template, without_marks);
+    if (!enabled(feature::api)) {
+        return;
+    }
+    const allowances defaults{params.sampling.reasoning_budget_tokens, params.n_predict};
     const handler chat = routes.post_chat_completions, list_models = routes.get_models;
 
     routes.post_responses_oai = [=](const server_http_req &request) {
@@ -163,6 +178,9 @@ void adapt_routes(server_routes &routes, const server_http_context &http, const 
             return relay(upstream, request, normalised(parse_request(request.body), normalise, defaults));
         };
     };
+    for (handler *route : {&routes.post_completions, &routes.post_completions_oai, &routes.post_infill}) {
+        normalise_before(*route, normalise_completion);
+    }
     normalise_before(routes.post_responses_tok_oai, normalise_responses);
     normalise_before(routes.post_anthropic_count_tokens, normalise_messages);
     for (handler *route : {&routes.post_chat_completions, &routes.post_completions, &routes.post_completions_oai}) {

@@ -7,7 +7,7 @@ struct server_routes;
 
 namespace ambient::api {
 
-// Before the routes are registered. A router is left alone, because each of its children does this for itself.
-void adapt_routes(server_routes &routes, const server_http_context &http, const common_params &params, bool is_router);
+// Before the routes are registered. A router gets only the door, because each of its children does the rest.
+void adapt_routes(server_routes &routes, const server_http_context &http, common_params &params, bool is_router);
 
 } // namespace ambient::api

@@ -2,7 +2,6 @@
 
 #include "ambient/graph/placement.h"
 #include "ambient/state/memory.h"
-#include "ambient/text/grammar.h"
 #include "llama-context.h"
 
 namespace ambient {
@@ -45,7 +44,6 @@ bool can_bundle(const llama_model &model, const llama_cparams &cparams) {
 
 llama_memory_i *adopt_context(const llama_model &model, const llama_memory_params &params,
                               const llama_cparams &cparams) {
-    forget_vocabulary_index();
     cparams.ambient = std::make_shared<context_state>();
     context_state &state = *cparams.ambient;
     const bool drafts = params.ctx_type == LLAMA_CONTEXT_TYPE_MTP;

@@ -4,9 +4,10 @@
 #include "ambient/cache/slots/keeper.h"
 #include "ambient/draft/drafter.h"
 #include "ambient/server/report.h"
+#include "ambient/server/samplers.h"
 #include "ambient/server/schedule.h"
 #include "ambient/server/verifier.h"
-#include "ambient/text/grammar.h"
+#include "ambient/text/marks.h"
 #include "ambient/text/shortlist.h"
 #include "sampling.h"
 #include "server-queue.h"
@@ -33,7 +34,9 @@ template <typename Slot> class server_steps {
             host_cache.reset();
             params.cache_idle_slots = false;
         }
-        index_vocabulary(llama_model_get_vocab(llama_get_model(served.model)));
+        const llama_vocab *vocabulary = llama_model_get_vocab(llama_get_model(served.model));
+        learn_special_tokens(vocabulary);
+        index_vocabulary(vocabulary);
         reported = publish_report(served);
     }
 

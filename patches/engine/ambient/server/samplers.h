@@ -1,0 +1,48 @@
+// Makes a request's samplers on its own thread. A grammar or a list of words can take long, and other slots would wait.
+#pragma once
+
+#include "ambient/text/constraint.h"
+#include "sampling.h"
+#include "server-http.h"
+#include "server-task.h"
+
+namespace ambient {
+
+// Lists what a reply's tools demand and its grammar does not enforce, as a URL would spell it.
+inline std::string unenforced_header(const std::vector<std::string> &places) {
+    constexpr size_t most_bytes = 2048;
+    std::string list;
+    for (const std::string &place : places) {
+        list += list.empty() ? "" : ", ";
+        for (const unsigned char byte : place) {
+            const bool is_plain = byte > ' ' && byte < 127 && byte != '%' && byte != ',';
+            list += is_plain ? std::string(1, char(byte)) : string_format("%%%02X", byte);
+        }
+        if (list.size() > most_bytes) {
+            return list.substr(0, list.rfind(' ', most_bytes) + 1) + "*";
+        }
+    }
+    return list;
+}
+
+inline void prepare_samplers(server_task &task, const llama_model *model, const server_http_req &request,
+                             server_http_res &reply) {
+    const auto unheld = compile_constraint(llama_model_get_vocab(model), task.params.sampling, request.should_stop);
+    if (!unheld.empty()) {
+        reply.headers["X-Ambient-Unenforced"] = unenforced_header(unheld);
+    }
+    if (request.should_stop()) {
+        throw std::invalid_argument("the client has hung up");
+    }
+    task.ambient_sampler.reset(common_sampler_init(model, task.params.sampling));
+    for (server_task &choice : task.child_tasks) {
+        choice.ambient_sampler.reset(common_sampler_init(model, choice.params.sampling));
+    }
+}
+
+// Upstream makes some tasks of its own.
+inline common_sampler *take_sampler(server_task &task, const llama_model *model) {
+    return task.ambient_sampler ? task.ambient_sampler.release() : common_sampler_init(model, task.params.sampling);
+}
+
+} // namespace ambient
