@@ -89,3 +89,12 @@ def test_a_field_of_the_servers_own_is_refused(server, field):
 def test_a_prefill_has_limited_nesting(server):
     request = {"messages": [*HELLO, {"role": "assistant", "content": "[" * 257}]}
     assert is_past_a_limit(server, request, CHAT)
+
+
+@pytest.mark.parametrize(
+    ("samplers", "top_k", "status"),
+    [(["top_k", "infill"], 256, 200), (["top_k", "infill"], 257, 400), (["infill", "top_k"], 40, 400)],
+)
+def test_the_infill_sampler_gets_few_candidates(server, samplers, top_k, status):
+    request = {"prompt": "hello", "n_predict": 1, "samplers": samplers, "top_k": top_k}
+    assert send(server, "/completion", request).status == status

@@ -1,5 +1,6 @@
 """A raw grammar means what it does to llama.cpp."""
 
+import random
 import re
 from pathlib import Path
 
@@ -22,9 +23,12 @@ GRAMMARS = [
 def test_the_tokens_are_those_of_upstreams_engine(server, serve_tiny, pristine_tree):
     examples = sorted(Path(pristine_tree("base"), "grammars").glob("*.gbnf"))
     grammars = GRAMMARS + [example.read_text() for example in examples]
+    # The model gives many tokens the same logit, and either engine may take any of those.
+    rng, tokens = random.Random(0), server.get("/v1/models")["data"][0]["meta"]["n_vocab"]
+    request = GREEDY | {"logit_bias": [[token, rng.random() / 100] for token in range(tokens)]}
     with serve_tiny(env={"AMBIENT_DISABLE": "api"}) as upstream:
         for grammar in grammars:
-            ours, theirs = (it.post("/completion", GREEDY | {"grammar": grammar}) for it in (server, upstream))
+            ours, theirs = (it.post("/completion", request | {"grammar": grammar}) for it in (server, upstream))
             assert ours["tokens"] == theirs["tokens"], grammar
     assert examples
 

@@ -20,7 +20,7 @@ CLOSERS = {'"': 30, "}": 12, "]": 12, ",": 6, "\n</parameter>\n": 30, "</functio
 
 @pytest.fixture(scope="module")
 def cases(vectors):
-    return [json.loads(line) for line in (vectors / "schemas.jsonl").read_text().splitlines()]
+    return [json.loads(line) for line in (vectors / "schemas.jsonl").read_bytes().splitlines()]
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,10 @@ def test_whatever_call_is_allowed_has_valid_arguments(server, tools):
 @pytest.mark.parametrize("use", ["formats", "tools"])
 def test_a_sampled_reply_that_ends_by_itself_is_valid(server, request, use):
     sampling = {"max_tokens": 200, "temperature": 1, "top_k": 20}
-    sampling["logit_bias"] = [[token_of(server, text), bias] for text, bias in CLOSERS.items()]
+    # The tokeniser would cut some of these in pieces, though each is a token.
+    pieces = [server.post("/detokenize", {"tokens": [token]})["content"] for token in range(400)]
+    closer = lambda text: pieces.index(text) if text in pieces else token_of(server, text)  # noqa: E731
+    sampling["logit_bias"] = [[closer(text), bias] for text, bias in CLOSERS.items()]
     accepted, ended = request.getfixturevalue(use), 0
     for seed, case in enumerate(accepted):
         demand = (formatted if use == "formats" else as_strict_tool)(case["schema"])

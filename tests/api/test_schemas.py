@@ -75,7 +75,7 @@ BY_ID, BY_NAME = fields(key=NUMBER, by={"const": "id"}), fields(key=TEXT, by={"c
 )
 def test_a_call_has_the_arguments_of_one_branch_with_its_types(server, dictation, schema):
     assert unenforced(ask(server, offering(f=schema))) == []
-    for arguments in ({"key": 5, "by": "id"}, {"key": "5", "by": "name"}):
+    for arguments in ({"by": "id", "key": 5}, {"by": "name", "key": "5"}):
         assert dictation.arguments(schema, arguments) == arguments
     assert dictation.arguments(schema, {"by": "id", "key": "five"}) is None
     assert dictation.arguments(schema, {}) is None

@@ -136,7 +136,7 @@ def test_damage_is_found_before_upstream_reads_its_part(start, tmp_path):
         places = [*range(12), *range(cells, cells + 40), *range(cells, ours, ours // 40), *range(ours, ours + 8)]
         for at in places:
             assert "damaged" in refusal(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]), at
-        for end in (ours // 2, ours + 3, ours + 99):
+        for end in (*range(0, ours, ours // 40), ours - 99, ours - 1, ours + 3, ours + 99):
             refusal(whole[:end])
         assert_like_cold(server, speaker, ordinary_turn(server, speaker))
 

@@ -86,6 +86,7 @@ size_t slot_appendix::append_to(const std::string &path, size_t start, const mod
 
 void slot_appendix::read(const std::string &path, const model_samples &model, const model_samples &of_version_1,
                          host_tier &tier) {
+    require(fs::is_regular_file(path), "there is no such file");
     const size_t start = find_mark(path);
     if (start == std::string::npos) {
         return;

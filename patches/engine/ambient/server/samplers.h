@@ -6,6 +6,8 @@
 #include "server-http.h"
 #include "server-task.h"
 
+#include <algorithm>
+
 namespace ambient {
 
 // Lists what a reply's tools demand and its grammar does not enforce, as a URL would spell it.
@@ -25,8 +27,26 @@ inline std::string unenforced_header(const std::vector<std::string> &places) {
     return list;
 }
 
+// Upstream aborts on the first of these, and takes quadratic time on the decoding thread for the second.
+inline void check_sampling(const common_params_sampling &params) {
+    for (const common_grammar_trigger &trigger : params.grammar_triggers) {
+        if (uint32_t(trigger.type) > COMMON_GRAMMAR_TRIGGER_TYPE_PATTERN_FULL) {
+            throw std::invalid_argument("grammar_triggers has a trigger of an unknown type");
+        }
+    }
+    constexpr int32_t most_for_infill = 256;
+    const auto place = [&](auto type) { return std::find(params.samplers.begin(), params.samplers.end(), type); };
+    const auto infill = place(COMMON_SAMPLER_TYPE_INFILL);
+    const bool is_cut = place(COMMON_SAMPLER_TYPE_TOP_K) < infill && params.top_k > 0 && params.top_k <= most_for_infill;
+    if (infill != params.samplers.end() && !is_cut) {
+        throw std::invalid_argument("the sampler infill needs top_k before it, of at most " +
+                                    std::to_string(most_for_infill) + ", which is the limit");
+    }
+}
+
 inline void prepare_samplers(server_task &task, const llama_model *model, const server_http_req &request,
                              server_http_res &reply) {
+    check_sampling(task.params.sampling);
     const auto unheld = compile_constraint(llama_model_get_vocab(model), task.params.sampling, request.should_stop);
     if (!unheld.empty()) {
         reply.headers["X-Ambient-Unenforced"] = unenforced_header(unheld);

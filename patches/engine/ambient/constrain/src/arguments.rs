@@ -43,9 +43,10 @@ pub fn arguments(schema: &Schema, lark: &mut Lark) -> Result<(String, Vec<Branch
     objects.retain(|all_of| types_of(all_of).contains(&"object"));
     let (mut rules, mut branches) = (Vec::new(), Vec::new());
     for all_of in &objects {
-        let Some((rule, mut branch)) = object(schema, all_of, lark)? else { continue };
+        let written = |lark: &mut Lark| object(schema, all_of, objects.len() > 1, lark);
+        let Some((rule, mut branch)) = written(lark)? else { continue };
         if objects.len() > 1 {
-            branch.text = Some(Language::new(|lark| Ok(object(schema, all_of, lark)?.expect("it was before").0))?);
+            branch.text = Some(Language::new(|lark| Ok(written(lark)?.expect("it was before").0))?);
         }
         rules.push(rule);
         branches.push(branch);
@@ -122,10 +123,16 @@ fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
 }
 
 /// `None` if a required parameter can have no value.
-fn object(schema: &Schema, all_of: &[&Value], lark: &mut Lark) -> Result<Option<(String, Branch)>> {
+fn object(schema: &Schema, all_of: &[&Value], has_rivals: bool, lark: &mut Lark) -> Result<Option<(String, Branch)>> {
     let keys = |keyword| all_of.iter().flat_map(move |it| members(it, keyword)).map(|(key, _)| key);
     let required = all_of.iter().flat_map(|it| it["required"].as_array().into_iter().flatten());
     let required = distinct(required.filter_map(Value::as_str));
+    // The constants that tell branches apart come first. A bare `5` would else settle on the branch with a string.
+    let is_constant = |name: &&str| {
+        schemas_of(all_of, Some(name), &[]).into_iter().flat_map(listed_values).any(|values| values.len() == 1)
+    };
+    let (constants, others): (Vec<_>, Vec<_>) = required.into_iter().partition(|it| has_rivals && is_constant(it));
+    let required = [&constants[..], &others].concat();
     let names = distinct(required.iter().copied().chain(keys("properties").map(String::as_str)));
     let patterns = distinct(keys("patternProperties"));
     let matching = patterns.iter().map(|it| Language::new(|_| searching_for(it))).collect::<Result<Vec<_>>>()?;
@@ -172,13 +179,13 @@ fn object(schema: &Schema, all_of: &[&Value], lark: &mut Lark) -> Result<Option<
         }
         ensure!(listed_values(part).next().is_none(), "a call's parameters cannot be listed as a whole");
     }
-    Ok(Some((in_any_order(once, required.len(), repeated, lark), branch)))
+    Ok(Some((in_any_order(once, [constants.len(), required.len()], repeated, lark), branch)))
 }
 
-/// The first `required` of `once` must come.
-fn in_any_order(mut once: Vec<String>, required: usize, mut repeated: Vec<String>, lark: &mut Lark) -> String {
+/// The first `required` of `once` must come, and the first `fixed` of those before all others.
+fn in_any_order(mut once: Vec<String>, [fixed, required]: [usize; 2], mut repeated: Vec<String>, lark: &mut Lark) -> String {
     // Required parameters that cannot be tracked come first, and optional ones may come again.
-    let leading: Vec<_> = once.drain(..required.saturating_sub(TRACKED_PARAMETERS)).collect();
+    let leading: Vec<_> = once.drain(..required.saturating_sub(TRACKED_PARAMETERS).max(fixed)).collect();
     repeated.extend(once.drain(once.len().min(TRACKED_PARAMETERS)..));
     let rest = match (once.is_empty(), repeated.is_empty()) {
         (true, true) => literal(""),
