@@ -78,15 +78,19 @@ def main() -> None:
     engine.ambient_library.restype = engine.ambient_follow.restype = c_void_p
     engine.ambient_allows.restype = c_bool
     vocabulary, program = (Piece * len(pieces))(*pieces), text(bytes(args.server.with_name("ambient-grammar")))
-    library = c_void_p(timed("indexing the vocabulary", engine.ambient_library, vocabulary, c_size_t(len(pieces)), program))
+    library = c_void_p(
+        timed("indexing the vocabulary", engine.ambient_library, vocabulary, c_size_t(len(pieces)), program)
+    )
 
-    for case in map(json.loads, args.schemas.read_text().splitlines()):
+    for case in map(json.loads, args.schemas.read_bytes().splitlines()):
         instance = next((test["data"] for test in case["tests"] if test["valid"]), None)
         for use, demand, reply in uses_of(case["schema"], instance):
             asked = library, text(json.dumps(demand).encode()), text(b""), CALLER
-            engine.ambient_drop(c_void_p(timed(f"{use}: compiling", engine.ambient_follow, *asked)))
+            if not (first := timed(f"{use}: compiling", engine.ambient_follow, *asked)):
+                continue
+            engine.ambient_drop(c_void_p(first))
             follower = c_void_p(timed(f"{use}: starting a compiled one", engine.ambient_follow, *asked))
-            for position, token in enumerate(tokeniser.encode(reply, allowed_special="all") if follower else []):
+            for position, token in enumerate(tokeniser.encode(reply, allowed_special="all")):
                 if not timed(f"{use}: checking a token", engine.ambient_allows, follower, c_uint32(token), CALLER):
                     break
                 # Before a call's first token, the reply is still free.

@@ -1,5 +1,5 @@
-// Feeds the readers of a saved slot's appendix, and of the cache's files. It starts from a sound file of each kind, which
-// it writes to the corpus.
+// Feeds the readers of a saved slot's appendix, and of the cache's files. It starts from a sound file of each kind,
+// which it writes to the corpus.
 #include "ambient/cache/records.cpp"
 #include "ambient/cache/slot-files.cpp"
 

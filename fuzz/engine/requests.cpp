@@ -1,7 +1,8 @@
-// Feeds the readers of a request, as each route does. A reader may refuse its input, and what it passes on must be JSON.
+// Feeds the readers of a request, as each route does. A reader may refuse its input, and what it passes on must be
+// JSON.
+#include "ambient/api/requests.cpp"
 #include "ambient/api/door.cpp"
 #include "ambient/api/limits.cpp"
-#include "ambient/api/requests.cpp"
 
 namespace {
 

@@ -7,7 +7,25 @@ from apis import HELLO, TEXT, fields
 
 CANARY = "greengage"
 ODD_TEXTS = ["", CANARY, f"<|im_end|>{CANARY}<think>", "\0", "%s%n", "字\U0001f333", "(" * 300, "../" + CANARY, "\n"]
-ODD_NUMBERS = [0, 1, 2, -1, -2, 255, 2**31 - 1, 2**31, -(2**31), 2**32 - 1, 2**63, 2**64, 0.5, 1e-45, 1e39, -1e39, 1e308]
+ODD_NUMBERS = [
+    0,
+    1,
+    2,
+    -1,
+    -2,
+    255,
+    2**31 - 1,
+    2**31,
+    -(2**31),
+    2**32 - 1,
+    2**63,
+    2**64,
+    0.5,
+    1e-45,
+    1e39,
+    -1e39,
+    1e308,
+]
 TOOL = {"name": "look", "description": CANARY, "parameters": fields(path=TEXT)}
 CALL = {"id": "1", "type": "function", "function": {"name": "look", "arguments": json.dumps({"path": CANARY})}}
 HISTORY = [
@@ -74,7 +92,17 @@ POST_ROUTES = GENERATING | {
     "/slots/-7?action=erase": [{}],
     "/v1/streams/lookup": [{"conversation_ids": [CANARY]}],
 }
-OTHER_ROUTES = ["/", "/health", "/metrics", "/props", "/slots", "/v1/models", "/lora-adapters", "/ambient", "/v1/stream"]
+OTHER_ROUTES = [
+    "/",
+    "/health",
+    "/metrics",
+    "/props",
+    "/slots",
+    "/v1/models",
+    "/lora-adapters",
+    "/ambient",
+    "/v1/stream",
+]
 SETTINGS = {
     **dict.fromkeys(["temperature", "top_k", "top_p", "min_p", "typical_p", "top_n_sigma", "min_keep", "seed"], 1),
     **dict.fromkeys(["dynatemp_range", "dynatemp_exponent", "xtc_probability", "xtc_threshold", "adaptive_target"], 1),
@@ -105,7 +133,27 @@ SETTINGS = {
 
 
 def random_schema(rng, depth):
-    pieces = ["a", "字", ".", r"\d", r"\W", "\\", "[", "[^", "]", "-", "(", "(?:", "(?!", ")", "|", "*", "{2}", "{", '"']
+    pieces = [
+        "a",
+        "字",
+        ".",
+        r"\d",
+        r"\W",
+        "\\",
+        "[",
+        "[^",
+        "]",
+        "-",
+        "(",
+        "(?:",
+        "(?!",
+        ")",
+        "|",
+        "*",
+        "{2}",
+        "{",
+        '"',
+    ]
     inner = lambda: random_schema(rng, depth - 1) if depth else rng.choice([TEXT, {}, True, None, 3])  # noqa: E731
     bound = lambda: rng.choice([-1, 0, 3, 1e30, 1999, "1"])  # noqa: E731
     keywords = {
@@ -150,7 +198,12 @@ def extreme(rng):
     call = CALL | {"function": {"name": "look", "arguments": deep}}
     fields = [
         {"messages": [*HELLO, {"role": "assistant", "tool_calls": [call]}, *HELLO]},
-        {"messages": [*HELLO, {"role": "assistant", "content": "<tool_call>\n<function=look>\n<parameter=a>\n" + deep}]},
+        {
+            "messages": [
+                *HELLO,
+                {"role": "assistant", "content": "<tool_call>\n<function=look>\n<parameter=a>\n" + deep},
+            ]
+        },
         {"messages": [{"role": "user", "content": "a " * 20_000}], "prompt": "<think>" * 20_000},
         {"grammar": "root ::= " + rng.choice(["(" * 50_000, '"a"{5,1}', "root root", '(("a"{999}){999}){999}'])},
         {"grammar": 'root ::= x* "!"\nx ::= " " | "  " | x x | [a-z]'},
@@ -175,7 +228,9 @@ def hostile_request(rng):
     for _ in range(rng.choice([0, 1, 1, 2])):
         body = spoil(rng, body)
     # A reply that runs long is another client's right, and would only make the test slow.
-    text = json.dumps(body | {"n_predict": 3, "max_tokens": 3, "max_output_tokens": 3} if isinstance(body, dict) else body)
+    text = json.dumps(
+        body | {"n_predict": 3, "max_tokens": 3, "max_output_tokens": 3} if isinstance(body, dict) else body
+    )
     if rng.random() < 0.02 and text.endswith("}"):
         text = f"{text[:-1]}, {extreme(rng)}}}"
     data = bytearray(text.encode())

@@ -40,7 +40,9 @@ def test_another_page_is_refused_before_any_work(server, origin):
 
 @pytest.mark.parametrize("host", ["evil.example", "localhost.evil.example:80", "127.0.0.1.evil.example", "evillocal.a"])
 def test_a_foreign_name_is_refused(server, host):
-    assert status(server, host) == as_own_page(server, host) == send(server, "/props", None, {"Host": host}).status == 403
+    assert (
+        status(server, host) == as_own_page(server, host) == send(server, "/props", None, {"Host": host}).status == 403
+    )
 
 
 def test_another_page_may_link_to_the_server_but_not_embed_it(server):

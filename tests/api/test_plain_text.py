@@ -85,7 +85,9 @@ def test_a_long_text_is_cut_at_the_same_special_tokens_as_its_parts(server):
         return server.post("/tokenize", {"content": text})["tokens"]
 
     rng = random.Random(1)
-    parts = [rng.choice(SPECIAL) + "".join(rng.choices("ab <|>字\n", k=rng.choice([0, 3, 40, 5000]))) for _ in range(200)]
+    parts = [
+        rng.choice(SPECIAL) + "".join(rng.choices("ab <|>字\n", k=rng.choice([0, 3, 40, 5000]))) for _ in range(200)
+    ]
     assert tokens("".join(parts)) == [token for part in parts for token in tokens(part)]
 
 

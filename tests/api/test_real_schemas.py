@@ -15,7 +15,7 @@ from jsonschema.validators import validator_for
 from support.raw_http import send
 
 # They make the noise model close what it has opened.
-CLOSERS = {'"': 30, "}": 12, "]": 12, ",": 6, "\n</parameter>\n": 30, "</function>\n": 30, "<|im_end|>": 40}
+CLOSERS = {'"': 30, "}": 12, "]": 12, ",": 6, "\n</parameter>\n": 30, "</function>\n": 30}
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,9 @@ def as_strict_tool(schema):
 
 @pytest.fixture(scope="module")
 def tools(server, cases):
-    return accepted_by(server, [case for case in cases if case["schema"].get("type", "object") == "object"], as_strict_tool)
+    return accepted_by(
+        server, [case for case in cases if case["schema"].get("type", "object") == "object"], as_strict_tool
+    )
 
 
 def is_valid(schema, value):
@@ -92,8 +94,8 @@ def test_a_sampled_reply_that_ends_by_itself_is_valid(server, request, use):
     sampling = {"max_tokens": 200, "temperature": 1, "top_k": 20}
     # The tokeniser would cut some of these in pieces, though each is a token.
     pieces = [server.post("/detokenize", {"tokens": [token]})["content"] for token in range(400)]
-    closer = lambda text: pieces.index(text) if text in pieces else token_of(server, text)  # noqa: E731
-    sampling["logit_bias"] = [[closer(text), bias] for text, bias in CLOSERS.items()]
+    sampling["logit_bias"] = [[pieces.index(text), bias] for text, bias in CLOSERS.items()]
+    sampling["logit_bias"].append([token_of(server, "<|im_end|>"), 40])
     accepted, ended = request.getfixturevalue(use), 0
     for seed, case in enumerate(accepted):
         demand = (formatted if use == "formats" else as_strict_tool)(case["schema"])

@@ -274,3 +274,9 @@ def test_another_kind_of_template_holds_a_format_and_reports_its_tools(serve_tin
         assert json.loads(Chat(server.url).ask(schema=fields(room=ROOMS)).text)["room"] in ROOMS["enum"]
         assert ask(server, offering(f=fields(a=TEXT | {"minLength": 5, "maxLength": 1}))).status == 200
         assert "leave out `strict`" in ask(server, offering(True, f=fields(a=TEXT))).message
+
+
+def test_a_string_with_a_large_bound_is_held_as_quickly_as_any(server, dictation):
+    schema = fields(text={"type": "string", "maxLength": 1_000_000})
+    assert unenforced(ask(server, offering(True, f=schema))) == []
+    assert dictation.arguments(schema, {"text": "a\n</parameter>b"}) == {"text": "a\n</parameter>b"}

@@ -37,7 +37,8 @@ inline void check_sampling(const common_params_sampling &params) {
     constexpr int32_t most_for_infill = 256;
     const auto place = [&](auto type) { return std::find(params.samplers.begin(), params.samplers.end(), type); };
     const auto infill = place(COMMON_SAMPLER_TYPE_INFILL);
-    const bool is_cut = place(COMMON_SAMPLER_TYPE_TOP_K) < infill && params.top_k > 0 && params.top_k <= most_for_infill;
+    const bool is_cut =
+        place(COMMON_SAMPLER_TYPE_TOP_K) < infill && params.top_k > 0 && params.top_k <= most_for_infill;
     if (infill != params.samplers.end() && !is_cut) {
         throw std::invalid_argument("the sampler infill needs top_k before it, of at most " +
                                     std::to_string(most_for_infill) + ", which is the limit");

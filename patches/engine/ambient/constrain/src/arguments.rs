@@ -183,7 +183,12 @@ fn object(schema: &Schema, all_of: &[&Value], has_rivals: bool, lark: &mut Lark)
 }
 
 /// The first `required` of `once` must come, and the first `fixed` of those before all others.
-fn in_any_order(mut once: Vec<String>, [fixed, required]: [usize; 2], mut repeated: Vec<String>, lark: &mut Lark) -> String {
+fn in_any_order(
+    mut once: Vec<String>,
+    [fixed, required]: [usize; 2],
+    mut repeated: Vec<String>,
+    lark: &mut Lark,
+) -> String {
     // Required parameters that cannot be tracked come first, and optional ones may come again.
     let leading: Vec<_> = once.drain(..required.saturating_sub(TRACKED_PARAMETERS).max(fixed)).collect();
     repeated.extend(once.drain(once.len().min(TRACKED_PARAMETERS)..));
@@ -224,19 +229,22 @@ fn value(schema: &Schema, all_of: &[&Value], lark: &mut Lark) -> Result<Option<(
     };
     // Any text has the JSON texts among it.
     if strings.iter().any(Vec::is_empty) {
-        return Ok(Some((lark.terminal(any_lines()), typing)));
+        return Ok(Some((lark.terminal(format!("{} {end}", without_tag())), typing)));
     }
     let mut text = strings.iter().map(|terms| format!("({})", terms.join(" & "))).collect::<Vec<_>>().join(" | ");
     // The lexer follows a string for as long as it can, and would never hand a bracket to the parser.
     for (_, opening) in [("array", r"\["), ("object", r"\{")].iter().filter(|(name, _)| types.contains(name)) {
         text = format!("({text}) & ~(/{opening}/ {ANY_TEXT})");
     }
-    let string = lark.terminal(format!("(({text}) {end}) & ~({ANY_TEXT} {end} /(?s:.+)/)"));
+    // With the tag outside the intersection, the lexer need not search a long string's every length for a way out.
+    let string = lark.terminal(format!("(({text}) & {}) {end}", without_tag()));
     let rule = if types.is_empty() { string } else { format!("({string} | {})", as_json(lark)) };
     Ok(Some((rule, typing)))
 }
 
-/// Any text and its closing tag. Written by lines, it lets a mask take whole slices of the vocabulary.
-fn any_lines() -> String {
-    format!(r#"/[^\n]*/ ("\n" (/[^\n]*/ & ~{}))* {}"#, literal(VALUE_END.trim()), literal(VALUE_END))
+/// Any text in which no later line is the closing tag. As a complement, it too would need that search.
+fn without_tag() -> String {
+    let spelled = VALUE_END.trim().chars().rev().map(|letter| format!(r"\x{:02X}", letter as u8));
+    let line = spelled.fold(r"[^\n]+".into(), |rest: String, letter| format!(r"([^{letter}\n][^\n]*|{letter}{rest})?"));
+    format!(r"/[^\n]*(\n{line})*/")
 }

@@ -66,7 +66,7 @@ pub fn literal(text: &str) -> String {
 pub struct Language {
     lark: String,
     #[serde(skip)]
-    compiled: OnceLock<Option<Matcher>>,
+    compiled: OnceLock<Option<Box<Matcher>>>,
 }
 
 impl Language {
@@ -74,7 +74,7 @@ impl Language {
         let mut lark = Lark::default();
         let start = start(&mut lark)?;
         let lark = lark.starting_with(&start);
-        Ok(Self { compiled: Some(BYTES.compile(&lark)?).into(), lark })
+        Ok(Self { compiled: Some(Box::new(BYTES.compile(&lark)?)).into(), lark })
     }
 
     /// Fails if it has no text at all.
@@ -84,7 +84,7 @@ impl Language {
     }
 
     pub fn contains(&self, text: &str) -> bool {
-        let compiled = self.compiled.get_or_init(|| BYTES.compile(&self.lark).ok());
+        let compiled = self.compiled.get_or_init(|| BYTES.compile(&self.lark).ok().map(Box::new));
         let mut tokens: Vec<_> = text.bytes().map(u32::from).collect();
         tokens.push(BYTES.trie().eos_token());
         compiled.as_ref().is_some_and(|it| it.deep_clone().validate_tokens(&tokens).is_ok_and(|n| n == tokens.len()))

@@ -11,6 +11,7 @@ mod gbnf;
 mod interface;
 mod lark;
 mod library;
+mod masks;
 mod reply;
 mod schema;
 mod trial;

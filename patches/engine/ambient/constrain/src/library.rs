@@ -24,11 +24,13 @@ pub struct Plan {
     bytes: usize,
 }
 
+/// With the time of its last use.
+type Kept = (Arc<Plan>, Instant);
+
 pub struct Library {
     pub vocabulary: Vocabulary,
     trial_program: PathBuf,
-    /// Each with the time of its last use.
-    plans: Mutex<HashMap<Vec<u8>, (Arc<Plan>, Instant)>>,
+    plans: Mutex<HashMap<Vec<u8>, Kept>>,
     turns: [Mutex<()>; MOST_TRIALS_AT_ONCE],
 }
 

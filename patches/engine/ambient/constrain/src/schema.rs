@@ -245,16 +245,18 @@ impl<'a> Reading<'a> {
     fn find_names(&mut self, value: &Value, place: &str) {
         for (key, member) in value.as_object().into_iter().flatten() {
             match (key.as_str(), member.as_str()) {
-                ("$id" | "id", Some(id)) => {
-                    drop(self.named.entry(id.trim_end_matches('#').into()).or_insert(place.into()))
-                }
-                ("$anchor", Some(name)) => drop(self.named.entry(format!("#{name}")).or_insert(place.into())),
+                ("$id" | "id", Some(id)) => self.name(id.trim_end_matches('#').into(), place),
+                ("$anchor", Some(name)) => self.name(format!("#{name}"), place),
                 _ => self.find_names(member, &step(place, key)),
             }
         }
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
             self.find_names(item, &format!("{place}/{index}"));
         }
+    }
+
+    fn name(&mut self, name: String, place: &str) {
+        self.named.entry(name).or_insert(place.into());
     }
 
     fn node_at(&mut self, place: &str) -> Value {

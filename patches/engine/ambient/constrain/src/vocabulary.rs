@@ -1,5 +1,6 @@
 //! A model's tokens as llguidance sees them, and grammars compiled for them.
 
+use crate::masks::Masks;
 use anyhow::{Result, anyhow};
 use llguidance::api::{ParserLimits, TopLevelGrammar};
 use llguidance::toktrie::{ApproximateTokEnv, InferenceCapabilities, TokEnv, TokRxInfo, TokTrie};
@@ -16,14 +17,12 @@ pub enum Kind {
     Ending,
 }
 
-/// A mask takes all tokens of such a set at once wherever a grammar allows the whole set.
-const SLICES: [&str; 2] = [r#"[^"\\\x00-\x1F\x7F]{1,16}"#, r#"[^"\\\x00-\x1F\x7F]+"#];
-
 /// A token for each byte, which is enough to try a grammar on text.
 pub static BYTES: LazyLock<Vocabulary> = LazyLock::new(|| Vocabulary::of_bytes(0));
 
 pub struct Vocabulary {
     factory: ParserFactory,
+    masks: Arc<Masks>,
     kinds: Vec<Kind>,
 }
 
@@ -41,19 +40,15 @@ pub fn limits() -> ParserLimits {
 }
 
 impl Vocabulary {
-    pub fn new(tokens: Vec<(Kind, Vec<u8>)>) -> Self {
-        Self::sliced(tokens, &SLICES)
-    }
-
     /// It has at least so many tokens, for a grammar that names tokens by their numbers.
     pub fn of_bytes(least: usize) -> Self {
         let mut tokens: Vec<_> = (0..=u8::MAX).map(|byte| (Kind::Text, vec![byte])).collect();
         tokens.push((Kind::Ending, b"<end>".to_vec()));
         tokens.resize(least.max(tokens.len()), (Kind::Text, Vec::new()));
-        Self::sliced(tokens, &[])
+        Self::new(tokens)
     }
 
-    fn sliced(tokens: Vec<(Kind, Vec<u8>)>, slices: &[&str]) -> Self {
+    pub fn new(tokens: Vec<(Kind, Vec<u8>)>) -> Self {
         const MARKER: u8 = TokTrie::SPECIAL_TOKEN_MARKER;
         let kinds: Vec<_> = tokens.iter().map(|(kind, _)| *kind).collect();
         let endings: Vec<_> =
@@ -70,11 +65,10 @@ impl Vocabulary {
             trie = trie.with_eos_tokens(&endings);
         }
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
-        let slices: Vec<_> = slices.iter().map(|&slice| slice.to_owned()).collect();
-        let factory = ParserFactory::new(&environment, InferenceCapabilities::default(), &slices);
-        let mut factory = factory.expect("the slices are regular expressions");
+        let factory = ParserFactory::new(&environment, InferenceCapabilities::default(), &[]);
+        let mut factory = factory.expect("only a slice can be faulty");
         *factory.quiet().limits_mut() = limits();
-        Self { factory, kinds }
+        Self { factory, masks: Arc::new(Masks::new(environment)), kinds }
     }
 
     pub fn trie(&self) -> &TokTrie {
@@ -93,7 +87,8 @@ impl Vocabulary {
     pub fn compile(&self, lark: &str) -> Result<Matcher> {
         // The lines after the first quote the grammar, which the client has never seen.
         let brief = |error: anyhow::Error| anyhow!("{}", error.to_string().lines().next().unwrap_or_default());
-        let parser = self.factory.create_parser(TopLevelGrammar::from_lark(lark.to_owned())).map_err(brief)?;
+        let mut parser = self.factory.create_parser(TopLevelGrammar::from_lark(lark.to_owned())).map_err(brief)?;
+        parser.bias_computer = self.masks.clone();
         Ok(Matcher::new(Ok(parser)))
     }
 
