@@ -79,7 +79,7 @@ def test_a_tool_that_is_not_offered_cannot_be_named(api):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_structured_output_is_json(api, stream):
-    reply = api.ask(schema=fields(colour=COLOUR, month={"pattern": r"^\d{4}-\d{2}$"}), stream=stream)
+    reply = api.ask(schema=fields(colour=COLOUR, month=TEXT | {"pattern": r"^\d{4}-\d{2}$"}), stream=stream)
     answer = json.loads(reply.text)
     assert answer["colour"] in COLOUR["enum"] and re.fullmatch(r"\d{4}-\d{2}", answer["month"])
     assert not reply.is_cut_short

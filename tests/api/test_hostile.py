@@ -2,20 +2,25 @@
 
 import os
 import random
+import re
 import resource
 import threading
-import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
+import pytest
 from hostile import CANARY, hostile_request
 
 from support.raw_http import send
 
-REQUESTS = 10_000
+CLIENTS = 4
 FIRST_SEED = int(os.environ.get("AMBIENT_TEST_SEED", 0))
 MICRO_BATCH = 512
-MEMORY_CAP = 1 << 30
+# Beyond what it has reserved at its start. Compiled grammars may take a third of this, and the store 64 MiB.
+SPARE_BYTES = 768 << 20
 
 
 def engine_of(server):
@@ -30,53 +35,63 @@ def decoding_seconds(engine):
 
 
 class Bystander(threading.Thread):
-    """Streams one reply after another, and notes the longest that the decoding thread took between two tokens."""
+    """Streams one reply after another, and notes the longest pause between two tokens.
+
+    The server's clock also runs while the machine is busy, and its thread also works while this one is late.
+    So a pause is the lesser of the two."""
 
     def __init__(self, server, engine):
         super().__init__()
         self.server, self.engine = server, engine
-        self.is_needed, self.tokens, self.longest_work, self.longest_wait = True, 0, 0, 0
+        self.is_needed, self.tokens, self.longest_pause = True, 0, 0
 
     def run(self):
-        request = {"prompt": "hello", "n_predict": 1000, "ignore_eos": True, "id_slot": 0}
+        request = {"prompt": "hello", "n_predict": 1000, "ignore_eos": True, "id_slot": 0, "timings_per_token": True}
         while self.is_needed:
             with self.server.stream("/completion", request) as events:
-                before = None
-                for _ in events:
-                    now = decoding_seconds(self.engine), time.monotonic()
-                    if before:
-                        self.longest_work = max(self.longest_work, now[0] - before[0])
-                        self.longest_wait = max(self.longest_wait, now[1] - before[1])
-                    before, self.tokens = now, self.tokens + 1
+                times = [
+                    (decoding_seconds(self.engine), it["timings"]["predicted_ms"] / 1000)
+                    for it in events
+                    if "timings" in it
+                ]
+            pauses = [min(now[0] - before[0], now[1] - before[1]) for before, now in pairwise(times)]
+            self.longest_pause, self.tokens = max(self.longest_pause, *pauses), self.tokens + len(times)
 
 
-def test_ten_thousand_hostile_requests_cause_no_crash_no_500_and_no_pause(serve_tiny, qwen_template, tmp_path):
+def status_for(server, seed):
+    method, path, body = hostile_request(random.Random(seed))
+    described = f"seed {seed}: {method} {path} {body and body[:800]}"
+    try:
+        answer = send(server, path, body, method=method)
+    except OSError as error:
+        raise AssertionError(f"{described}\n{server.log[-1500:]}") from error
+    assert answer.status != 500, f"{described}\n{answer.body[:500]}"
+    return answer.status
+
+
+@pytest.mark.parametrize("requests", [2000, pytest.param(10_000, marks=pytest.mark.optional)])
+def test_hostile_requests_cause_no_crash_no_500_and_no_pause(serve_tiny, qwen_template, tmp_path, requests):
     arguments = ["--chat-template-file", qwen_template, "--parallel", 3, "--ctx-size", 3 * 2048]
-    with serve_tiny(*arguments, "--slot-save-path", tmp_path) as server:
+    with serve_tiny(*arguments, "--slot-save-path", tmp_path, "--cache-ram", 64) as server:
         engine = engine_of(server)
         start = decoding_seconds(engine)
         server.post("/completion", {"prompt": [300] * 3 * MICRO_BATCH, "n_predict": 1})
         micro_batch = (decoding_seconds(engine) - start) / 3
-        resource.prlimit(engine, resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+        cap = 1024 * int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{engine}/status").read_text())[1]) + SPARE_BYTES
+        resource.prlimit(engine, resource.RLIMIT_DATA, (cap, cap))
 
-        bystander, statuses = Bystander(server, engine), Counter()
+        bystander = Bystander(server, engine)
         bystander.start()
         try:
-            for seed in range(FIRST_SEED, FIRST_SEED + REQUESTS):
-                method, path, body = hostile_request(random.Random(seed))
-                described = f"seed {seed}: {method} {path} {body and body[:800]}"
-                try:
-                    answer = send(server, path, body, method=method)
-                except OSError as error:
-                    raise AssertionError(f"{described}\n{server.log[-1500:]}") from error
-                assert answer.status != 500, f"{described}\n{answer.body[:500]}"
-                statuses[answer.status] += 1
+            with ThreadPoolExecutor(CLIENTS) as clients:
+                seeds = range(FIRST_SEED, FIRST_SEED + requests)
+                statuses = Counter(clients.map(partial(status_for, server), seeds))
         finally:
             bystander.is_needed = False
         assert bystander.is_alive()
         bystander.join()
         print(dict(statuses), f"beside {bystander.tokens} tokens; a micro-batch takes {micro_batch:.3f} s")
-        print(f"the longest pause: {bystander.longest_work:.3f} s of work, {bystander.longest_wait:.3f} s by the clock")
-        assert min(statuses[200], statuses[400]) > REQUESTS / 5
-        assert bystander.longest_work < micro_batch
+        print(f"the longest pause is {bystander.longest_pause:.3f} s")
+        assert min(statuses[200], statuses[400]) > requests / 5
+        assert bystander.longest_pause < micro_batch
         assert CANARY not in server.log

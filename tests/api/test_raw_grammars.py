@@ -14,7 +14,8 @@ GRAMMARS = [
     # A lexer that takes the longest match would be stuck in each of these.
     'root ::= [a-z]{3,} "a" "."',
     'root ::= ("ab" | "a") "bc" | "ab" "d"',
-    '# A comment.\r\nroot ::=\r\n  (Item-1 ","\r\n  # Another.\r\n  )+ | \r\n  "x"?\r\nItem-1 ::= [^\\x00-\\u007F\\]] .{2}\r\n',
+    '# A comment.\r\nroot ::=\r\n  (Item-1 ","\r\n  # Another.\r\n  )+ | \r\n  "x"?\r\n'
+    "Item-1 ::= [^\\x00-\\u007F\\]] .{2}\r\n",
     'root ::= "(" root ")" | [0-9-]{2} ""',
     'root ::= <think> !<think>{2} "\\U0001F333"',
 ]

@@ -97,9 +97,11 @@ def test_a_sampled_reply_that_ends_by_itself_is_valid(server, request, use):
     sampling["logit_bias"] = [[pieces.index(text), bias] for text, bias in CLOSERS.items()]
     sampling["logit_bias"].append([token_of(server, "<|im_end|>"), 40])
     accepted, ended = request.getfixturevalue(use), 0
+    # Prose may come before a call, and the biases would keep it going.
+    messages = HELLO if use == "formats" else [*HELLO, {"role": "assistant", "content": "<tool_call>"}]
     for seed, case in enumerate(accepted):
         demand = (formatted if use == "formats" else as_strict_tool)(case["schema"])
-        [choice] = server.post(CHAT, {"messages": HELLO, "seed": seed} | sampling | demand)["choices"]
+        [choice] = server.post(CHAT, {"messages": messages, "seed": seed} | sampling | demand)["choices"]
         if choice["finish_reason"] != "length":
             message, ended = choice["message"], ended + 1
             value = json.loads(message["content"]) if use == "formats" else arguments_in(message)
