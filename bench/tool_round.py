@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times a round in replies that are calls of a tool like ambient's, and in prose after the same prompt."""
 
+import os
 import random
 import statistics
 from typing import Any
@@ -32,7 +33,9 @@ def main() -> None:
         "chat_template_kwargs": {"enable_thinking": False},
     }
     timed: dict[str, list[dict[str, Any]]] = {"none": [], "required": []}
-    with serving([args.cli, "launch", *files_of(args)]) as url:
+    # These two would give the calls and the prose rounds of different widths.
+    env = os.environ | {"AMBIENT_DISABLE": "draft-length,draft-copy"}
+    with serving([args.cli, "launch", *files_of(args)], env) as url:
         # Prose may come before a call, so each reply is begun for the model.
         for seed in range(REPLIES + 1):
             for choice, start in {"none": "the", "required": "<tool_call>"}.items():

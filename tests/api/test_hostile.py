@@ -18,7 +18,7 @@ from support.raw_http import send
 
 CLIENTS = 4
 FIRST_SEED = int(os.environ.get("AMBIENT_TEST_SEED", 0))
-MICRO_BATCH = 512
+SLOT = 2048
 # Beyond what it has reserved at its start. Compiled grammars may take a third of this, and the store 64 MiB.
 SPARE_BYTES = 768 << 20
 
@@ -43,10 +43,10 @@ class Bystander(threading.Thread):
     def __init__(self, server, engine):
         super().__init__()
         self.server, self.engine = server, engine
-        self.is_needed, self.tokens, self.longest_pause = True, 0, 0
+        self.is_needed, self.longest_pause = True, 0
 
     def run(self):
-        request = {"prompt": "hello", "n_predict": 1000, "ignore_eos": True, "id_slot": 0, "timings_per_token": True}
+        request = {"prompt": "hello", "n_predict": 300, "ignore_eos": True, "id_slot": 0, "timings_per_token": True}
         while self.is_needed:
             with self.server.stream("/completion", request) as events:
                 times = [
@@ -55,7 +55,7 @@ class Bystander(threading.Thread):
                     if "timings" in it
                 ]
             pauses = [min(now[0] - before[0], now[1] - before[1]) for before, now in pairwise(times)]
-            self.longest_pause, self.tokens = max(self.longest_pause, *pauses), self.tokens + len(times)
+            self.longest_pause = max(self.longest_pause, *pauses)
 
 
 def status_for(server, seed):
@@ -69,29 +69,40 @@ def status_for(server, seed):
     return answer.status
 
 
+def longest_pause_during(work, server, engine):
+    bystander = Bystander(server, engine)
+    bystander.start()
+    try:
+        work()
+        assert bystander.is_alive()
+    finally:
+        bystander.is_needed = False
+    bystander.join()
+    return bystander.longest_pause
+
+
 @pytest.mark.parametrize("requests", [2000, pytest.param(10_000, marks=pytest.mark.optional)])
 def test_hostile_requests_cause_no_crash_no_500_and_no_pause(serve_tiny, qwen_template, tmp_path, requests):
-    arguments = ["--chat-template-file", qwen_template, "--parallel", 3, "--ctx-size", 3 * 2048]
+    arguments = ["--chat-template-file", qwen_template, "--parallel", 3, "--ctx-size", 3 * SLOT]
     with serve_tiny(*arguments, "--slot-save-path", tmp_path, "--cache-ram", 64) as server:
-        engine = engine_of(server)
-        start = decoding_seconds(engine)
-        server.post("/completion", {"prompt": [300] * 3 * MICRO_BATCH, "n_predict": 1})
-        micro_batch = (decoding_seconds(engine) - start) / 3
+        engine, statuses, micro_batches, pauses = engine_of(server), Counter(), [], []
         cap = 1024 * int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{engine}/status").read_text())[1]) + SPARE_BYTES
         resource.prlimit(engine, resource.RLIMIT_DATA, (cap, cap))
 
-        bystander = Bystander(server, engine)
-        bystander.start()
-        try:
+        def fill_a_slot():
+            server.post("/completion", {"prompt": [300] * (SLOT - 4), "n_predict": 1, "cache_prompt": False})
+
+        def be_hostile(seeds):
             with ThreadPoolExecutor(CLIENTS) as clients:
-                seeds = range(FIRST_SEED, FIRST_SEED + requests)
-                statuses = Counter(clients.map(partial(status_for, server), seeds))
-        finally:
-            bystander.is_needed = False
-        assert bystander.is_alive()
-        bystander.join()
-        print(dict(statuses), f"beside {bystander.tokens} tokens; a micro-batch takes {micro_batch:.3f} s")
-        print(f"the longest pause is {bystander.longest_pause:.3f} s")
+                statuses.update(clients.map(partial(status_for, server), seeds))
+
+        # A micro-batch's time depends on its depth and on the machine's load, so it is measured all along.
+        for first in range(FIRST_SEED, FIRST_SEED + requests, 250):
+            micro_batches.append(longest_pause_during(fill_a_slot, server, engine))
+            pauses.append(longest_pause_during(partial(be_hostile, range(first, first + 250)), server, engine))
+        print(
+            dict(statuses), f"the longest pause: {max(pauses):.3f} s, and for a micro-batch {max(micro_batches):.3f} s"
+        )
         assert min(statuses[200], statuses[400]) > requests / 5
-        assert bystander.longest_pause < micro_batch
+        assert max(pauses) <= max(micro_batches)
         assert CANARY not in server.log

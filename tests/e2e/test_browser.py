@@ -3,6 +3,9 @@
 import json
 import shutil
 import subprocess
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 
@@ -77,3 +80,68 @@ def test_the_page_holds_a_streamed_conversation(
     assert [message["role"] for message in second["messages"]][-3:] == ["user", "assistant", "user"]
     assert "Paris" in second["messages"][-2]["content"]
     assert any(later != text and later.startswith(text) for text in seen for later in seen), seen
+
+
+@pytest.fixture
+def chat_server(cli, lasting_env, server_with_page, smollm2, tmp_path):
+    arguments = ["--server", server_with_page, "--model", str(smollm2), "--set=context=2048", "--set=slots=2"]
+    with serving(
+        cli, "launch", [*arguments, "--", "--temp", "0", "--n-predict", "32"], lasting_env, tmp_path / "log"
+    ) as server:
+        yield server
+
+
+def test_two_tabs_on_one_conversation_each_show_their_own_reply(chat_server, browser):
+    with browser.new_context() as context:
+        context.set_default_timeout(180_000)
+        first, second = context.new_page(), context.new_page()
+        first.goto(chat_server.url)
+        say(first, "Hello.")
+        second.goto(first.url)
+        second.locator(ANSWER).first.wait_for()
+        for tab, country in ((first, "France"), (second, "Italy")):
+            tab.locator("textarea").fill(f"What is the capital of {country}?")
+        for tab in (first, second):
+            tab.locator("button[type=submit]").click()
+        for tab, own, other in ((first, "Paris", "Rome"), (second, "Rome", "Paris")):
+            tab.locator(ANSWER).last.get_by_text(own).first.wait_for()
+            assert other not in tab.locator(ANSWER).last.inner_text()
+
+
+# What a page can try: a read, a request that needs no permission, and a form.
+ATTEMPTS = """async url => {
+    const body = JSON.stringify({prompt: "hello", n_predict: 4});
+    const outcome = request => request.then(reply => reply.ok ? "read" : reply.type, () => "refused");
+    const outcomes = [
+        await outcome(fetch(url + "/props")),
+        await outcome(fetch(url + "/completion", {method: "POST", body, headers: {"Content-Type": "application/json"}})),
+        await outcome(fetch(url + "/completion", {method: "POST", body, mode: "no-cors"})),
+    ];
+    document.body.innerHTML = `<iframe name=sink></iframe><form method=post enctype=text/plain target=sink
+        action="${url}/completion"><input name='{"prompt":"hello","n_predict":4,"rest":"' value='"}'></form>`;
+    const loaded = new Promise(resolve => document.querySelector("iframe").onload = resolve);
+    document.querySelector("form").submit();
+    await loaded;
+    return outcomes;
+}"""
+
+
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_a_page_of_another_origin_reads_and_generates_only_if_allowed(
+    cli, lasting_env, server_with_page, smollm2, browser, tmp_path, is_allowed
+):
+    write(tmp_path / "site/index.html", "<body></body>")
+    files = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with ThreadingHTTPServer(("127.0.0.1", 0), files) as site, browser.new_page() as page:
+        Thread(target=site.serve_forever, daemon=True).start()
+        origin = f"http://localhost:{site.server_port}"
+        arguments = ["--server", server_with_page, "--model", str(smollm2), "--set=context=2048"]
+        arguments += [f"--set=allow={origin}"] * is_allowed
+        with serving(cli, "launch", arguments, lasting_env, tmp_path / "log") as server:
+            before = server.metrics("llamacpp")["tokens_predicted_total"]
+            page.goto(origin)
+            outcomes = page.evaluate(ATTEMPTS, server.url)
+            generated = server.metrics("llamacpp")["tokens_predicted_total"] - before
+        site.shutdown()
+    assert outcomes == ["read" if is_allowed else "refused"] * 2 + ["opaque"]
+    assert generated == (3 * 4 if is_allowed else 0)

@@ -164,7 +164,7 @@ std::string grammar_of_format(const std::string &schema) {
     return enabled(feature::api) ? as_grammar("{\"format\":" + (schema == "null" ? "{}" : schema) + "}", "") : "";
 }
 
-void index_vocabulary(const llama_vocab *vocabulary) { index_of(vocabulary); }
+void index_vocabulary(const llama_vocab *vocabulary) { index_of(vocabulary).library.wait(); }
 
 std::vector<std::string> compile_constraint(const llama_vocab *vocabulary, const common_params_sampling &params,
                                             const std::function<bool()> &is_abandoned) {
@@ -184,6 +184,8 @@ std::vector<std::string> compile_constraint(const llama_vocab *vocabulary, const
 }
 
 constraint_choice::constraint_choice(const llama_vocab *vocabulary, const common_params_sampling &params) {
+    // Upstream makes samplers as soon as it has the weights, so the index grows while the contexts are made.
+    index_of(vocabulary);
     const std::string grammar = demand_of(params);
     if (grammar.empty()) {
         for_upstream = common_grammar_value(params.grammar);

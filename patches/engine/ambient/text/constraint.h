@@ -25,7 +25,7 @@ bool is_demand(std::string_view grammar);
 // In place of upstream's conversion of a schema. Empty if that is to run.
 std::string grammar_of_format(const std::string &schema);
 
-// Indexes the vocabulary in the background, so that the first grammar need not. A server has one model.
+// Returns once the vocabulary is indexed, so that the first grammar does not wait for that. A server has one model.
 void index_vocabulary(const llama_vocab *vocabulary);
 
 // Compiles the grammar of these settings unless that has been done, and returns the places in tools' schemas that it
