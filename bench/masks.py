@@ -54,7 +54,9 @@ def written(value: object) -> str:
 
 def uses_of(schema: object, value: object) -> list[tuple[str, dict[str, Any], str]]:
     """Each with its name, its demand, and the reply that has the value."""
-    uses = [("format", {"format": schema}, json.dumps(value, ensure_ascii=False))]
+    uses: list[tuple[str, dict[str, Any], str]] = [
+        ("format", {"format": schema}, json.dumps(value, ensure_ascii=False))
+    ]
     if isinstance(value, dict):
         tags = "".join(f"<parameter={name}>\n{written(each)}\n</parameter>\n" for name, each in value.items())
         demand = {"tools": [{"name": "f", "parameters": schema, "is_strict": True}]}

@@ -67,7 +67,7 @@ def main() -> None:
     args = parser.parse_args()
     print("bytes of history, tools, first time in s, again in s, further memory in MiB")
     for size in SIZES:
-        with serving([args.cli, "launch", *args.options, "--set=context=512"]) as url:
+        with serving([args.cli, "launch", "--set=context=512", *args.options]) as url:
             # The first request has costs of its own. The system then forgets the peak of the start.
             post(f"{url}/completion", {"prompt": "a", "n_predict": 1, "grammar": 'root ::= "a"'})
             process, body = process_of(url), request(*size)

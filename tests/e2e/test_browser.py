@@ -111,10 +111,11 @@ def test_two_tabs_on_one_conversation_each_show_their_own_reply(chat_server, bro
 # What a page can try: a read, a request that needs no permission, and a form.
 ATTEMPTS = """async url => {
     const body = JSON.stringify({prompt: "hello", n_predict: 4});
+    const headers = {"Content-Type": "application/json"};
     const outcome = request => request.then(reply => reply.ok ? "read" : reply.type, () => "refused");
     const outcomes = [
         await outcome(fetch(url + "/props")),
-        await outcome(fetch(url + "/completion", {method: "POST", body, headers: {"Content-Type": "application/json"}})),
+        await outcome(fetch(url + "/completion", {method: "POST", body, headers})),
         await outcome(fetch(url + "/completion", {method: "POST", body, mode: "no-cors"})),
     ];
     document.body.innerHTML = `<iframe name=sink></iframe><form method=post enctype=text/plain target=sink
