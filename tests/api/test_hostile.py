@@ -1,5 +1,6 @@
 """No request can stop the server, or hold up another. `-rP` prints the figures."""
 
+import json
 import os
 import random
 import re
@@ -12,6 +13,8 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from apis import HELLO
+from dictation import CHAT, formatted
 from hostile import CANARY, hostile_request
 
 from support.raw_http import send
@@ -106,3 +109,11 @@ def test_hostile_requests_cause_no_crash_no_500_and_no_pause(serve_tiny, qwen_te
         assert min(statuses[200], statuses[400]) > requests / 5
         assert max(pauses) <= max(micro_batches)
         assert CANARY not in server.log
+
+
+def test_a_long_list_holds_and_takes_none_of_the_other_rooms_time(server):
+    names = [f"{random.Random(number).random():.8f} name" for number in range(10_000)]
+    before = decoding_seconds(engine_of(server))
+    reply = server.post(CHAT, {"messages": HELLO} | formatted({"type": "string", "enum": names}))
+    assert json.loads(reply["choices"][0]["message"]["content"]) in names
+    assert decoding_seconds(engine_of(server)) - before < 1

@@ -1,7 +1,6 @@
 """Each schema is enforced, or else refused or reported by name."""
 
 import json
-import random
 from urllib.parse import unquote
 
 import pytest
@@ -261,12 +260,6 @@ def test_compiling_has_limits_and_a_tool_that_is_past_them_still_works(server):
     refusal = ask(server, formatted(doubling(40)))
     assert refusal.status == 400 and "5 seconds or 512 MiB" in refusal.message
     assert unenforced(ask(server, offering(f=doubling(40)))) == ["f#"]
-
-
-def test_a_long_list_holds(server):
-    names = [f"{random.Random(number).random():.8f} name" for number in range(10_000)]
-    request = {"messages": HELLO} | formatted({"type": "string", "enum": names})
-    assert json.loads(server.post(CHAT, request)["choices"][0]["message"]["content"]) in names
 
 
 def test_another_kind_of_template_holds_a_format_and_reports_its_tools(serve_tiny):
