@@ -105,9 +105,9 @@ def test_the_real_hooks_fit_the_forks_base_and_the_fallback(sandbox, pristine_tr
 @pytest.mark.parametrize(
     ("file", "text", "rewording"),
     [
-        ("tools/server/server-context.cpp", "task id = %d, error: %s", "task %d failed: %s"),
-        ("tools/server/server-http.cpp", "got exception: %s", "caught: %s"),
-        ("common/chat.cpp", "xml-arg-string", "xml-text"),
+        ("tools/server/server-stream.cpp", "x-conversation-id", "x-stream-id"),
+        ("common/jinja/value.cpp", "Jinja Exception:", "Template error:"),
+        ("common/chat.cpp", "output that does not match the expected", "unexpected output"),
         ("src/models/qwen35.cpp", "ggml_l2_norm(", "build_unit_norm("),
         ("src/llama-cparams.h", "bool no_perf;", "bool auto_rows;\nbool no_perf;"),
     ],
