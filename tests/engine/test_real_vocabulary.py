@@ -90,5 +90,6 @@ def test_ambient_gets_its_decision(server, wire):
 def test_every_string_of_a_schema_ends_though_many_tokens_could_open_it(server):
     names = [f"{letter}name" for letter in "abcde"]
     schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}, "required": names}
-    request = {"prompt": "hello", "json_schema": schema | {"additionalProperties": False}, "n_predict": 150, "seed": 1}
+    # This model spends most of its tokens on the space that the grammar allows between the parts.
+    request = {"prompt": "hello", "json_schema": schema | {"additionalProperties": False}, "n_predict": 300, "seed": 1}
     assert list(json.loads(server.post("/completion", request)["content"])) == names
