@@ -16,8 +16,8 @@ target_include_directories(llama PUBLIC $<BUILD_INTERFACE:${AMBIENT_TREE}>)
 ambient_add(llama core/*.cpp cpu/*.cpp state/*.cpp graph/*.cpp draft/*.cpp cache/*.cpp)
 # Some trees apply the chat template in the common library.
 set(AMBIENT_PROMPTS api/prompt.cpp api/demand.cpp api/parsing.cpp)
-set(AMBIENT_ROUTES api/door.cpp api/limits.cpp api/screen.cpp api/routes.cpp api/requests.cpp api/messages.cpp
-                   api/responses.cpp)
+file(GLOB_RECURSE AMBIENT_ROUTES CONFIGURE_DEPENDS RELATIVE ${AMBIENT_DIR} ${AMBIENT_DIR}/api/*.cpp)
+list(REMOVE_ITEM AMBIENT_ROUTES ${AMBIENT_PROMPTS})
 ambient_add(llama-common text/*.cpp server/flags.cpp server/discretion.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
 ambient_add(server-context cache/slots/*.cpp server/report.cpp ${AMBIENT_ROUTES})
 
@@ -53,7 +53,7 @@ endif()
 if (TARGET server-context)
     target_include_directories(server-context PRIVATE ${AMBIENT_TREE}/tools/server)
     # The JSON library is slow to optimise, and a request spends little time in these files.
-    file(GLOB api_sources ${AMBIENT_DIR}/api/*.cpp ${AMBIENT_DIR}/text/constraint.cpp)
+    file(GLOB_RECURSE api_sources ${AMBIENT_DIR}/api/*.cpp ${AMBIENT_DIR}/text/constraint.cpp)
     set_property(SOURCE ${api_sources} TARGET_DIRECTORY llama-common server-context
                  APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
 endif()
