@@ -1,6 +1,7 @@
 """The profiles for agents, for images and for Bonsai 2.5."""
 
 import json
+import tomllib
 
 import pytest
 from rig import value_of
@@ -13,7 +14,7 @@ def printed(rig, profile, *flags):
     return [value_of(command, flag).rpartition("/")[2] if flag in command else None for flag in flags]
 
 
-@pytest.mark.parametrize("profile", ["agent", "vision", "bonsai-2.5"])
+@pytest.mark.parametrize("profile", ["agent", "agent-vision", "vision", "bonsai-2.5"])
 def test_it_is_listed_and_fits_a_24_gb_card_beside_a_desktop_before_any_download(rig, profile):
     assert profile in rig.json("profile")
     assert "It fits" in rig.ok("plan", "--profile", profile, "--vram", 21_000).stdout
@@ -28,6 +29,13 @@ def test_vision_adds_the_projector_to_the_default_files(rig):
     flags = ["--model", "--spec-draft-model", "--alias"]
     assert printed(rig, "vision", *flags) == printed(rig, "default", *flags)
     assert printed(rig, "vision", "--mmproj") == ["Ternary-Bonsai-2-27B-mmproj-Q8_0.gguf"]
+
+
+def test_agent_vision_is_the_agent_with_that_projector(rig):
+    flags = ["--model", "--ctx-size", "--reasoning", "--reasoning-budget", "--n-predict", "--spec-type"]
+    assert printed(rig, "agent-vision", *flags) == printed(rig, "agent", *flags)
+    agent, vision = (tomllib.loads(rig.ok("profile", name).stdout) for name in ("agent-vision", "vision"))
+    assert agent["weights"] == vision["weights"]
 
 
 def test_bonsai_2_5_drafts_from_its_own_file(rig):

@@ -41,7 +41,7 @@ pub enum Command {
     Service(service::Args),
     /// Print an HAProxy configuration that keeps each conversation on one of several servers
     Router(router::Args),
-    /// Print the running server's settings for ambient's cere.env, or for the OpenAI or Anthropic SDK
+    /// Print the running server's settings for ambient's cere.env, a library or a coding agent
     ClientEnv(client_env::Args),
     /// Write a seeded stand-in model and its drafter, for tests and benchmarks
     Synth(synth::Args),

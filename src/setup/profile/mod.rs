@@ -35,7 +35,7 @@ pub const AMBIENT_CONTEXT: u64 = 32_768;
 /// With the token before them, these fill the widest step that the engine's decoding kernels take.
 const MOST_DRAFTS: u64 = 15;
 /// The name and text of each. A stored profile of the same name wins, so a new one never displaces the user's.
-pub const BUILT_IN: [(&str, &str); 11] = [
+pub const BUILT_IN: [(&str, &str); 12] = [
     (DEFAULT, include_str!("../../../launch/default.toml")),
     ("two-slots", include_str!("../../../launch/two-slots.toml")),
     ("12gb", include_str!("../../../launch/12gb.toml")),
@@ -44,6 +44,7 @@ pub const BUILT_IN: [(&str, &str); 11] = [
     ("12gb-shared", include_str!("../../../launch/12gb-shared.toml")),
     ("long", include_str!("../../../launch/long.toml")),
     ("agent", include_str!("../../../launch/agent.toml")),
+    ("agent-vision", include_str!("../../../launch/agent-vision.toml")),
     ("bonsai-2.5", include_str!("../../../launch/bonsai-2.5.toml")),
     (DFLASH, include_str!("../../../launch/dflash.toml")),
     ("vision", include_str!("../../../launch/vision.toml")),
