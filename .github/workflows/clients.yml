@@ -14,6 +14,12 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v6
+      # The last is the default, and Home Assistant needs the first.
+      - uses: actions/setup-python@v6
+        with:
+          python-version: |
+            3.14
+            3.11
       - run: sudo apt-get update && sudo apt-get install --no-install-recommends --yes libssl-dev pkg-config
 
       # Without a namespace every test would skip, so the job fails here instead.
@@ -24,4 +30,4 @@ jobs:
 
       - run: |
           scripts/python-env test
-          target/venv/bin/pytest --optional --numprocesses 2 tests/clients
+          target/venv/bin/pytest --optional tests/clients

@@ -1,5 +1,6 @@
 """The pinned clients, and servers on which they run. The clients are installed once, in `target/clients`."""
 
+import fcntl
 import os
 import shutil
 import subprocess
@@ -23,13 +24,28 @@ INSTALLED = REPOSITORY / "target/clients"
 def installed(name, lock, install):
     """A folder that `install` has filled from this version of the lock."""
     folder, stamp = INSTALLED / name, INSTALLED / f"{name}.installed"
-    if not stamp.exists() or stamp.read_bytes() != lock.read_bytes():
-        stamp.unlink(missing_ok=True)
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        install(folder)
-        shutil.copy(lock, stamp)
+    INSTALLED.mkdir(parents=True, exist_ok=True)
+    with stamp.open("a+b") as record:
+        # Another worker may be installing the same clients.
+        fcntl.flock(record, fcntl.LOCK_EX)
+        if stamp.read_bytes() != lock.read_bytes():
+            record.truncate(0)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            install(folder)
+            record.write(lock.read_bytes())
     return folder
+
+
+def python_environment(name, python):
+    """It is apart from the tests' own, whose pins the clients need not share."""
+    lock = REPOSITORY / f"requirements/{name}.txt"
+
+    def install(folder):
+        subprocess.run([python, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "--requirement", lock], check=True)
+
+    return installed(name, lock, install)
 
 
 @pytest.fixture(scope="session")
@@ -50,14 +66,14 @@ def node_modules():
 
 @pytest.fixture(scope="session")
 def libraries():
-    """A Python environment apart from the tests' own, whose pins the voice frameworks need not share."""
-    lock = REPOSITORY / "requirements/clients.txt"
+    return python_environment("clients", sys.executable)
 
-    def install(folder):
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--requirement", lock], check=True)
 
-    return installed("python", lock, install)
+@pytest.fixture(scope="session")
+def home_assistant():
+    if not shutil.which("python3.14"):
+        pytest.skip("Home Assistant needs python3.14")
+    return python_environment("home-assistant", "python3.14")
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 SERVER, RELAY, PORT = "127.0.0.1", "127.0.0.2", 8080
+# It ends the client's loop, where a broken connection would be retried for minutes.
+UNSCRIPTED = "The script has ended."
 CONVERSATIONS = {
     "/v1/chat/completions": "messages",
     "/v1/messages": "messages",
@@ -45,7 +47,7 @@ def dictate(route, body, script):
     """Adds the reply to the request, and says whether it was an aside."""
     turns = body[CONVERSATIONS[route]]
     aside = script["aside"] is not None and is_aside(body, turns)
-    turns += as_turns(route, script["aside"] if aside else script["replies"].pop(0))
+    turns += as_turns(route, script["aside"] if aside else next(script["replies"], UNSCRIPTED))
     fields = body.setdefault("options", {}) if route == "/api/chat" else body
     fields |= {"echo": True, "logit_bias": [[script["end"], 1000]]}
     return aside
@@ -84,6 +86,7 @@ class Relay(BaseHTTPRequestHandler):
 def main(script, record, *command):
     relay = ThreadingHTTPServer((RELAY, PORT), Relay)
     relay.script, relay.exchanges = json.loads(Path(script).read_text()), []
+    relay.script["replies"] = iter(relay.script["replies"])
     threading.Thread(target=relay.serve_forever, daemon=True).start()
     status = subprocess.call(command)
     Path(record).write_text(json.dumps([it | {"reply": b"".join(it["reply"]).decode()} for it in relay.exchanges]))

@@ -25,7 +25,7 @@ TELEMETRY_OFF = {
 }
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     """A call as Qwen's template writes it."""
     values = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
     return f"<tool_call>\n<function={name}>\n{values}</function>\n</tool_call>"

@@ -1,4 +1,4 @@
-"""Voice frameworks, the Vercel AI SDK and the ollama library, running the recipes in docs/agents.md."""
+"""Voice frameworks, the Vercel AI SDK, the ollama library and Home Assistant, set up as docs/agents.md says."""
 
 import json
 import shutil
@@ -46,17 +46,26 @@ def test_the_ollama_library_calls_a_tool(staged, libraries):
     assert session.output == "It is mild.\n" and "The cellar is at 21 C." in session.prompt
 
 
-def test_the_calls_of_home_assistants_integration_are_served(staged, libraries):
+def test_the_ollama_library_streams_a_thought_a_call_and_a_format(staged, libraries):
     with staged(libraries / "bin") as stage:
-        shutil.copy(Path(__file__).with_name("like_home_assistant.py"), stage.project)
+        shutil.copy(Path(__file__).with_name("ollama_streams.py"), stage.project)
         replies = [
             after_thinking("The hall is dark.", call("turn_on", area="hall")),
             "The lamp is on.",
             '{"lit": true}',
         ]
-        session = stage.run(recipe("The ollama library", "sh") + "python like_home_assistant.py", replies)
+        session = stage.run(recipe("The ollama library", "sh") + "python ollama_streams.py", replies)
     calling, answering, formatted = map(json.loads, session.output.splitlines())
     assert (calling["thinking"].strip(), calling["calls"]) == ("The hall is dark.", [["turn_on", {"area": "hall"}]])
     assert answering == {"content": "The lamp is on.", "thinking": "", "calls": [], "ends": ["stop"]}
     assert json.loads(formatted["content"]) == {"lit": True}
     assert "hall lamp" in session.prompt
+
+
+def test_home_assistant_connects_and_its_agent_turns_on_a_lamp(staged, home_assistant):
+    with staged(home_assistant / "bin") as stage:
+        shutil.copy(Path(__file__).with_name("home_assistant.py"), stage.project)
+        replies = [after_thinking("It needs light.", call("intent__HassTurnOn", name="Hall lamp")), "Done.", "Gladly."]
+        session = stage.run(recipe("The ollama library", "sh") + "python home_assistant.py", replies)
+    assert session.output.splitlines() == ["Done. on", "Gladly. on"]
+    assert len(session.turns[0].request["tools"]) > 20 and "It is dark in here." in session.prompt

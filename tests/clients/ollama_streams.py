@@ -1,4 +1,4 @@
-"""Makes the calls of Home Assistant's Ollama integration, and prints each streamed message as a line of JSON."""
+"""Streams a call, an answer and a format with the ollama library, and prints each message as a line of JSON."""
 
 import asyncio
 import json
@@ -25,7 +25,7 @@ async def main():
         print(json.dumps(whole | {"calls": named, "ends": [chunk.done_reason for chunk in chunks if chunk.done]}))
 
     await converse(ollama.Message(role="user", content="Light the hall."), think=True)
-    # The integration names neither the tool nor the call in a result.
+    # Home Assistant names neither the tool nor the call in a result.
     await converse(ollama.Message(role="tool", content='{"done": ["hall lamp"]}'), think=False)
     await converse(ollama.Message(role="user", content="Is the hall lit?"), format=FORMAT)
 
