@@ -1,22 +1,29 @@
 // Feeds the readers of a request, as each route does. A reader may refuse its input, and what it passes on must be
 // JSON.
-#include "ambient/api/requests.cpp"
+#include "ambient/api/completion.cpp"
+#include "ambient/api/conversation.cpp"
 #include "ambient/api/door.cpp"
+#include "ambient/api/fields.cpp"
 #include "ambient/api/limits.cpp"
+#include "ambient/api/protocols/chat-request.cpp"
+#include "ambient/api/protocols/messages-request.cpp"
+#include "ambient/api/protocols/ollama-request.cpp"
+#include "ambient/api/protocols/responses-memory.cpp"
+#include "ambient/api/protocols/responses-request.cpp"
 
 namespace {
 
 using namespace ambient::api;
 
-template <typename Read> void expect_json_or_refusal(Read read) {
+template <typename Read> void expect_json_or_refusal(const std::string &body, Read read) {
+    const abilities server = {220, 4096, [&](part::kind) { return body.size() % 2 == 0; }};
     std::string text;
     try {
-        text = read();
+        text = as_chat_completion(read(parse_request(body)), server).body;
     } catch (const std::exception &) {
         return;
     }
-    // A chat's messages pass as text, and upstream's parser judges those.
-    if (text.rfind("{\"messages\":", 0) != 0 && !document::accept(text)) {
+    if (!document::accept(text)) {
         __builtin_trap();
     }
 }
@@ -25,20 +32,21 @@ template <typename Read> void expect_json_or_refusal(Read read) {
 
 extern "C" int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     const std::string body(data, size);
-    const allowances defaults = {220, 4096};
     refusal_of({body.substr(0, size / 2), body.substr(size / 2), "", ""});
     try {
         check_limits(body);
     } catch (const std::invalid_argument &) {
         return 0;
     }
-    expect_json_or_refusal([&] { return normalised_chat(body, defaults); });
-    for (const auto normalise : {normalise_completion, normalise_responses, normalise_messages}) {
-        expect_json_or_refusal([&] {
-            document request = parse_request(body);
-            normalise(request, defaults);
-            return to_text(request);
-        });
+    expect_json_or_refusal(body, chat::read);
+    expect_json_or_refusal(body, messages::read);
+    expect_json_or_refusal(body, [](document request) {
+        response_store store;
+        responses::recall(request, store);
+        return responses::read(request);
+    });
+    for (const ollama::route by : {ollama::route::chat, ollama::route::generate}) {
+        expect_json_or_refusal(body, [&](const document &request) { return ollama::read(request, by); });
     }
     return 0;
 }

@@ -1,7 +1,10 @@
 """Servers on the tiny model, and the official clients."""
 
+from contextlib import contextmanager
+
 import pytest
 from apis import APIS, SERVER_BUDGET
+from wire import Watched
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +23,22 @@ def server(serve_tiny, qwen_template):
 @pytest.fixture(params=APIS)
 def api(request, server):
     return APIS[request.param](server.url)
+
+
+@pytest.fixture(scope="module")
+def watch(serve_tiny, qwen_template, tmp_path_factory):
+    """Starts a server with the real template, whose prompts a test can read."""
+
+    @contextmanager
+    def start(*args):
+        folder = tmp_path_factory.mktemp("prompts")
+        with serve_tiny("--chat-template-file", qwen_template, "--log-prompts-dir", folder, *args) as running:
+            yield Watched(running, folder)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def watched(watch):
+    with watch() as running:
+        yield running

@@ -7,6 +7,7 @@ from apis import HELLO
 from support.raw_http import send
 
 CHAT = "/v1/chat/completions"
+ENDINGS = "<|im_end|><|endoftext|><|fim_pad|><|repo_name|><|file_sep|>"
 
 
 def offering(strict=False, **tools):

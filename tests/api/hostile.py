@@ -52,6 +52,16 @@ RESPONSES = [
         "tools": [{"type": "function"} | TOOL],
         "tool_choice": {"type": "function", "name": "look"},
     },
+    {
+        "input": [
+            {"role": "user", "content": [{"type": "input_file", "file_data": "data:text/plain;base64,YQ=="}]},
+            {"type": "custom_tool_call", "call_id": "1", "namespace": "house", "name": "patch", "input": CANARY},
+            {"type": "tool_search_output", "call_id": "1", "tools": [{"type": "function"} | TOOL]},
+            {"type": "web_search_call", "action": {"query": CANARY}},
+        ],
+        "tools": [{"type": "namespace", "name": "house", "tools": [{"type": "custom", "name": "patch"}]}],
+    },
+    {"input": [{"type": "item_reference", "id": CANARY}], "previous_response_id": None},
 ]
 MESSAGES = [
     {"messages": HELLO, "system": [{"type": "text", "text": CANARY}], "thinking": {"type": "adaptive"}},
@@ -64,12 +74,27 @@ MESSAGES = [
         "tools": [{"name": "look", "input_schema": TOOL["parameters"]}],
         "tool_choice": {"type": "any"},
     },
+    {
+        "messages": [
+            {"role": "user", "content": [{"type": "document", "source": {"type": "text", "data": CANARY}}]},
+            {"role": "user", "content": [{"type": "image", "source": {"type": "url", "url": CANARY}}]},
+            {"role": "user", "content": [{"type": "tool_reference", "tool_name": "look"}]},
+        ],
+        "tools": [{"name": "look", "input_schema": TOOL["parameters"], "defer_loading": True}],
+        "stop_sequences": [CANARY],
+    },
+]
+OLLAMA_CHATS = [
+    {"messages": [HELLO[0] | {"images": [CANARY]}, *HISTORY[2:]], "tools": [{"function": TOOL}], "think": True},
+    {"messages": HELLO, "format": fields(a=TEXT), "options": {"stop": [CANARY], "top_k": 2}},
 ]
 PROMPTS = [{"prompt": CANARY}, {"prompt": [300, CANARY, 301]}, {"prompt": [CANARY, [300], {"prompt_string": "a"}]}]
 GENERATING = {
     "/v1/chat/completions": CHATS,
     "/v1/responses": RESPONSES,
     "/v1/messages": MESSAGES,
+    "/api/chat": OLLAMA_CHATS,
+    "/api/generate": [{"prompt": CANARY, "system": CANARY, "format": "json"}, {"prompt": CANARY, "raw": True}],
     "/completion": PROMPTS,
     "/v1/completions": PROMPTS,
     "/infill": [{"input_prefix": CANARY, "input_suffix": "", "input_extra": [{"filename": "a", "text": CANARY}]}],
@@ -87,6 +112,7 @@ POST_ROUTES = GENERATING | {
     "/v1/audio/transcriptions": [{"prompt": CANARY}],
     "/lora-adapters": [[{"id": 0, "scale": 1}]],
     "/props": [{}],
+    "/api/show": [{"model": CANARY}],
     "/slots/1?action=save": [{"filename": "slot"}],
     "/slots/1?action=restore": [{"filename": "slot"}],
     "/slots/-7?action=erase": [{}],
@@ -101,6 +127,8 @@ OTHER_ROUTES = [
     "/v1/models",
     "/lora-adapters",
     "/ambient",
+    "/api/tags",
+    "/v1/responses",
     "/v1/stream",
 ]
 SETTINGS = {

@@ -12,15 +12,12 @@ from pathlib import Path
 import openai
 import pytest
 from apis import APIS, HELLO, SERVER_BUDGET, TEXT, Chat, Messages, Responses, fields
+from wire import said
 
 from support.server import DIRECT
 
 COLOUR = {"type": "string", "enum": ["red", "green"]}
 TOOLS = {"look": fields(path=TEXT), "paint": fields(colour=COLOUR)}
-
-
-def said(role, text):
-    return {"role": role, "content": text}
 
 
 def prompt_of(server, messages, **more):
@@ -34,8 +31,9 @@ def test_system_messages_are_taken_anywhere(api):
 
 def test_a_late_system_message_leaves_the_start_of_the_prompt_alone(server):
     start = [said("system", "one"), said("developer", [{"type": "text", "text": "two"}]), *HELLO]
-    merged = [said("system", "one\n\ntwo"), *HELLO, said("user", "three")]
-    assert prompt_of(server, [*start, said("system", "three")]) == prompt_of(server, merged)
+    merged, exchange = said("system", "one\n\ntwo"), [said("assistant", "yes"), *HELLO]
+    late = prompt_of(server, [*start, said("system", "three"), *exchange, said("system", "four")])
+    assert late == prompt_of(server, [merged, said("user", "three"), *HELLO, *exchange, said("user", "four")])
 
 
 def test_brackets_and_quotes_in_a_message_stay_text(server):
@@ -50,7 +48,7 @@ def test_responses_take_instructions_a_developer_and_a_summarised_thought(server
     thought = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": "hm"}]}
     history = [said("developer", "two"), *HELLO, thought, said("assistant", "yes"), *HELLO]
     reply = Responses(server.url).ask(history, limit=2, instructions="one")
-    same = [said("system", "one\n\ntwo"), *HELLO, said("assistant", "yes"), *HELLO]
+    same = [said("system", "one\n\ntwo"), *HELLO, said("assistant", "yes") | {"reasoning_content": "hm"}, *HELLO]
     assert reply.text and reply.prompt_tokens == Chat(server.url).ask(same, limit=1).prompt_tokens
 
 
@@ -102,12 +100,11 @@ def test_a_reply_that_is_cut_short_says_so(api, stream):
 
 
 @pytest.mark.parametrize(
-    ("effort", "limit", "words"), [("medium", 60, 24), ("high", 20, 15), ("low", 12, SERVER_BUDGET)]
+    ("effort", "limit", "words"), [("medium", 60, 24), ("high", 20, 14), ("low", 20, SERVER_BUDGET)]
 )
 def test_the_effort_sets_how_long_the_model_thinks(api, effort, limit, words):
     reply = api.ask(effort=effort, limit=limit, stream=effort == "high")
-    # The line break that opens a thought counts as a token.
-    assert len(reply.thought.split()) in (words - 1, words) and reply.text
+    assert len(reply.thought.split()) == words and reply.text
 
 
 def test_nobody_thinks_unasked(api):
@@ -123,7 +120,7 @@ def test_nobody_thinks_unasked(api):
     ],
 )
 def test_a_budget_in_the_request_wins(server, name, request_fields):
-    assert len(APIS[name](server.url).ask(limit=30, **request_fields).thought.split()) in (13, 14)
+    assert len(APIS[name](server.url).ask(limit=30, **request_fields).thought.split()) == 14
 
 
 def test_response_events_come_in_order_and_add_up(server):
@@ -169,8 +166,8 @@ def test_too_many_choices_name_the_slots(server):
 
 
 def test_a_conversation_that_the_template_refuses_is_the_clients_fault(api):
-    with pytest.raises(api.refusal, match="chat template refuses this conversation: No user query"):
-        api.ask([said("system", "one")])
+    with pytest.raises(api.refusal, match="chat template refuses this conversation: Unexpected message role"):
+        api.ask([*HELLO, said("narrator", "one")])
 
 
 @pytest.mark.parametrize("route", ["chat/completions", "responses", "messages"])
@@ -247,6 +244,7 @@ def test_a_reply_may_start_inside_a_character(serve_tiny, qwen_template):
 MANUAL = (Path(__file__).parents[2] / "docs/clients.md").read_text()
 EXAMPLES = {"curl": r"```sh\n(curl .*?)```", "openai": r"```python\n(from openai .*?)```"}
 EXAMPLES["anthropic"] = r"```python\n(from anthropic .*?)```"
+EXAMPLES["ollama"] = r"```python\n(from ollama .*?)```"
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

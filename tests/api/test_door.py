@@ -85,3 +85,10 @@ def test_a_server_for_other_machines_answers_programs_by_any_name(serve, slim_mo
     with serve("--model", slim_model, *SETTINGS, "--host", "0.0.0.0") as server:
         assert status(server, "gpu.example") == as_own_page(server, "gpu.lan:8080") == as_own_page(server, "gpu") == 200
         assert as_own_page(server, "evil.example") == status(server, origin="https://evil.example") == 403
+
+        def read(host, **headers):
+            return send(server, "/props", None, {"Host": host} | headers).status
+
+        browser, node = {"Accept-Language": ""}, {"Accept-Language": "*", "Sec-Fetch-Mode": "cors"}
+        assert read("gpu.example") == read("gpu.example", **node) == read("gpu.lan", **browser) == 200
+        assert read("evil.example", **browser) == 403

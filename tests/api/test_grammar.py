@@ -6,7 +6,7 @@ import re
 
 import pytest
 from apis import HELLO, TEXT, Chat, Messages, Responses, fields
-from dictation import CHAT, formatted
+from dictation import CHAT, ENDINGS, Dictation, formatted
 from hostile import random_schema
 
 from support.raw_http import send
@@ -16,7 +16,6 @@ ACTIONS = ["none", "ingress", "reply", "stop"]
 OPTIONAL = {"text": TEXT, "why": TEXT, "say": TEXT, "reply_kind": {"type": "string", "enum": ["ack", "reflex"]}}
 DECISION = fields(rows={"type": "array", "items": ROW}, action={"type": "string", "enum": ACTIONS})
 DECISION["properties"] |= OPTIONAL
-ENDINGS = "<|im_end|><|endoftext|><|fim_pad|><|repo_name|><|file_sep|>"
 SAMPLING = {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "presence_penalty": 1.5}
 WIRES = {
     "plain": {"max_tokens": 4096, "chat_template_kwargs": {"enable_thinking": False}},
@@ -126,7 +125,6 @@ ODD_SCHEMAS = [
     {"enum": []},
     {"$ref": "#"},
     {"$ref": "#/$defs/missing"},
-    {"allOf": [{"$ref": "#/properties/a/properties/b"}]},
     {"type": "array", "items": True},
     nested(100),
 ]
@@ -137,6 +135,34 @@ def test_beside_an_odd_schema_the_rest_still_holds(server, schema):
     parameters = fields(side={"enum": ["left", "right"]})
     parameters["properties"]["a"] = fields(b=schema)
     assert arguments_for(server, parameters)["side"] in ("left", "right")
+
+
+ITSELF = {"$ref": "#/properties/a"}
+ENDLESS_SCHEMAS = [
+    ITSELF,
+    {"allOf": [ITSELF, TEXT]},
+    {"anyOf": [ITSELF, {"oneOf": [ITSELF]}]},
+    fields(b=ITSELF),
+    {"type": "array", "items": ITSELF, "minItems": 1},
+]
+
+
+@pytest.mark.parametrize("schema", ENDLESS_SCHEMAS, ids=json.dumps)
+def test_a_reference_that_never_ends_is_reported_and_traps_no_reply(server, schema):
+    request = {"messages": HELLO, "max_tokens": 1}
+    answer = send(server, CHAT, request | {"tools": offering(tool=fields(a=schema))})
+    assert answer.headers["X-Ambient-Unenforced"].startswith("tool#/properties/a/")
+    assert "refers to itself without end" in send(server, CHAT, request | formatted(fields(a=schema))).message
+
+
+def test_a_parameter_inside_such_a_reference_can_be_written(server):
+    schema = fields(a=fields(b={"allOf": [{"$ref": "#/properties/a/properties/b"}]}))
+    assert Dictation(server).arguments(schema, {"a": {"b": 1}}) == {"a": {"b": 1}}
+
+
+def test_a_reference_to_itself_with_a_way_out_is_held(server):
+    schema = fields(a={"anyOf": [fields(b=ITSELF), {"type": "array", "items": ITSELF}]})
+    assert send(server, CHAT, {"messages": HELLO, "max_tokens": 1} | formatted(schema)).status == 200
 
 
 def test_no_random_schema_stops_a_tool_and_each_format_is_served_or_refused(server):

@@ -1,4 +1,4 @@
-"""Property tests of the recurrent memory and its pool; the programs say what they do."""
+"""Property tests of the recurrent memory, its pool and the store of responses; the programs say what they do."""
 
 import subprocess
 
@@ -23,3 +23,11 @@ def test_the_pool_gives_way_to_another_program_and_loses_nothing(program, seed):
     result = subprocess.run([program("programs/pool_property.cpp"), str(seed)], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     assert cases_that_occurred(result) == {"starved", "full", "spills"}
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_store_of_responses_keeps_what_was_used_last_within_its_bound(program, seed):
+    command = [program("programs/response_store_property.cpp"), str(seed)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout
+    assert cases_that_occurred(result) == {"hits", "evictions", "refusals"}

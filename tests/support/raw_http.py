@@ -17,7 +17,9 @@ class Answer:
 
     @property
     def message(self):
-        return self.json["error"]["message"]
+        """Of an error. Ollama's is only its text."""
+        error = self.json["error"]
+        return error if isinstance(error, str) else error["message"]
 
 
 def send(server, path, body=None, headers=None, method=None):

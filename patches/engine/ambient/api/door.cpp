@@ -1,6 +1,5 @@
 #include "ambient/api/door.h"
 
-#include "ambient/api/document.h"
 #include "ambient/tree/listening.h"
 
 #include <arpa/inet.h>
@@ -86,7 +85,10 @@ std::string refusal_of(const visit &headers) {
     if (allowed.origins.count("*")) {
         return "";
     }
-    if (!admits_host(name_of(host), !origin.empty())) {
+    // A page's GET to its own name has no origin. Over plain HTTP, a browser still names a language, which no page can
+    // remove, and no mode, which Node's fetch always does.
+    const bool is_bare_get = !allowed.is_loopback && headers.is_get_with_language && headers.fetch_mode.empty();
+    if (!admits_host(name_of(host), !origin.empty() || is_bare_get)) {
         return "this server does not answer to the name " + name_of(host) + remedy;
     }
     if (!origin.empty()) {
@@ -95,13 +97,6 @@ std::string refusal_of(const visit &headers) {
     // A page that embeds an address sends no origin. A link to the chat page may be anywhere.
     const bool is_embedded = headers.fetch_site.find("-site") != std::string::npos && headers.fetch_mode != "navigate";
     return is_embedded ? "this server cannot be embedded in another site's page" : "";
-}
-
-std::string error_body(int status, const std::string &message) {
-    const char *type = status == 403   ? "permission_error"
-                       : status == 429 ? "rate_limit_error"
-                                       : "invalid_request_error";
-    return to_text({{"error", {{"code", status}, {"message", message}, {"type", type}}}});
 }
 
 } // namespace ambient::api

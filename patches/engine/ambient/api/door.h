@@ -16,6 +16,7 @@ namespace ambient::api {
 // A request's headers, each empty if it is absent.
 struct visit {
     std::string host, origin, fetch_site, fetch_mode;
+    bool is_get_with_language = false;
 };
 
 // Takes over upstream's list of origins, so that upstream's own CORS headers answer whoever is let in.
@@ -27,17 +28,18 @@ bool is_wide_open(const common_params &params);
 // Empty if the request may come in.
 std::string refusal_of(const visit &headers);
 
+// In llama-server's form.
 std::string error_body(int status, const std::string &message);
 
-inline std::string too_large() {
-    return "the request has more than " + std::to_string(most_body_bytes >> 20) + " MiB, which is the limit";
-}
+// Such a body as the protocol of this route writes it.
+std::string error_for_route(const std::string &path, const std::string &body);
 
 // These are templates, so that the HTTP library is compiled only where it was before.
 template <typename Request, typename Response> bool turns_away(const Request &request, Response &response) {
     const auto header = [&](const char *name) { return request.get_header_value(name); };
     const std::string refusal =
-        refusal_of({header("Host"), header("Origin"), header("Sec-Fetch-Site"), header("Sec-Fetch-Mode")});
+        refusal_of({header("Host"), header("Origin"), header("Sec-Fetch-Site"), header("Sec-Fetch-Mode"),
+                    request.method == "GET" && request.has_header("Accept-Language")});
     if (!refusal.empty() || request.get_header_value_u64("Content-Length") > most_body_bytes) {
         response.status = refusal.empty() ? 413 : 403;
         response.set_content(error_body(response.status, refusal.empty() ? too_large() : refusal), "application/json");
@@ -53,14 +55,16 @@ template <typename Request, typename Response> bool turns_away(const Request &re
     return false;
 }
 
-// For a body that comes in chunks.
-template <typename Server> void limit_bodies(Server &server) {
+// Limits a body that comes in chunks, and words every error as its route's clients expect.
+template <typename Server> void guard_server(Server &server) {
     server.set_payload_max_length(most_body_bytes);
-    server.set_post_routing_handler([](const auto &, auto &response) {
-        if (response.status == 413 && response.body.empty()) {
-            response.set_content(error_body(413, too_large()), "application/json");
+    server.set_post_routing_handler([](const auto &request, auto &response) {
+        const std::string &body = response.body;
+        if (response.status == 413 || (response.status >= 400 && !body.empty())) {
+            response.set_content(error_for_route(request.path, body.empty() ? error_body(413, too_large()) : body),
+                                 "application/json; charset=utf-8");
             response.headers.erase("Content-Length");
-            response.set_header("Content-Length", std::to_string(response.body.size()));
+            response.set_header("Content-Length", std::to_string(body.size()));
         }
     });
 }

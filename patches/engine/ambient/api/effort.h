@@ -31,13 +31,17 @@ inline std::vector<std::string_view> efforts_nearest_to(std::string_view wanted)
     return efforts;
 }
 
-// A low effort keeps the server's budget. A higher one gets a share of the output, which leaves room for the answer.
-// Negative numbers are no limit.
+// A low effort keeps the server's budget, if it has one. Negative numbers are no limit. Whatever this gives, the answer
+// is later left its room.
 inline int budget_of(std::string_view effort, int output, int servers_budget) {
-    if (effort == "minimal" || effort == "low" || servers_budget < 0) {
+    const bool is_low = effort == "minimal" || effort == "low";
+    if (is_low && servers_budget >= 0) {
         return servers_budget;
     }
-    return output < 0 ? INT_MAX : std::max(servers_budget, effort == "medium" ? output / 2 : output - output / 4);
+    if (output < 0 || (!is_low && effort != "medium")) {
+        return INT_MAX;
+    }
+    return std::max(servers_budget, is_low ? output / 4 : output / 2);
 }
 
 // Empty where there is no limit, which leaves the template its default.

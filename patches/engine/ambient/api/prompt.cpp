@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <set>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -30,6 +31,7 @@ void add_paragraph(common_chat_msg &message, const std::string &text) {
 }
 
 // Leading system messages become one. A later one becomes the user's where it stands, so the cached start stays valid.
+// Until the model has spoken it goes before the question instead, since only the question differs between sessions.
 bool leave_one_system_message(std::vector<common_chat_msg> &messages) {
     if (messages.empty() || std::none_of(messages.begin() + 1, messages.end(), is_instruction)) {
         return false;
@@ -40,11 +42,27 @@ bool leave_one_system_message(std::vector<common_chat_msg> &messages) {
                       [&](auto &next) { add_paragraph(messages[0], next.render_content()); });
         messages.erase(messages.begin() + 1, others);
     }
+    const auto is_opening = [](const common_chat_msg &it) { return is_instruction(it) || it.role == "user"; };
+    std::stable_partition(messages.begin(), std::find_if_not(messages.begin(), messages.end(), is_opening),
+                          is_instruction);
     for (size_t at = 1; at < messages.size(); at++) {
         if (is_instruction(messages[at])) {
             messages[at].role = "user";
         }
     }
+    return true;
+}
+
+// A voice pipeline asks for its greeting before anybody has spoken.
+bool give_the_user_a_turn(std::vector<common_chat_msg> &messages) {
+    const auto is_users = [](const common_chat_msg &message) { return message.role == "user"; };
+    if (messages.empty() || std::any_of(messages.begin(), messages.end(), is_users)) {
+        return false;
+    }
+    common_chat_msg silence;
+    silence.role = "user";
+    silence.content = "[The user has not spoken yet.]";
+    messages.insert(std::find_if_not(messages.begin(), messages.end(), is_instruction), silence);
     return true;
 }
 
@@ -55,7 +73,7 @@ std::string_view reason_of_refusal(const std::exception &error) {
     return at == std::string_view::npos ? "" : message.substr(at + raised.size());
 }
 
-// Only what the template refuses is changed. Bonsai's takes one system message.
+// Only what the template refuses is changed. Bonsai's takes one system message, and wants one from the user.
 common_chat_params render(const common_chat_templates *templates, common_chat_templates_inputs &inputs) {
     try {
         return common_chat_templates_apply(templates, inputs);
@@ -64,7 +82,7 @@ common_chat_params render(const common_chat_templates *templates, common_chat_te
         if (reason.empty()) {
             throw;
         }
-        if (leave_one_system_message(inputs.messages)) {
+        if (leave_one_system_message(inputs.messages) || give_the_user_a_turn(inputs.messages)) {
             return render(templates, inputs);
         }
         throw std::invalid_argument("the model's chat template refuses this conversation: " + reason);
@@ -117,11 +135,6 @@ demand take_demand(const common_chat_templates *templates, common_chat_templates
     const auto argument = inputs.chat_template_kwargs.extract(demands_argument);
     const document demands = argument ? document::parse(argument.mapped()) : document();
     settle_effort(templates, inputs, text_at(demands, "effort"));
-    if (text_at(demands, "calls") == "none") {
-        inputs.tool_choice = COMMON_CHAT_TOOL_CHOICE_NONE;
-    } else if (text_at(demands, "calls") == "one") {
-        inputs.parallel_tool_calls = false;
-    }
     tool_list named;
     for (const document &name : member(demands, "tools")) {
         const auto is_named = [&](const common_chat_tool &tool) { return name == tool.name; };
@@ -134,8 +147,12 @@ demand take_demand(const common_chat_templates *templates, common_chat_templates
         }
     }
     const bool may_call = inputs.tool_choice != COMMON_CHAT_TOOL_CHOICE_NONE;
-    return {member(demands, "schema"), may_call ? (named.empty() ? inputs.tools : named) : tool_list(),
-            member(demands, "strict")};
+    const demand wanted = {member(demands, "schema"), may_call ? (named.empty() ? inputs.tools : named) : tool_list(),
+                           member(demands, "strict")};
+    const std::set<document> unlisted(member(demands, "unlisted").begin(), member(demands, "unlisted").end());
+    const auto is_unlisted = [&](const common_chat_tool &tool) { return unlisted.count(tool.name) > 0; };
+    inputs.tools.erase(std::remove_if(inputs.tools.begin(), inputs.tools.end(), is_unlisted), inputs.tools.end());
+    return wanted;
 }
 
 // A model that is offered tools would not otherwise know what its other answers must be.

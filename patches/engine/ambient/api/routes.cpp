@@ -1,87 +1,21 @@
 #include "ambient/api/routes.h"
 
 #include "ambient/api/door.h"
-#include "ambient/api/prompt.h"
-#include "ambient/api/replies.h"
-#include "ambient/api/requests.h"
+#include "ambient/api/fields.h"
+#include "ambient/api/protocols/chat.h"
+#include "ambient/api/protocols/messages.h"
+#include "ambient/api/protocols/ollama.h"
+#include "ambient/api/protocols/responses.h"
+#include "ambient/api/relay.h"
+#include "ambient/api/screen.h"
 #include "ambient/core/switches.h"
 #include "ambient/text/marks.h"
-#include "server-chat.h"
 #include "server-context.h"
-#include "server-http.h"
 
 #include <algorithm>
-#include <sstream>
-#include <stdexcept>
 
 namespace ambient::api {
 namespace {
-
-using handler = server_http_context::handler_t;
-using normaliser = void (*)(document &, const allowances &);
-
-// Upstream's answer to a rewritten request. It keeps that request alive, because a stream refers to it.
-class relayed_reply : public server_http_res {
-  public:
-    relayed_reply(const handler &upstream, const server_http_req &original, std::string body,
-                  std::unique_ptr<reply_editor> reply_edits)
-        : request(original), editor(std::move(reply_edits)) {
-        request.body = std::move(body);
-        inner = upstream(request);
-        content_type = inner->content_type;
-        status = inner->status;
-        headers = inner->headers;
-        if (inner->is_stream()) {
-            next = [this](std::string &chunk) {
-                const bool has_more = inner->next(chunk);
-                if (editor) {
-                    chunk = edited_events(chunk);
-                }
-                return has_more;
-            };
-        } else if (editor && status == 200 && !inner->data.empty()) {
-            data = to_text(editor->whole(document::parse(inner->data)));
-        } else {
-            data = inner->data;
-        }
-    }
-
-    void on_complete() override { inner->on_complete(); }
-
-  private:
-    server_http_req request;
-    std::unique_ptr<reply_editor> editor;
-    server_http_res_ptr inner;
-
-    // A chunk holds whole events, or a comment that keeps the connection open.
-    std::string edited_events(const std::string &chunk) {
-        std::istringstream lines(chunk);
-        std::string events;
-        for (std::string line; std::getline(lines, line);) {
-            if (line.rfind("data: {", 0) == 0) {
-                events += editor->event(document::parse(line.substr(line.find('{'))));
-            } else if (line.rfind(':', 0) == 0) {
-                events += line + "\n\n";
-            }
-        }
-        return events;
-    }
-};
-
-server_http_res_ptr relay(const handler &upstream, const server_http_req &request, std::string body,
-                          std::unique_ptr<reply_editor> editor = nullptr) {
-    return std::make_unique<relayed_reply>(upstream, request, std::move(body), std::move(editor));
-}
-
-std::string normalised(document body, normaliser normalise, const allowances &defaults) {
-    normalise(body, defaults);
-    return to_text(body);
-}
-
-// Upstream's JSON type differs between the trees, so this uses only what its own handler does.
-std::string as_chat_completion(const std::string &responses_request) {
-    return server_chat_convert_responses_to_chatcmpl(::json::parse(responses_request)).dump();
-}
 
 // Upstream's refusal of too many choices gives the limit, but not where it comes from.
 handler naming_slots(handler upstream) {
@@ -96,24 +30,6 @@ handler naming_slots(handler upstream) {
         }
         return reply;
     };
-}
-
-document served_model(const handler &list_models, const server_http_req &request) {
-    return document::parse(list_models(request)->data).at("data").at(0);
-}
-
-server_http_res_ptr model_by_name(const handler &list_models, const server_http_req &request) {
-    static const std::string folder = "/v1/models/";
-    const std::string name = request.path.substr(request.path.find(folder) + folder.size());
-    const document model = served_model(list_models, request);
-    const document &aliases = member(model, "aliases");
-    auto reply = std::make_unique<server_http_res>();
-    if (text_at(model, "id") == name || std::count(aliases.begin(), aliases.end(), document(name)) > 0) {
-        reply->data = to_text(model);
-    } else {
-        reply->status = 404;
-    }
-    return reply;
 }
 
 // Any client may ask for the slots, so of a request's settings they show only the strings that the server chose.
@@ -141,6 +57,160 @@ template <typename Edit> void edit_replies(handler &route, Edit edit) {
     };
 }
 
+// Upstream wraps only the routes that it registers itself.
+handler guarded(handler route) {
+    return [route](const server_http_req &request) {
+        try {
+            return screened(route, request);
+        } catch (const std::exception &error) {
+            auto reply = std::make_unique<server_http_res>();
+            reply->status = dynamic_cast<const std::invalid_argument *>(&error) ? 400 : 500;
+            reply->data = error_body(reply->status, error.what());
+            return reply;
+        }
+    };
+}
+
+server_http_res_ptr found_or_404(const document &body) {
+    server_http_res_ptr reply = json_reply(body);
+    reply->status = body.is_null() ? 404 : 200;
+    return reply;
+}
+
+// Both official libraries list models at this route, and each wants fields of its own.
+std::string for_both_libraries(const std::string &text) {
+    document listing = document::parse(text);
+    document &model = listing["data"][0];
+    model.update({{"type", "model"},
+                  {"display_name", model["id"]},
+                  {"created_at", ollama::timestamp(model.value("created", std::time_t(0)))},
+                  {"lifecycle", "active"},
+                  {"max_input_tokens", member(member(model, "meta"), "n_ctx")}});
+    listing["has_more"] = false;
+    return to_text(listing);
+}
+
+// Upstream's handlers as they were, and what the protocols keep between requests.
+struct backend {
+    handler complete_chat, complete_prompt, count_chat, tokenise, list_models, show_properties;
+    int thinking, output;
+    response_store store{};
+
+    document model(const server_http_req &request) const { return answer_of(list_models, request).at("data").at(0); }
+
+    completion_request written(const conversation &chat, const server_http_req &request) const {
+        const auto perceives = [&](part::kind medium) {
+            const char *name = medium == part::picture ? "vision" : medium == part::audio ? "audio" : "video";
+            return member(member(answer_of(show_properties, request), "modalities"), name) == true;
+        };
+        return as_chat_completion(chat, {thinking, output, perceives});
+    }
+
+    document recalled(const server_http_req &request) {
+        document body = parse_request(request.body);
+        responses::recall(body, store);
+        return body;
+    }
+};
+
+using shared_backend = std::shared_ptr<backend>;
+
+void serve_chat_completions(server_routes &routes, const server_http_context &http, const shared_backend &server) {
+    for (handler *route :
+         {&routes.post_chat_completions, &routes.post_chat_completions_tok, &routes.post_apply_template}) {
+        *route = [=, upstream = *route](const server_http_req &request) {
+            return relay(upstream, request, server->written(chat::read(parse_request(request.body)), request));
+        };
+    }
+    for (handler *route : {&routes.post_completions, &routes.post_completions_oai, &routes.post_infill}) {
+        *route = [upstream = *route](const server_http_req &request) {
+            return relay(upstream, request, {as_plain_completion(parse_request(request.body)), {}});
+        };
+    }
+    // A regular expression, since a model's name may hold a slash.
+    http.get("/v1/models/.{1,512}", guarded([=](const server_http_req &request) {
+                 constexpr std::string_view folder = "/v1/models/";
+                 const document name = request.path.substr(request.path.find(folder) + folder.size());
+                 const document model = server->model(request);
+                 const document &aliases = member(model, "aliases");
+                 const bool is_ours = member(model, "id") == name || std::count(aliases.begin(), aliases.end(), name);
+                 return found_or_404(is_ours ? model : document());
+             }));
+}
+
+void serve_responses(server_routes &routes, const server_http_context &http, const shared_backend &server) {
+    routes.post_responses_oai = [=](const server_http_req &request) {
+        document body = server->recalled(request);
+        conversation chat = responses::read(body);
+        completion_request rewritten = server->written(chat, request);
+        const auto count_tokens = [server, bare = with_body(request, "")](const std::string &text) {
+            return int(answer_of(server->tokenise, bare, to_text({{"content", text}})).at("tokens").size());
+        };
+        return relay(server->complete_chat, request, std::move(rewritten),
+                     responses::writer(std::move(body), std::move(chat.tools), server->store, count_tokens));
+    };
+    routes.post_responses_tok_oai = [=](const server_http_req &request) {
+        return relay(server->count_chat, request, server->written(responses::read(server->recalled(request)), request));
+    };
+    http.get("/v1/responses/:id", guarded([=](const server_http_req &request) {
+                 return found_or_404(responses::stored(request.get_param("id"), server->store));
+             }));
+    http.del("/v1/responses/:id", guarded([=](const server_http_req &request) {
+                 const document response = responses::stored(request.get_param("id"), server->store);
+                 responses::forget(response, server->store);
+                 const document receipt = {{"id", member(response, "id")}, {"object", "response"}, {"deleted", true}};
+                 return found_or_404(response.is_null() ? response : receipt);
+             }));
+}
+
+void serve_messages(server_routes &routes, const shared_backend &server) {
+    const auto written = [=](const server_http_req &request) {
+        return server->written(messages::read(parse_request(request.body)), request);
+    };
+    routes.post_anthropic_messages = [=](const server_http_req &request) {
+        return relay(server->complete_chat, request, written(request), messages::writer());
+    };
+    routes.post_anthropic_count_tokens = [=](const server_http_req &request) {
+        return relay(server->count_chat, request, written(request));
+    };
+}
+
+handler ollama_replies(const shared_backend &server, ollama::route by) {
+    return guarded([=](const server_http_req &request) {
+        const document body = parse_request(request.body);
+        const conversation chat = ollama::read(body, by);
+        const std::string model = optional_text(body, "model");
+        if (!chat.turns.empty()) {
+            return relay(server->complete_chat, request, server->written(chat, request), ollama::writer(model, by));
+        }
+        if (chat.settings.contains("prompt")) {
+            return relay(server->complete_prompt, request, {as_plain_completion(chat.settings), {}},
+                         ollama::writer(model, by));
+        }
+        return json_reply(ollama::loaded_reply(model, by));
+    });
+}
+
+void serve_ollama(const server_http_context &http, const shared_backend &server) {
+    const auto describing = [=](document (*describe)(const document &, const document &)) {
+        return guarded([=](const server_http_req &request) {
+            return json_reply(describe(server->model(request), answer_of(server->show_properties, request)));
+        });
+    };
+    http.post("/api/chat", ollama_replies(server, ollama::route::chat));
+    http.post("/api/generate", ollama_replies(server, ollama::route::generate));
+    http.post("/api/show", describing(ollama::shown));
+    http.get("/api/tags", describing(ollama::tags));
+    http.get("/api/ps", describing(ollama::running));
+    http.get("/api/version", guarded([](const server_http_req &) { return json_reply(ollama::version()); }));
+    const handler refuse = guarded([=](const server_http_req &request) -> server_http_res_ptr {
+        throw std::invalid_argument(request.path + " is not supported; this server only answers with its one model, " +
+                                    text_at(server->model(request), "id"));
+    });
+    http.post("/api/(pull|push|create|copy|embed|embeddings)", refuse);
+    http.del("/api/delete", refuse);
+}
+
 } // namespace
 
 void adapt_routes(server_routes &routes, const server_http_context &http, common_params &params, bool is_router) {
@@ -153,42 +223,18 @@ void adapt_routes(server_routes &routes, const server_http_context &http, common
     if (!enabled(feature::api)) {
         return;
     }
-    const allowances defaults{params.sampling.reasoning_budget_tokens, params.n_predict};
-    const handler chat = routes.post_chat_completions, list_models = routes.get_models;
-
-    routes.post_responses_oai = [=](const server_http_req &request) {
-        document body = parse_request(request.body);
-        auto editor = responses_editor(body);
-        body["stream_options"] = {{"include_usage", true}};
-        const std::string text = as_chat_completion(normalised(std::move(body), normalise_responses, defaults));
-        return relay(chat, request, text, std::move(editor));
-    };
-    routes.post_anthropic_messages = [=, messages = routes.post_anthropic_messages](const server_http_req &request) {
-        return relay(messages, request, normalised(parse_request(request.body), normalise_messages, defaults),
-                     messages_editor(text_at(served_model(list_models, request), "id")));
-    };
-    for (handler *route :
-         {&routes.post_chat_completions, &routes.post_chat_completions_tok, &routes.post_apply_template}) {
-        *route = [=, upstream = *route](const server_http_req &request) {
-            return relay(upstream, request, normalised_chat(request.body, defaults));
-        };
-    }
-    const auto normalise_before = [&](handler &route, normaliser normalise) {
-        route = [=, upstream = route](const server_http_req &request) {
-            return relay(upstream, request, normalised(parse_request(request.body), normalise, defaults));
-        };
-    };
-    for (handler *route : {&routes.post_completions, &routes.post_completions_oai, &routes.post_infill}) {
-        normalise_before(*route, normalise_completion);
-    }
-    normalise_before(routes.post_responses_tok_oai, normalise_responses);
-    normalise_before(routes.post_anthropic_count_tokens, normalise_messages);
+    edit_replies(routes.get_models, for_both_libraries);
     for (handler *route : {&routes.post_chat_completions, &routes.post_completions, &routes.post_completions_oai}) {
         *route = naming_slots(*route);
     }
-    // A regular expression, since a model's name may hold a slash.
-    http.get("/v1/models/.{1,512}",
-             [=](const server_http_req &request) { return model_by_name(list_models, request); });
+    const shared_backend server(new backend{routes.post_chat_completions, routes.post_completions_oai,
+                                            routes.post_chat_completions_tok, routes.post_tokenize, routes.get_models,
+                                            routes.get_props, params.sampling.reasoning_budget_tokens,
+                                            params.n_predict});
+    serve_chat_completions(routes, http, server);
+    serve_responses(routes, http, server);
+    serve_messages(routes, server);
+    serve_ollama(http, server);
 }
 
 } // namespace ambient::api

@@ -1,4 +1,4 @@
-// Wraps the handlers of chat completions, responses and messages, and adds GET /v1/models/NAME.
+// Puts the protocols' readers and writers around upstream's handler of chat completions, and adds their other routes.
 #pragma once
 
 struct common_params;

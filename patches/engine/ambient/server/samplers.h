@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ambient/text/constraint.h"
+#include "ambient/text/header-list.h"
 #include "sampling.h"
 #include "server-http.h"
 #include "server-task.h"
@@ -9,23 +10,6 @@
 #include <algorithm>
 
 namespace ambient {
-
-// Lists what a reply's tools demand and its grammar does not enforce, as a URL would spell it.
-inline std::string unenforced_header(const std::vector<std::string> &places) {
-    constexpr size_t most_bytes = 2048;
-    std::string list;
-    for (const std::string &place : places) {
-        list += list.empty() ? "" : ", ";
-        for (const unsigned char byte : place) {
-            const bool is_plain = byte > ' ' && byte < 127 && byte != '%' && byte != ',';
-            list += is_plain ? std::string(1, char(byte)) : string_format("%%%02X", byte);
-        }
-        if (list.size() > most_bytes) {
-            return list.substr(0, list.rfind(' ', most_bytes) + 1) + "*";
-        }
-    }
-    return list;
-}
 
 // Upstream aborts on the first of these, and takes quadratic time on the decoding thread for the second.
 inline void check_sampling(const common_params_sampling &params) {
@@ -50,7 +34,7 @@ inline void prepare_samplers(server_task &task, const llama_model *model, const 
     check_sampling(task.params.sampling);
     const auto unheld = compile_constraint(llama_model_get_vocab(model), task.params.sampling, request.should_stop);
     if (!unheld.empty()) {
-        reply.headers["X-Ambient-Unenforced"] = unenforced_header(unheld);
+        reply.headers[unenforced_header] = header_list(unheld);
     }
     if (request.should_stop()) {
         throw std::invalid_argument("the client has hung up");

@@ -249,9 +249,11 @@ template <typename Slot> bool is_beyond_samplers(const Slot &slot, int32_t token
            !slot.prompt.tokens.has_mtmd && enabled(feature::sampling);
 }
 
-// Only native and verbose replies show the prompt.
+// Only native and verbose replies show the prompt, and only if they want that field.
 inline std::string prompt_for_reply(const server_task &task, const llama_context *context) {
-    const bool is_shown = task.params.res_type == TASK_RESPONSE_TYPE_NONE || task.params.verbose;
+    const std::vector<std::string> &fields = task.params.response_fields;
+    const bool is_wanted = fields.empty() || std::count(fields.begin(), fields.end(), "prompt") > 0;
+    const bool is_shown = is_wanted && (task.params.res_type == TASK_RESPONSE_TYPE_NONE || task.params.verbose);
     return is_shown || !enabled(feature::detokenise) ? task.tokens.detokenize(context, true) : "";
 }
 

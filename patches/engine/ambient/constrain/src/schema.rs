@@ -3,7 +3,7 @@
 //! References may point anywhere. Here each leads to a numbered node instead, and the root is the first node.
 
 use crate::vocabulary::limits;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use llguidance::{GrammarBuilder, JsonCompileOptions};
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
@@ -67,7 +67,7 @@ pub fn fit(original: &Value, holds: impl Fn(&Schema) -> Result<()>) -> (Schema, 
     let Reading { mut schema, mut sites, mut unheld, .. } = Reading::of(original);
     // A fault is blamed on the first keyword with which it appears. Exclusive choices need all the others to be told apart.
     sites.sort_by_key(|site| (site.keyword == "oneOf", site.place.matches('/').count()));
-    let judge = |schema: &Schema| schema.compiles().and_then(|()| holds(schema));
+    let judge = |schema: &Schema| schema.ends().and_then(|()| schema.compiles()).and_then(|()| holds(schema));
     let mut sound = 0;
     while let Err(mut error) = judge(&schema) {
         let mut faulty = sites.len();
@@ -109,6 +109,11 @@ impl Schema {
 
     /// A part of this schema as a whole one, with the nodes that it needs.
     pub fn standalone(&self, part: &Value) -> Value {
+        let node = |number: usize| (number.to_string(), self.with_choices_inline(number));
+        json!({"allOf": [part], "$defs": Map::from_iter(self.needed_by(part).into_iter().map(node))})
+    }
+
+    fn needed_by(&self, part: &Value) -> BTreeSet<usize> {
         let (mut needed, mut ahead) = (BTreeSet::new(), vec![part]);
         while let Some(value) = ahead.pop() {
             if let Some(number) = number_of(value).filter(|&it| it < self.nodes.len() && needed.insert(it)) {
@@ -117,8 +122,7 @@ impl Schema {
             ahead.extend(value.as_array().into_iter().flatten());
             ahead.extend(value.as_object().into_iter().flat_map(Map::values));
         }
-        let nodes: Map<_, _> = needed.into_iter().map(|it| (it.to_string(), self.with_choices_inline(it))).collect();
-        json!({"allOf": [part], "$defs": nodes})
+        needed
     }
 
     /// The whole of it.
@@ -136,6 +140,24 @@ impl Schema {
             }
         }
         node
+    }
+
+    /// llguidance takes references that must be followed for ever, and a reply that enters them cannot leave.
+    fn ends(&self) -> Result<()> {
+        let mut endless = self.needed_by(&reference(0));
+        loop {
+            let before = endless.len();
+            // A node mostly refers to later ones.
+            for number in endless.clone().into_iter().rev() {
+                if !leads_into(&self.nodes[number], &endless) {
+                    endless.remove(&number);
+                }
+            }
+            if endless.len() == before {
+                ensure!(endless.is_empty(), "it refers to itself without end, so no value fits it");
+                return Ok(());
+            }
+        }
     }
 
     fn compiles(&self) -> Result<()> {
@@ -160,6 +182,23 @@ impl Schema {
         }
         Self { nodes }
     }
+}
+
+/// Whether every value that fits a schema must fit one of these nodes, itself or in a part.
+fn leads_into(schema: &Value, nodes: &BTreeSet<usize>) -> bool {
+    let leads = |part: &Value| leads_into(part, nodes);
+    let list = |keyword: &str| schema[keyword].as_array().map_or(&[][..], Vec::as_slice);
+    let least_items = schema["minItems"].as_u64().unwrap_or(0) as usize;
+    let items = list("prefixItems").iter().chain(list("items")).chain([&schema["items"]]);
+    let by_part = match schema["type"].as_str() {
+        Some("object") => list("required").iter().filter_map(Value::as_str).any(|it| leads(&schema["properties"][it])),
+        Some("array") => items.take(least_items).any(leads),
+        _ => false,
+    };
+    by_part
+        || number_of(schema).is_some_and(|number| nodes.contains(&number))
+        || list("allOf").iter().any(leads)
+        || ["anyOf", "oneOf"].iter().any(|it| !list(it).is_empty() && list(it).iter().all(leads))
 }
 
 fn take_out(keywords: &mut Map<String, Value>, keyword: &str) -> Option<Value> {
