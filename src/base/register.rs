@@ -1,18 +1,23 @@
 //! The register of running servers. An entry stands from a launch's first moment and through its restarts.
 
+use super::child;
 use super::files::{self, Lock};
-use super::hint::hinted;
+use super::hint::{Hint, hinted};
 use super::home::Home;
 use super::host;
 use super::progress::say;
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use procfs::process::Process;
+use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 const FORMAT: u32 = 1;
 /// A measuring command looks at the register this often.
 pub const LOOK_EVERY: Duration = Duration::from_millis(100);
+const STOP_WITHIN: Duration = Duration::from_secs(30);
 const YIELD_WITHIN: Duration = Duration::from_secs(3);
 /// The driver frees a killed server's memory a moment after its end.
 const RELEASE_WITHIN: Duration = Duration::from_secs(1);
@@ -39,6 +44,11 @@ pub struct Serving {
     pub model: PathBuf,
     pub api_key_file: Option<PathBuf>,
     pub restarts: u32,
+    /// `None` in an older release's entry.
+    pub profile: Option<String>,
+    /// The drafter, projector and adapter that it loaded.
+    #[serde(default)]
+    pub further_files: Vec<PathBuf>,
 }
 
 /// This process's entry, which is struck off when this is dropped.
@@ -97,6 +107,30 @@ impl Entry {
     /// `None` also while a server that died is started again.
     pub fn serving(&self) -> Option<Serving> {
         self.serving.clone().filter(|serving| host::living(serving.pid).is_some())
+    }
+
+    /// Whether systemd started it, and waits to hear from it.
+    pub fn is_service(&self) -> bool {
+        let variables = Process::new(self.pid.cast_signed()).and_then(|process| process.environ());
+        variables.is_ok_and(|variables| variables.contains_key(OsStr::new("NOTIFY_SOCKET")))
+    }
+
+    /// Ends the launcher and its server, and waits for them.
+    pub fn stop(&self) -> Result<()> {
+        let pid = self.pid;
+        if !self.stands() {
+            return Ok(());
+        }
+        let signalled = child::signal(pid, Signal::TERM).and_then(|()| child::signal(pid, Signal::CONT));
+        if self.stands() {
+            signalled.with_context(|| format!("stopping process {pid}")).hint("run this as the user who started it")?;
+        }
+        let deadline = Instant::now() + STOP_WITHIN;
+        while self.stands() {
+            ensure!(Instant::now() < deadline, "process {pid} has not ended within {} s", STOP_WITHIN.as_secs());
+            std::thread::sleep(LOOK_EVERY);
+        }
+        Ok(())
     }
 
     /// Only work on another card leaves it alone.

@@ -1,6 +1,7 @@
 //! The command line. Only this module parses arguments.
 
 mod address;
+mod changeover;
 mod output;
 mod preparing;
 mod proving;

@@ -77,6 +77,12 @@ fn parse_origin(text: &str) -> Result<String> {
 }
 
 impl Sought {
+    /// Whether the user has said which profile or files are meant.
+    pub fn names_a_setup(&self) -> bool {
+        let Selection { profile, model, drafter, server, set, arguments, .. } = &self.selection;
+        [profile, model, drafter, server].iter().any(|it| it.is_some()) || !set.is_empty() || !arguments.is_empty()
+    }
+
     /// With the server's address, if the user gave one or its port.
     pub fn settle(self) -> Result<(Request, Profile, Option<String>)> {
         let request = self.selection.request();

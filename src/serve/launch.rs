@@ -69,7 +69,8 @@ pub fn run(
     let invocation = Invocation::for_running(&setup, placement.pinned_card())?;
     let log = Logbook::open(logbook::path(home, profile.port));
     let log = log.inspect_err(|error| say!("warning: `logs` will not show this server: {error:#}")).ok();
-    let service = supervise::Service { registration, setup: &setup, placement, invocation, log: log.as_ref() };
+    let profile = request.profile_anywhere();
+    let service = supervise::Service { registration, profile, setup: &setup, placement, invocation, log: log.as_ref() };
     let ending = service.run(conduct.supervise, on_ready);
     drop(service);
     log.into_iter().for_each(|log| log.close(ending.as_ref().err().map(hint::render)));

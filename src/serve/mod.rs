@@ -12,6 +12,7 @@ pub mod port;
 pub mod private;
 mod process;
 pub mod ready;
+pub mod recent;
 pub mod reply;
 pub mod router;
 pub mod service;

@@ -1,19 +1,21 @@
 //! Which weights are here, and how the live servers are doing.
 
 use super::find::Found;
+use super::recent::{self, Recent};
 use crate::base::home::Home;
 use crate::base::register::Serving;
 use crate::model::weights;
+use crate::setup::Request;
 use crate::setup::features::Report;
 use crate::setup::profile::Profile;
 use serde::Serialize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// `/metrics` waits for the batch in hand.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
-#[derive(Serialize)]
+#[derive(Clone, PartialEq, Serialize)]
 pub struct WeightFile {
     pub name: String,
     /// `None` if it is not here.
@@ -34,6 +36,8 @@ pub struct Live {
     pub problem: Option<String>,
     /// `None` for a server that gives no report.
     pub engine: Option<Report>,
+    /// `None` for a server that keeps no records.
+    pub recent: Option<Recent>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -64,12 +68,26 @@ pub fn weight_files(home: &Home, profile: &Profile) -> Vec<WeightFile> {
         let path = weights::locate(home, source).ok();
         WeightFile { name: source.name().to_owned(), verified: path.is_some(), path }
     });
-    let by_path =
-        [&profile.model, &profile.drafter, &profile.mmproj, &profile.lora].into_iter().flatten().map(|path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            WeightFile { name, path: path.is_file().then(|| path.clone()), verified: false }
-        });
-    by_path.chain(pinned).collect()
+    let paths = [&profile.model, &profile.drafter, &profile.mmproj, &profile.lora].into_iter().flatten();
+    paths.map(|path| WeightFile::by_path(path)).chain(pinned).collect()
+}
+
+/// The files that a launched server has loaded. Its profile tells which of them are pinned.
+pub fn loaded_files(home: &Home, serving: &Serving) -> Vec<WeightFile> {
+    let profile = serving.profile.as_ref().and_then(|name| Request::new(name).settle().ok());
+    let named = profile.map(|profile| weight_files(home, &profile)).unwrap_or_default();
+    let describe = |path: &PathBuf| {
+        let known = named.iter().find(|file| file.path.as_ref() == Some(path));
+        known.cloned().unwrap_or_else(|| WeightFile::by_path(path))
+    };
+    std::iter::once(&serving.model).chain(&serving.further_files).map(describe).collect()
+}
+
+impl WeightFile {
+    fn by_path(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self { name, path: path.is_file().then(|| path.to_owned()), verified: false }
+    }
 }
 
 impl Live {
@@ -86,6 +104,7 @@ impl Live {
             return live;
         }
         live.model = client.model().ok().flatten();
+        live.recent = client.get(recent::ROUTE, ANSWER_WITHIN).ok().and_then(|answer| Recent::parse(&answer.body));
         if client.is_asleep(ANSWER_WITHIN).unwrap_or(false) {
             live.problem = Some("it is asleep, and asking for them would wake it".to_owned());
             return live;

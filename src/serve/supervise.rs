@@ -32,6 +32,8 @@ const FIRST_ATTEMPTS: u32 = 3;
 
 pub struct Service<'a> {
     pub registration: Registration,
+    /// The profile's name or file.
+    pub profile: String,
     pub setup: &'a Arc<Setup>,
     pub placement: Placement,
     pub invocation: Invocation,
@@ -93,7 +95,10 @@ impl Service<'_> {
         let Setup { server, models, profile, .. } = &**self.setup;
         let (url, server, model) = (ready.client.url.clone(), server.path.clone(), models.target.path.clone());
         let api_key_file = profile.api_key_file.clone();
-        self.registration.note(Some(Serving { url, pid, server, model, api_key_file, restarts }));
+        let further = [&models.drafter, &models.projector, &models.adapter].into_iter().flatten();
+        let (profile, further_files) = (Some(self.profile.clone()), further.map(|it| it.path.clone()).collect());
+        let serving = Serving { url, pid, server, model, api_key_file, restarts, profile, further_files };
+        self.registration.note(Some(serving));
         say_what_is_off(report);
         self.say_ready(&ready);
         // If systemd started us, the units that wait for this one may start now.

@@ -51,6 +51,13 @@ impl Request {
         self.with(key, value)
     }
 
+    /// The profile as it would be named from any directory.
+    pub fn profile_anywhere(&self) -> String {
+        let file = std::path::absolute(&self.profile).ok();
+        let file = file.filter(|file| file.is_file() && profile::built_in(&self.profile).is_none());
+        file.map_or_else(|| self.profile.clone(), |file| file.to_string_lossy().into_owned())
+    }
+
     /// Sets `AMBIENT_DISABLE`.
     pub fn disabling(mut self, features: &str) -> Self {
         self.variables.push(("AMBIENT_DISABLE".to_owned(), features.to_owned()));

@@ -71,3 +71,13 @@ def test_launch_and_status_say_what_no_gate_covered(rig: Rig) -> None:
         assert "build fake was not gated with any profile on record" in ungated
         assert f"note: {ungated}" in server.log
         assert ungated in rig.ok("status", *rig.files).stdout
+
+
+def test_status_speaks_of_the_profile_that_runs_unless_another_is_named(rig: Rig) -> None:
+    with rig.serving("--profile", "two-slots"):
+        shown, status = rig.ok("status").stdout, rig.json("status")
+        assert "  profile     two-slots\n" in shown and "is not here" not in shown
+        assert [file["path"] for file in status["weights"]] == [str(rig.target), str(rig.drafter)]
+        assert status["servers"][0]["recent"] is None
+        assert "is not here" in rig.ok("status", "--profile", "default").stdout
+    assert "is not here" in rig.ok("status", "--port", free_port()).stdout

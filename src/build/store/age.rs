@@ -58,7 +58,7 @@ impl Build {
     pub fn outdated(&self) -> Option<(String, String)> {
         const OLDER: &str = "has the engine of an older release of ambient-engine";
         const BY_HAND: &str = "`ambient-engine build` makes this release's, and `ambient-engine gate` promotes it";
-        const BY_UP: &str = "`ambient-engine up` builds this release's, and keeps the old build for `rollback`";
+        const BY_UP: &str = "`ambient-engine up` builds this release's, as `build --upgrade` does beside a service";
         let (further, remedy) = match self.age() {
             Age::Current => return None,
             Age::Replaceable => ("", BY_UP),

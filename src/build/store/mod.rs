@@ -5,6 +5,7 @@ mod integrity;
 mod manifest;
 mod promotion;
 pub mod prune;
+mod successor;
 mod verdict;
 
 pub use age::{Age, is_released};

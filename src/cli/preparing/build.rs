@@ -1,12 +1,13 @@
 use super::patch::Patches;
+use crate::base::hint::Hint;
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::build::compile::fallback::{Order, SECOND_TREE};
 use crate::build::compile::{self, Job, Outcome, Request, architecture};
-use crate::build::store::{Backend, Build, Manifest, Store};
+use crate::build::store::{Age, Backend, Build, Manifest, Store};
 use crate::build::toolchain::Search;
 use crate::cli::output::{emit, emit_json};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -20,6 +21,9 @@ pub struct Args {
     /// Only compile the files that the engine adds or hooks, and add nothing to the store.
     #[arg(long, conflicts_with_all = ["json", "stock"])]
     check: bool,
+    /// Build this release's engine as the active build was made, for the next launch to try in its place.
+    #[arg(long, conflicts_with_all = ["json", "check"])]
+    upgrade: bool,
 }
 
 #[derive(clap::Args, Clone, Default, PartialEq)]
@@ -154,12 +158,34 @@ impl Args {
             let objects = Job::prepare(&home, &self.options.request(&home)?)?.check()?;
             return emit(&format!("The engine's files and the hooked ones compile, into {objects} objects"));
         }
+        if self.upgrade {
+            return upgrade(&home, self.options);
+        }
         let outcome = self.options.build(&home)?;
         if let Some(id) = Store::new(&home).promoted_id().filter(|id| *id != outcome.build.manifest.id) {
             say!("note: `launch` runs {id} until `ambient-engine gate` promotes another build");
         }
         print(&outcome, self.json)
     }
+}
+
+/// The active build stays so until a launch has seen the new one answer.
+fn upgrade(home: &Home, options: Options) -> Result<()> {
+    ensure!(!options.names_a_build(), "--upgrade repeats the active build's options, and takes only --jobs and --yes");
+    let old = Store::new(home).require_active()?.build;
+    if old.age() != Age::Replaceable {
+        if let Some((fact, remedy)) = old.outdated() {
+            return Err(anyhow!(fact)).hint(remedy);
+        }
+        say!("Build {} needs no upgrade", old.manifest.id);
+        return emit(&old.server().to_string_lossy());
+    }
+    let mut order = options.repeating(&old).order(home, Some(old.clone()))?;
+    order.first.on_trial = true;
+    let new = order.fill(&Job::prepare(home, &order.first)?)?;
+    old.name_successor(&new)?;
+    say!("The next launch, or restart of a service, tries {} in place of {}", new.manifest.id, old.manifest.id);
+    emit(&new.server().to_string_lossy())
 }
 
 pub(super) fn print(outcome: &Outcome, as_json: bool) -> Result<()> {

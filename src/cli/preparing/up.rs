@@ -2,11 +2,13 @@ use super::build;
 use crate::base::gpu;
 use crate::base::hint::{self, Hint};
 use crate::base::home::Home;
-use crate::base::progress::{alarm, say};
+use crate::base::progress::say;
+use crate::base::register::{self, Entry};
 use crate::build::compile::fallback::Order;
 use crate::build::compile::{Job, add_page};
 use crate::build::store::{Age, Backend, Build, Store};
 use crate::build::suitability::Wish;
+use crate::cli::changeover::{replace, say_that_old_stays};
 use crate::cli::output::emit;
 use crate::cli::selection::Selection;
 use crate::model::weights;
@@ -18,7 +20,7 @@ use crate::serve::ready::Ready;
 use crate::setup;
 use crate::setup::Request;
 use crate::setup::profile::Profile;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use std::cell::Cell;
 use std::process::ExitCode;
@@ -49,10 +51,10 @@ impl Args {
         }
         // What can be known in a moment is checked before the steps that take an hour.
         let profile = request.settle()?;
-        port::require_free(&profile.host, profile.port)?;
-
         let store = Store::new(&home);
         let active = if profile.server.is_none() { store.active()?.map(|active| active.build) } else { None };
+        let incumbent = incumbent(&home, &request, &profile, active.as_ref())?;
+
         let misfit = active.as_ref().filter(|_| profile.gpu_layers > 0).and_then(|build| misfit(build, &profile));
         misfit.iter().for_each(|error| say!("note: {error:#}, so `up` builds for this machine"));
         let active = active.filter(|_| misfit.is_none());
@@ -71,6 +73,9 @@ impl Args {
         };
         let order = options.map(|options| options.order(&home, active.clone())).transpose()?;
         let order = order.filter(|order| order.old.as_ref().is_none_or(|old| old.age() != Age::Held));
+        if incumbent.is_some() && order.as_ref().is_none_or(|order| order.old.is_none()) {
+            port::require_free(&profile.host, profile.port)?;
+        }
 
         let fetch = || weights::fetch(&home, &profile.sources(), None);
         let fit = |request: Request| if conduct.force { Ok(request) } else { setup::fitted(&home, &request) };
@@ -114,15 +119,42 @@ impl Args {
             return serve(Some(&built), None, &|| unfit.iter().for_each(|old| replace(&store, old, &built)));
         };
 
+        let built = match incumbent.filter(Entry::stands) {
+            Some(incumbent) => {
+                let new = built.hint("the server that was running goes on")?;
+                say!("Stopping the server on port {}, to start {} in its place", incumbent.port, new.manifest.id);
+                incumbent.stop()?;
+                Ok(new)
+            }
+            None => built,
+        };
         let served = built.and_then(|new| serve(Some(&new), Some(old), &|| replace(&store, old, &new)));
         match served {
             Err(error) if !has_answered.get() => {
-                let (id, error) = (&old.manifest.id, hint::render(&error));
-                alarm(&format!("this release's engine cannot be served, so `up` goes on with the older {id}\n{error}"));
+                say_that_old_stays("up", old, &error);
                 serve(Some(old), None, &|| ())
             }
             ending => ending,
         }
+    }
+}
+
+/// The server that goes on while its upgrade compiles. Anything else on the port is an error.
+fn incumbent(home: &Home, request: &Request, profile: &Profile, active: Option<&Build>) -> Result<Option<Entry>> {
+    let Err(in_use) = port::require_free(&profile.host, profile.port) else { return Ok(None) };
+    let is_to_be_replaced = |entry: &Entry| {
+        entry.serving().zip(active).is_some_and(|(serving, build)| {
+            let has_our_profile = serving.profile.is_none_or(|name| name == request.profile_anywhere());
+            has_our_profile && serving.server == build.server() && build.age() == Age::Replaceable
+        })
+    };
+    match register::only(home, Some(profile.port))?.filter(is_to_be_replaced) {
+        Some(entry) if entry.is_service() => {
+            Err(anyhow!("a service is running an older release's engine on port {}", profile.port))
+                .hint("run `ambient-engine build --upgrade` beside it, and then restart the service")
+        }
+        Some(entry) => Ok(Some(entry)),
+        None => Err(in_use),
     }
 }
 
@@ -169,14 +201,6 @@ fn build_and_fetch(home: &Home, order: &Order, fetch: impl FnOnce() -> Result<()
         say!("{}", hint::render(error));
     }
     fetched.map(|()| built)
-}
-
-fn replace(store: &Store, old: &Build, new: &Build) {
-    let (old_id, new_id) = (&old.manifest.id, &new.manifest.id);
-    match store.replace(old, new) {
-        Ok(()) => say!("{new_id} has replaced {old_id}; `ambient-engine rollback` returns to that one"),
-        Err(error) => say!("warning: `launch` may still run {old_id}: {error:#}"),
-    }
 }
 
 fn chat(ready: &Ready) -> Result<()> {

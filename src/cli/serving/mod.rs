@@ -33,7 +33,7 @@ pub enum Command {
     Inspect(inspect::Args),
     /// List the profiles or their keys, or print any profile as TOML
     Profile(profile::Args),
-    /// Show the active build, the weights, and the live server's speed, cache hits and acceptance
+    /// Show the active build, the weights, and the live server's profile, speed and slowest requests
     Status(status::Args),
     /// Talk to the running server in the terminal, one message a line
     Chat(chat::Args),

@@ -1,31 +1,51 @@
 use super::selection::Sought;
 use super::{emit, emit_json};
 use crate::base::home::Home;
+use crate::base::register::Serving;
+use crate::base::table;
 use crate::build::store::{Active, Store};
+use crate::cli::output::is_delivered;
 use crate::prove::gate;
 use crate::serve::find;
-use crate::serve::status::{Live, State, WeightFile, weight_files};
-use crate::setup::Setup;
+use crate::serve::recent::{Percentiles, Recent, Slow, duration};
+use crate::serve::status::{Live, State, WeightFile, loaded_files, weight_files};
 use crate::setup::features::{self, Memory, Report};
 use crate::setup::plan::empirical::MIB;
+use crate::setup::profile::Profile;
+use crate::setup::{Request, Setup};
 use anyhow::Result;
-use indicatif::HumanCount;
+use indicatif::{HumanCount, HumanDuration};
 use serde::Serialize;
+use std::io::IsTerminal;
+use std::time::{Duration, SystemTime};
+
+const WATCH_EVERY: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     server: Sought,
-    /// Print JSON
+    /// Print JSON; with --watch, one line each time
     #[arg(long)]
     json: bool,
+    /// Show it anew every second, until Ctrl-C
+    #[arg(long, short)]
+    watch: bool,
 }
 
 #[derive(Serialize)]
 struct Status {
+    #[serde(flatten)]
+    stock: Stock,
+    servers: Vec<Live>,
+}
+
+/// What the home holds for the profile that the user named, or else for the servers that run.
+#[derive(Serialize)]
+struct Stock {
     active: Option<Active>,
     weights: Vec<WeightFile>,
-    servers: Vec<Live>,
     /// Of the active build, if it has an older release's engine.
     outdated: Option<String>,
     /// What a launch of the profile would run that no gate covered.
@@ -33,30 +53,74 @@ struct Status {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let (home, names_a_setup) = (Home::from_env()?, args.server.names_a_setup());
     let (request, profile, url) = args.server.settle()?;
-    let home = Home::from_env()?;
-    let servers = find::all(&home, &profile, url)?.into_iter().map(Live::ask).collect();
-    let active = Store::new(&home).active()?;
-    let outdated = active.as_ref().and_then(|it| it.build.outdated()).map(|(fact, remedy)| format!("{fact}; {remedy}"));
-    // A profile that cannot launch is for `plan` and `doctor` to explain.
-    let ungated = Setup::resolve(&home, &request).ok().and_then(|setup| gate::ungated(&setup));
-    let status = Status { active, weights: weight_files(&home, &profile), servers, outdated, ungated };
-    if args.json { emit_json(&status) } else { emit(&render(&status)) }
+    let ask = || anyhow::Ok(find::all(&home, &profile, url.clone())?.into_iter().map(Live::ask).collect::<Vec<_>>());
+    let take_stock = |servers: &[Live]| {
+        let running = servers.iter().filter(|_| !names_a_setup).filter_map(|live| live.launched.as_ref());
+        Stock::take(&home, &request, &profile, &running.collect::<Vec<_>>())
+    };
+    let servers = ask()?;
+    let mut status = Status { stock: take_stock(&servers)?, servers };
+    if !args.watch {
+        return if args.json { emit_json(&status) } else { emit(&render(&status)) };
+    }
+    while is_delivered(frame(&status, args.json)?.as_bytes())? {
+        std::thread::sleep(WATCH_EVERY);
+        let pids = |servers: &[Live]| -> Vec<_> { servers.iter().map(|it| Some(it.launched.as_ref()?.pid)).collect() };
+        let servers = ask()?;
+        // Taking stock reads the models' headers, which is too much for every second.
+        if pids(&servers) != pids(&status.servers) {
+            status.stock = take_stock(&servers)?;
+        }
+        status.servers = servers;
+    }
+    Ok(())
 }
 
-fn render(status: &Status) -> String {
-    let build = match &status.active {
+impl Stock {
+    fn take(home: &Home, request: &Request, profile: &Profile, running: &[&Serving]) -> Result<Self> {
+        let store = Store::new(home);
+        let active = store.active()?;
+        let outdated = active.as_ref().and_then(|Active { build, .. }| {
+            let (fact, remedy) = build.outdated()?;
+            let waiting = store.successor_of(build).map(|new| format!("the next launch tries {}", new.manifest.id));
+            Some(format!("{fact}; {}", waiting.unwrap_or(remedy)))
+        });
+        let mut weights = if running.is_empty() { weight_files(home, profile) } else { Vec::new() };
+        for file in running.iter().flat_map(|serving| loaded_files(home, serving)) {
+            if !weights.contains(&file) {
+                weights.push(file);
+            }
+        }
+        let request = running.iter().find_map(|it| it.profile.as_deref()).map_or_else(|| request.clone(), Request::new);
+        // A profile that cannot launch is for `plan` and `doctor` to explain.
+        let ungated = Setup::resolve(home, &request).ok().and_then(|setup| gate::ungated(&setup));
+        Ok(Self { active, weights, outdated, ungated })
+    }
+}
+
+fn frame(status: &Status, as_json: bool) -> Result<String> {
+    Ok(match (as_json, std::io::stdout().is_terminal()) {
+        (true, _) => serde_json::to_string(status)? + "\n",
+        (false, true) => format!("{CLEAR_SCREEN}{}", render(status)),
+        (false, false) => render(status) + "\n",
+    })
+}
+
+fn render(Status { stock, servers }: &Status) -> String {
+    let build = match &stock.active {
         Some(active) => format!("{} ({})", active.build.manifest.id, active.reason),
         None => "none; run `ambient-engine build`".to_owned(),
     };
     let mut rows = vec![("build", build)];
-    rows.extend(status.outdated.iter().map(|outdated| ("  outdated", outdated.clone())));
-    rows.extend(status.ungated.iter().map(|ungated| ("  ungated", ungated.clone())));
-    rows.extend(status.weights.iter().map(|file| match &file.path {
+    rows.extend(stock.outdated.iter().map(|outdated| ("  outdated", outdated.clone())));
+    rows.extend(stock.ungated.iter().map(|ungated| ("  ungated", ungated.clone())));
+    rows.extend(stock.weights.iter().map(|file| match &file.path {
         Some(path) => ("weights", format!("{}{}", path.display(), if file.verified { " (verified)" } else { "" })),
         None => ("weights", format!("{} is not here", file.name)),
     }));
-    rows.extend(status.servers.iter().flat_map(server_rows));
+    rows.extend(servers.iter().flat_map(server_rows));
     rows.iter().map(|(label, value)| format!("{label:<14}{value}\n")).collect()
 }
 
@@ -69,6 +133,7 @@ fn server_rows(live: &Live) -> Vec<(&'static str, String)> {
     };
     let mut rows = vec![("server", format!("{}: {state}", live.url))];
     if let Some(launched) = &live.launched {
+        rows.extend(launched.profile.iter().map(|profile| ("  profile", table::printable(profile))));
         let (pid, binary, restarts) = (launched.pid, launched.server.display(), launched.restarts);
         rows.push(("  process", format!("{pid}, {binary}; restarts: {restarts}")));
     }
@@ -89,7 +154,31 @@ fn server_rows(live: &Live) -> Vec<(&'static str, String)> {
     }
     rows.extend(live.problem.iter().map(|problem| ("  no counters", problem.clone())));
     rows.extend(live.engine.iter().flat_map(engine_rows));
+    rows.extend(live.recent.iter().filter(|recent| recent.count > 0).flat_map(recent_rows));
     rows
+}
+
+fn recent_rows(recent: &Recent) -> Vec<(&'static str, String)> {
+    let outcomes: Vec<_> = recent.outcomes.iter().map(|(outcome, count)| format!("{outcome} {count}")).collect();
+    let mut rows = vec![("  recent", table::printable(&format!("{} ended: {}", recent.count, outcomes.join(", "))))];
+    let times =
+        [("  waiting", recent.wait_ms), ("  first token", recent.first_token_ms), ("  whole time", recent.total_ms)];
+    for (label, percentiles) in times {
+        let Some(Percentiles { p50, p95, p99, max }) = percentiles else { continue };
+        let [p50, p95, p99, max] = [p50, p95, p99, max].map(duration);
+        rows.push((label, format!("p50 {p50:>8}   p95 {p95:>8}   p99 {p99:>8}   max {max:>8}")));
+    }
+    let labels = std::iter::once("  slowest").chain(std::iter::repeat(""));
+    rows.extend(labels.zip(recent.slowest.iter().flat_map(slow_lines)));
+    rows
+}
+
+fn slow_lines(Slow { record, cause }: &Slow) -> [String; 2] {
+    let came = Duration::try_from_secs_f64(record.at).unwrap_or_default();
+    let age = HumanDuration(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(came));
+    let what = format!("{} {}, {age} ago, {}", record.id, record.route, record.outcome);
+    [format!("{:>8}  {what}", duration(record.silence_ms())), format!("{:>8}  {cause}", "")]
+        .map(|it| table::printable(&it))
 }
 
 fn engine_rows(report: &Report) -> Vec<(&'static str, String)> {
