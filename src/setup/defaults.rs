@@ -34,7 +34,7 @@ pub fn of(setup: &Setup) -> Result<Vec<String>> {
     ours.set("model", models.target.path.display());
     ours.set("alias", profile.model_id());
     ours.copy(&ADDRESS);
-    ours.copy(&["slots"]);
+    ours.copy(&["slots", "queue_limit"]);
     ours.maybe("total_context", is_ours_to_size(&["context", "total_context"]).then(|| profile.context_total()));
     ours.copy(&["batch", "ubatch"]);
     ours.maybe("gpu_layers", is_ours_to_size(&["gpu_layers"]).then_some(profile.gpu_layers));

@@ -39,3 +39,19 @@ def test_two_adapters_take_each_requests_scales(engine_server, target, adapter, 
                 assert all(feature["state"] != "off" for feature in server.get("/ambient")["features"])
     assert all(distance(replies["", scales], replies["all", scales]) < OF_REPLIES for scales in ((1, -0.5), (0, 1)))
     assert distance(replies["", (1, -0.5)], replies["all", (0, 1)]) > 5 * OF_REPLIES
+
+
+def test_another_scale_takes_turns_with_a_running_reply_and_changes_neither(engine_server, adapter):
+    def request(scale, tokens):
+        fixed = {"temperature": 0, "ignore_eos": True, "cache_prompt": False, "n_probs": 1}
+        return fixed | {"prompt": [300, 400, 500], "n_predict": tokens, "lora": [{"id": 0, "scale": scale}]}
+
+    long, short = request(1, 100), request(0.25, 12)
+    with engine_server("", "--lora", adapter, slots=2, context=256, ubatch=64) as server:
+        alone = [server.post("/completion", each)["completion_probabilities"] for each in (long, short)]
+        with server.stream("/completion", long) as events:
+            first = next(events)
+            beside = server.post("/completion", short)["completion_probabilities"]
+            assert any(slot["is_processing"] for slot in server.get("/slots")), "it waited for the whole reply"
+            streamed = [token for event in [first, *events] for token in event.get("completion_probabilities", [])]
+    assert [streamed, beside] == alone

@@ -19,7 +19,7 @@ set(AMBIENT_PROMPTS api/prompt.cpp api/demand.cpp api/parsing.cpp)
 file(GLOB_RECURSE AMBIENT_ROUTES CONFIGURE_DEPENDS RELATIVE ${AMBIENT_DIR} ${AMBIENT_DIR}/api/*.cpp)
 list(REMOVE_ITEM AMBIENT_ROUTES ${AMBIENT_PROMPTS})
 ambient_add(llama-common text/*.cpp server/flags.cpp server/discretion.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
-ambient_add(server-context cache/slots/*.cpp server/report.cpp ${AMBIENT_ROUTES})
+ambient_add(server-context cache/slots/*.cpp server/report.cpp server/requests/*.cpp ${AMBIENT_ROUTES})
 
 if (TARGET llama-common)
     set(AMBIENT_CONSTRAIN "" CACHE PATH "The products of constrain/build.cmake, for a machine that cannot run it")

@@ -72,6 +72,7 @@ pub const SETTINGS: &[Setting] = &[
     key("metrics", Switch).flag("--metrics"),
     key("verbosity", Whole(0, 1000)).flag("--verbosity"),
     key("slots", Whole(1, 256)).flag("--parallel").script("PARALLEL"),
+    key("queue_limit", Whole(0, 1 << 20)).flag("--queue-limit"),
     key("context", Whole(1, MAX_TOKENS)),
     key("total_context", Whole(0, MAX_TOKENS)).flag("--ctx-size"),
     key("batch", Whole(1, 1 << 20)).flag("--batch-size").script("BATCH_SIZE"),

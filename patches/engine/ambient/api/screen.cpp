@@ -3,6 +3,7 @@
 #include "ambient/api/document.h"
 #include "ambient/api/door.h"
 #include "ambient/server/discretion.h"
+#include "ambient/server/requests/recording.h"
 #include "ambient/text/constraint.h"
 #include "ambient/text/marks.h"
 #include "ambient/tree/wording.h"
@@ -38,9 +39,7 @@ server_http_res_ptr too_many() {
     return reply;
 }
 
-} // namespace
-
-server_http_res_ptr screened(const server_http_context::handler_t &handler, const server_http_req &request) try {
+server_http_res_ptr within_limits(const server_http_context::handler_t &handler, const server_http_req &request) try {
     if (!request.body.empty()) {
         expect_private_text();
     }
@@ -64,6 +63,12 @@ server_http_res_ptr screened(const server_http_context::handler_t &handler, cons
         throw;
     }
     throw std::invalid_argument(without_marks(std::string_view(error.what()).substr(0, longest_error)));
+}
+
+} // namespace
+
+server_http_res_ptr screened(const server_http_context::handler_t &handler, const server_http_req &request) {
+    return recorded([&](const server_http_req &same) { return within_limits(handler, same); }, request);
 }
 
 } // namespace ambient::api

@@ -98,9 +98,11 @@ checkpoint_store::restored checkpoint_store::restore(llama_seq_id slot, const st
     const checkpoint *best = nullptr;
     if (may_reuse) {
         result.shared = common;
+        result.unshared = held[slot].size() - common;
         for (const checkpoint &each : checkpoints) {
             if (prompt->shares(*each.prompt, result.shared + 1)) {
                 result.shared = prompt->common_with(*each.prompt);
+                result.unshared = each.prompt->size() - result.shared;
             }
         }
         visit(prompt);
@@ -117,7 +119,7 @@ checkpoint_store::restored checkpoint_store::restore(llama_seq_id slot, const st
             best = best_for(*prompt);
         }
         if (best) {
-            result = {best->tokens, result.shared, best->state.of_drafter};
+            result = {best->tokens, result.shared, best->state.of_drafter, result.unshared};
         } else {
             memory.clear(slot);
         }

@@ -41,6 +41,7 @@ class LLAMA_API checkpoint_store {
         int64_t tokens = 0;                             // that the slot now holds
         int64_t shared = 0;                             // with any earlier prompt
         std::optional<std::vector<uint8_t>> of_drafter; // if a checkpoint was loaded
+        int64_t unshared = 0;                           // the rest of that earlier prompt
     };
 
     // Saves what the slot would lose, and brings its memory to the longest start of `prompt` that is known.

@@ -47,6 +47,8 @@ void add_flags(const std::function<void(common_arg)> &add) {
          "what is kept there: off, instructions or conversations (default: instructions)");
     count("--prefix-cache-mib", "LLAMA_ARG_PREFIX_CACHE_MIB", set_count<&engine_options::disk_mib>,
           "the most that is kept there, in MiB (default: 8192)");
+    count("--queue-limit", "LLAMA_ARG_QUEUE_LIMIT", set_count<&engine_options::queue_limit>,
+          "answer 429 to a request that would wait for a slot behind N others; 0 for no limit (default: 64)");
     count("--weight-prefetch", "LLAMA_ARG_WEIGHT_PREFETCH", set_count<&engine_options::prefetch_kib, 16384>,
           "KiB of the next weights that the card reads ahead while decoding, at most 16384 (default: 4096)");
     count("--spec-draft-vocab", "LLAMA_ARG_SPEC_DRAFT_VOCAB", set_count<&engine_options::draft_vocabulary>,

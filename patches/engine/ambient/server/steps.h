@@ -3,7 +3,9 @@
 
 #include "ambient/cache/slots/keeper.h"
 #include "ambient/draft/drafter.h"
+#include "ambient/server/adapter-turns.h"
 #include "ambient/server/report.h"
+#include "ambient/server/requests/recording.h"
 #include "ambient/server/samplers.h"
 #include "ambient/server/schedule.h"
 #include "ambient/server/verifier.h"
@@ -34,6 +36,7 @@ template <typename Slot> class server_steps {
             host_cache.reset();
             params.cache_idle_slots = false;
         }
+        may_mix_adapters = slots.size() > 1 && !params.lora_adapters.empty() && enabled(feature::schedule);
         const llama_vocab *vocabulary = llama_model_get_vocab(llama_get_model(served.model));
         learn_special_tokens(vocabulary);
         index_vocabulary(vocabulary);
@@ -67,6 +70,10 @@ template <typename Slot> class server_steps {
 
     // No slot has a task. Each copy is a turn of the server's loop, so a request waits for one at most.
     void idle(server_queue &queue) {
+        // A free slot calls one waiting task. If that one fails or hangs up, upstream calls no other.
+        if (queue.queue_tasks_deferred_size() > 0) {
+            queue.pop_deferred_task(-1);
+        }
         if (keeper && keeper->copy_while_idle()) {
             server_task again(SERVER_TASK_TYPE_NEXT_RESPONSE);
             again.id = queue.get_new_id();
@@ -97,10 +104,17 @@ template <typename Slot> class server_steps {
 
     // Before the drafts and the batch are made.
     void start(std::vector<Slot> &slots, server_queue &queue) {
-        const auto count = [&](auto is_counted) { return std::count_if(slots.begin(), slots.end(), is_counted); };
+        const auto count = [&](auto is_counted) {
+            return std::count_if(slots.begin(), slots.end(),
+                                 [&](const Slot &slot) { return is_counted(slot) && !rests(slot); });
+        };
         for (Slot &slot : slots) {
             drop_leftovers(slot);
+            if (slot.task && slot.task->ambient_ticket.request && !slot.stats.ambient_ticket.request) {
+                note_seated(*slot.task, slot.stats);
+            }
         }
+        take_turns(slots);
         admit_prompts(slots);
         only_generates = admitted.empty();
         if (keeper) {
@@ -116,6 +130,9 @@ template <typename Slot> class server_steps {
             ours->start_round(int32_t(count(generates)), only_generates);
         }
     }
+
+    // Whether it is the turn of slots with other adapters.
+    bool rests(const Slot &slot) const { return std::count(resting.begin(), resting.end(), slot.id) > 0; }
 
     // Whether the slot's prompt, if it has one, is read in this step.
     bool admits(const Slot &slot) const { return std::count(admitted.begin(), admitted.end(), slot.id) > 0; }
@@ -133,6 +150,7 @@ template <typename Slot> class server_steps {
         if (keeper) {
             keeper->collect(batch);
         }
+        adapters.spend(only_generates ? schedule::round_work : int64_t(batch.size()), slice);
         // A round changes no memory, but the first of its shape may meet an obstacle.
         if (!only_generates || findings_version(served) != reported) {
             reported = publish_report(served);
@@ -143,9 +161,10 @@ template <typename Slot> class server_steps {
     served_contexts served = {};
     std::unique_ptr<slot_keeper> keeper; // null where checkpoints are left to upstream
     unsigned reported = 0;
-    bool only_generates = false;
+    bool only_generates = false, may_mix_adapters = false;
     schedule turns;
-    std::vector<int32_t> admitted;
+    adapter_turns adapters;
+    std::vector<int32_t> admitted, resting;
     int64_t slice = INT64_MAX;
 
     static bool generates(const Slot &slot) { return slot.state == decltype(slot.state)::SLOT_STATE_GENERATING; }
@@ -157,10 +176,18 @@ template <typename Slot> class server_steps {
         return slot.task->n_tokens() > 0 && slot.task->n_tokens() < slot.n_ctx + !slot.can_split();
     }
 
+    void claim(Slot &slot) {
+        const int64_t start = ggml_time_us();
+        if (const auto lookup = keeper->claim(slot.id, may_reuse(slot))) {
+            slot.stats.ambient_ticket.lookup = *lookup;
+            slot.stats.ambient_ticket.restore_time = ggml_time_us() - start;
+        }
+    }
+
     void use_store(std::vector<Slot> &slots) {
         for (const int32_t id : admitted) {
             if (slots[id].state == decltype(slots[id].state)::SLOT_STATE_STARTED && has_sound_length(slots[id])) {
-                keeper->claim(id, may_reuse(slots[id]));
+                claim(slots[id]);
             }
         }
         if (only_generates) {
@@ -189,12 +216,30 @@ template <typename Slot> class server_steps {
         }
     }
 
+    // A further choice has no work until its prompt is read.
+    void take_turns(std::vector<Slot> &slots) {
+        if (!may_mix_adapters) {
+            return;
+        }
+        std::vector<int32_t> busy;
+        for (const Slot &slot : slots) {
+            if (slot.is_processing() && slot.state != decltype(slot.state)::SLOT_STATE_WAIT_OTHER) {
+                busy.push_back(slot.id);
+            }
+        }
+        resting = adapters.resting(
+            busy, [&](int32_t one, int32_t other) { return are_lora_equal(slots[one].lora, slots[other].lora); });
+    }
+
     void admit_prompts(const std::vector<Slot> &slots) {
         std::vector<schedule::prompt> prompts;
         std::optional<int64_t> youngest_reply;
         admitted.clear();
         for (const Slot &slot : slots) {
             using state = decltype(slot.state);
+            if (rests(slot)) {
+                continue;
+            }
             if (slot.state == state::SLOT_STATE_STARTED) {
                 prompts.push_back({slot.id, 0, slot.task->n_tokens() - cached_tokens(slot)});
             } else if (slot.state == state::SLOT_STATE_PROCESSING_PROMPT) {

@@ -42,6 +42,17 @@ outline outline_of(const server_task &task) {
     return {std::move(messages), task.n_tokens()};
 }
 
+// Of two causes, this names the one that cost more tokens.
+cache_miss miss_of(const checkpoint_store::restored &start, int64_t prompt_tokens) {
+    if (start.shared - start.tokens > std::max(few_tokens, prompt_tokens - start.shared)) {
+        return cache_miss::no_checkpoint;
+    }
+    if (start.tokens == 0 && start.shared <= few_tokens) {
+        return cache_miss::unseen;
+    }
+    return start.unshared > few_tokens && start.shared < prompt_tokens ? cache_miss::changed : cache_miss::continued;
+}
+
 } // namespace
 
 slot_keeper::slot_keeper(llama_context *model, llama_context *drafter, common_speculative *speculation,
@@ -145,11 +156,11 @@ void slot_keeper::clear(int32_t id) {
     slot.prompt = nullptr;
 }
 
-void slot_keeper::claim(int32_t id, bool may_reuse) {
+std::optional<cache_lookup> slot_keeper::claim(int32_t id, bool may_reuse) {
     slot_record &slot = slots[id];
     const server_task &task = **slot.task;
     if (std::exchange(slot.task_id, task.id) == task.id) {
-        return;
+        return std::nullopt;
     }
     const auto prompt = std::make_shared<const prefix>(prefix_of(task.tokens, key_of(*slot.adapters)));
     // Upstream would clear idle slots without saving them, and only once a decode has failed.
@@ -176,6 +187,7 @@ void slot_keeper::claim(int32_t id, bool may_reuse) {
     slot.prompt = prompt;
     slot.shape = outline_of(task);
     plan(id, start);
+    return cache_lookup{may_reuse ? miss_of(start, prompt->size()) : cache_miss::disabled, start.shared};
 }
 
 void slot_keeper::plan(int32_t id, const checkpoint_store::restored &start) {

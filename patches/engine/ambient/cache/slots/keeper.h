@@ -2,6 +2,7 @@
 // their decodes leave. Upstream then finds that a prompt simply continues its slot.
 #pragma once
 
+#include "ambient/cache/miss.h"
 #include "ambient/cache/slots/settings.h"
 #include "ambient/tree/batch.h"
 #include "ambient/tree/server.h"
@@ -33,7 +34,7 @@ class slot_keeper {
     int64_t reusable(int32_t slot);
 
     // Before the first tokens of that task are read. Later calls for the same task do nothing.
-    void claim(int32_t slot, bool may_reuse);
+    std::optional<cache_lookup> claim(int32_t slot, bool may_reuse);
 
     // Before upstream fills the slot in some other way. The store keeps its conversation.
     void clear(int32_t slot);
