@@ -146,6 +146,14 @@ def test_a_waiting_request_that_fails_does_not_strand_the_next(server):
         assert (unsound.result().status, sound.result(timeout=20).status) == (400, 200)
 
 
+def test_with_one_slot_a_hang_up_ends_a_prompt_within_a_micro_batch_or_two(server):
+    long = {"prompt": [300 + index % 1000 for index in range(8000)], "return_progress": True, "priority": 7}
+    with server.stream("/completion", long) as events:
+        read = [next(events)["prompt_progress"]["processed"] for _ in range(3)]
+    record = await_record(server, priority=7)
+    assert read == [0, 128, 256] and record["outcome"] == "hung_up" and 256 <= record["prompt_n"] < 2048
+
+
 def test_choices_share_one_record(quick_server):
     with quick_server(slots=2, context=256) as server:
         answer = send(server, CHAT, chat("the lamp", n=2))

@@ -249,8 +249,8 @@ template <typename Slot> class server_steps {
                 youngest_reply = std::min<int64_t>(youngest_reply.value_or(INT64_MAX), slot.stats.n_gen);
             }
         }
-        // With one slot nobody could go first, and whole batches keep the card busier.
-        if (slots.size() > 1 && enabled(feature::schedule)) {
+        // With one slot nobody could go first, but a hang-up is still noticed only between steps.
+        if (enabled(feature::schedule)) {
             slice = llama_n_ubatch(served.model);
             admitted = turns.admit(prompts, youngest_reply, slice);
         } else {
