@@ -129,6 +129,6 @@ def test_every_trait_that_the_engine_asks_about_has_an_answer(sandbox, pristine_
 @pytest.mark.parametrize("series", ["current", "mainline"])
 def test_the_current_tree_takes_the_hooks_by_any_name_and_of_the_formats_only_the_types(sandbox, pristine_tree, series):
     report = sandbox.json("patch", "check", pristine_tree("current"), "--upstream", series)
-    assert report["set_aside"] == ["formats/30-hadamard.hook", "hooks/44-keep-alive.hook"]
+    assert report["set_aside"] == ["formats/30-hadamard.hook", "hooks/44-keep-alive.hook", "hooks/47-threads.hook"]
     assert {"formats/10-types.hook", "formats/20-cuda.hook", "hooks/80-api.hook"} <= set(report["hooks"])
     assert [file for file in report["files"] if file.startswith("src/") and "hadamard" in file] == []

@@ -2,10 +2,14 @@
 
 import http.client
 import json
+import os
 import re
+import signal
+import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -15,7 +19,7 @@ from support.records import await_record, await_waiting, logged_records, occupie
 from support.room import Room
 from support.sandbox import wait_until
 from support.server import DIRECT
-from support.turns import CHAT
+from support.turns import CHAT, process_of
 
 PHASES = ("prepare_ms", "wait_ms", "restore_ms", "prompt_ms", "predicted_ms", "send_ms")
 SHORT = {"prompt": "it is", "n_predict": 2, "ignore_eos": True}
@@ -152,6 +156,18 @@ def test_with_one_slot_a_hang_up_ends_a_prompt_within_a_micro_batch_or_two(serve
         read = [next(events)["prompt_progress"]["processed"] for _ in range(3)]
     record = await_record(server, priority=7)
     assert read == [0, 128, 256] and record["outcome"] == "hung_up" and 256 <= record["prompt_n"] < 2048
+
+
+def test_no_connection_of_a_burst_waits_for_a_thread(quick_server):
+    with quick_server("", "--threads-http", 4, context=256) as server, ExitStack() as stack:
+        # While it is stopped they pile up. Each silent one then holds a thread for five seconds.
+        os.kill(process_of(server), signal.SIGSTOP)
+        try:
+            burst = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 3)) for _ in range(5)]
+            burst[-1].sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        finally:
+            os.kill(process_of(server), signal.SIGCONT)
+        assert burst[-1].recv(12) == b"HTTP/1.1 200"
 
 
 def test_choices_share_one_record(quick_server):

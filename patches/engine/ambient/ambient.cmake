@@ -58,6 +58,10 @@ if (TARGET server-context)
                  APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
 endif()
 
+if (TARGET cpp-httplib)
+    target_include_directories(cpp-httplib PRIVATE ${AMBIENT_TREE})
+endif()
+
 if (TARGET ggml-cuda)
     target_sources(ggml-cuda PRIVATE ${AMBIENT_DIR}/cuda/backend.cu)
     # For these two files alone, so that upstream's kernels keep their command lines and a compiler cache serves them.

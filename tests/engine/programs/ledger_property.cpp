@@ -21,7 +21,7 @@ unsigned seed;
 struct visitor {
     open_request open;
     int64_t priority = 0, seated_at = 0;
-    bool waits = false, is_answered = false, is_closed = false, has_finished = false;
+    bool waits = false, is_answered = false, is_closed = false, has_finished = false, saw_error = false;
 };
 
 void every_request_leaves_one_record(std::mt19937 &random) {
@@ -40,6 +40,7 @@ void every_request_leaves_one_record(std::mt19937 &random) {
                    record->whole_time());
             DEMAND(record->ending == (record->queued == 0 ? outcome::busy
                                       : who.has_finished  ? outcome::stop
+                                      : who.saw_error     ? outcome::failed
                                                           : outcome::hung_up));
             who.is_closed = true;
             closed.push_back(record->id);
@@ -80,7 +81,8 @@ void every_request_leaves_one_record(std::mt19937 &random) {
             who->seated_at = now;
             who->waits = false;
         } else if (!who->is_answered && (who->has_finished || random() % 3 == 0)) {
-            leave(*who, {200, true, false});
+            who->saw_error = random() % 4 == 0;
+            leave(*who, {200, !who->saw_error, who->saw_error});
         }
         visitors.remove_if([&](const visitor &each) { return each.is_closed && each.seated_at == 0 && random() % 2; });
     }
