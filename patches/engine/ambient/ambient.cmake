@@ -19,7 +19,7 @@ set(AMBIENT_PROMPTS api/prompt.cpp api/demand.cpp api/parsing.cpp)
 file(GLOB_RECURSE AMBIENT_ROUTES CONFIGURE_DEPENDS RELATIVE ${AMBIENT_DIR} ${AMBIENT_DIR}/api/*.cpp)
 list(REMOVE_ITEM AMBIENT_ROUTES ${AMBIENT_PROMPTS})
 ambient_add(llama-common text/*.cpp server/flags.cpp server/discretion.cpp server/last-words.cpp ${AMBIENT_PROMPTS})
-ambient_add(server-context cache/slots/*.cpp server/report.cpp ${AMBIENT_ROUTES})
+ambient_add(server-context cache/slots/*.cpp server/report.cpp server/requests/*.cpp ${AMBIENT_ROUTES})
 
 if (TARGET llama-common)
     set(AMBIENT_CONSTRAIN "" CACHE PATH "The products of constrain/build.cmake, for a machine that cannot run it")
@@ -56,6 +56,10 @@ if (TARGET server-context)
     file(GLOB_RECURSE api_sources ${AMBIENT_DIR}/api/*.cpp ${AMBIENT_DIR}/text/constraint.cpp)
     set_property(SOURCE ${api_sources} TARGET_DIRECTORY llama-common server-context
                  APPEND PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU,Clang>:-O1>)
+endif()
+
+if (TARGET cpp-httplib)
+    target_include_directories(cpp-httplib PRIVATE ${AMBIENT_TREE})
 endif()
 
 if (TARGET ggml-cuda)
