@@ -146,7 +146,7 @@ def test_a_request_that_ends_a_server_reaches_no_other(route, engines, death):
     response = post(client, path=death)
     assert sum(len(engine.seen) for engine in engines) == 2
     assert (response.status, response.headers["x-should-retry"]) == (502, "false")
-    assert json.loads(response.text)["error"]["code"] == 502
+    assert json.loads(response.text)["error"]["type"] == "server_error"
 
 
 def test_a_server_is_asked_by_its_own_address_also_when_another_is_loading(route, engines):
