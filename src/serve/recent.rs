@@ -21,6 +21,8 @@ pub struct Record {
     wait_ms: f64,
     restore_ms: f64,
     prompt_ms: f64,
+    parked_ms: f64,
+    no_room_to_park: bool,
     cache_n: u64,
     prompt_n: u64,
     shared_n: u64,
@@ -109,9 +111,11 @@ impl Record {
         if longest == self.wait_ms {
             let behind =
                 |it: &Self| format!(" behind {} ({} tokens read, {} written)", it.id, it.prompt_n, it.predicted_n);
-            format!("waited {time}{}", self.holder(all).map(behind).unwrap_or_default())
+            let why = if self.no_room_to_park { ", which had no memory to be parked in" } else { "" };
+            format!("waited {time}{}{why}", self.holder(all).map(behind).unwrap_or_default())
         } else if longest == self.prompt_ms {
-            format!("read {} tokens in {time}{}", self.prompt_n, self.miss())
+            let parked = (self.parked_ms > 0.0).then(|| format!("; it was parked for {}", duration(self.parked_ms)));
+            format!("read {} tokens in {time}{}{}", self.prompt_n, self.miss(), parked.unwrap_or_default())
         } else if longest == self.restore_ms {
             format!("took {time} to make room and load {} cached tokens", self.cache_n)
         } else {

@@ -55,6 +55,7 @@ pub fn of(setup: &Setup) -> Forecast {
         ("attention_shape", !suits_attention(target)),
         ("unified_cache", passed.unifies_cache()),
         ("no_checkpoints", profile.checkpoints == 0),
+        ("no_pages", profile.cache_ram_mib == Some(0) || profile.flash_attention == "off"),
         ("projector", models.projector.is_some()),
         ("mtp_layers", drafter.is_some_and(|drafter| drafter.dimension("nextn_predict_layers") != Some(1))),
         ("least_probability", profile.draft_min_probability.is_some_and(|least| least > 0.0)),

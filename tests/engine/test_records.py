@@ -178,12 +178,12 @@ def test_choices_share_one_record(quick_server):
 
 
 def test_status_names_the_cause_of_a_slow_turn(server, cli, lasting_env, output_of):
-    with ThreadPoolExecutor(1) as threads, occupied(server, priority=9):
+    with ThreadPoolExecutor(1) as threads, occupied(server, priority=-8):
         turn = threads.submit(send, server, CHAT, chat("the lamp"))
         slowest = max((record["first_token_ms"] or record["total_ms"] for record in records(server)), default=0)
         await_waiting(server, 1)
         time.sleep(0.1 + slowest / 1000)
-    record, holder = record_of(server, turn.result()), await_record(server, priority=9)
+    record, holder = record_of(server, turn.result()), await_record(server, priority=-8)
     status = ["status", "--url", server.url]
     recent = json.loads(output_of(*status, "--json"))["servers"][0]["recent"]
     assert recent["slowest"][0]["id"] == record["id"] and recent["wait_ms"]["max"] == record["wait_ms"]

@@ -31,7 +31,8 @@ def await_waiting(server, count):
 
 
 @contextmanager
-def occupied(server, **fields):
-    with server.stream("/completion", ENDLESS | fields) as events:
+def occupied(server, priority=-9):
+    """It is too urgent to be parked."""
+    with server.stream("/completion", ENDLESS | {"priority": priority}) as events:
         next(events)
         yield

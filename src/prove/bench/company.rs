@@ -9,7 +9,7 @@ use std::time::Instant;
 
 const MOST_AT_ONCE: u64 = 8;
 const SHORT_PROMPT: u64 = 128;
-const TURN_TOKENS: u64 = 60;
+pub(super) const TURN_TOKENS: u64 = 60;
 
 /// Each spread is over the runs.
 #[derive(Debug, Serialize)]

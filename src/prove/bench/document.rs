@@ -4,6 +4,7 @@ use super::company::{AtOnce, Company};
 use super::day::Case;
 use super::depth::Depth;
 use super::events::EventSummary;
+use super::interruption::Interruption;
 use super::memory::Reading;
 use super::{Decoding, Measured, Measurements, Spread};
 use crate::prove::report::{Bar, Document, Section, figure, percent, whole};
@@ -34,6 +35,7 @@ impl Measurements {
                 self.tool_calls(),
                 self.at_once(),
                 self.beside(),
+                self.interruptions(),
                 self.memory(),
             ],
         }
@@ -166,6 +168,18 @@ impl Measurements {
             [&[whole(it.prompt_tokens)][..], &times.map(Spread::cell)].concat()
         };
         self.table("A warm room's turn beside a long prompt", &columns, |it| it.company.iter().map(row).collect())
+    }
+
+    fn interruptions(&self) -> Section {
+        let columns = ["beside", "turns", "median, ms", "p95, ms", "p95 over alone, ms"];
+        let row = |it: &Interruption, alone: &Interruption| {
+            let [p95, p95_alone] = [it, alone].map(|each| each.turn_ms.map(|ms| ms.p95));
+            let over = p95.zip(p95_alone).map(|(beside, alone)| beside - alone);
+            vec![it.beside.clone(), it.turns.to_string(), figure(median(it.turn_ms)), figure(p95), figure(over)]
+        };
+        let rows =
+            |result: &Measured| result.interruptions.iter().map(|it| row(it, &result.interruptions[0])).collect();
+        self.table("A warm room's turns while long work has the only slot", &columns, rows)
     }
 
     fn memory(&self) -> Section {

@@ -6,6 +6,7 @@ mod day;
 mod depth;
 mod document;
 pub mod events;
+mod interruption;
 mod lineup;
 mod memory;
 pub mod pace;
@@ -76,6 +77,8 @@ pub struct Measured {
     pub memory: Vec<Reading>,
     /// Only with several slots.
     pub company: Option<Company>,
+    /// Only with one slot, and with the day.
+    pub interruptions: Vec<interruption::Interruption>,
     /// Only with the replay.
     pub day: Vec<day::Case>,
 }
@@ -124,6 +127,11 @@ pub fn run(contenders: Vec<Contender>, size: Option<u64>, options: &Options) -> 
     }
     for (index, result) in results.iter_mut().enumerate().filter(|_| options.turns >= DAY_FROM_TURNS) {
         let Identity { name, slots, .. } = &result.identity;
+        if *slots == Some(1) {
+            say!("Turns beside long work: {name}");
+            let measure = |endpoint: &_| interruption::measure(endpoint, &scales[index], session + 600);
+            result.interruptions = lineup.turn_of(index).serve(measure).context(name.clone())?;
+        }
         say!("The cache through a day: {name}");
         let day = day::measure(lineup.turn_of(index), &scales[index], session + 700, slots.unwrap_or(1));
         result.day = day.context(name.clone())?;

@@ -6,6 +6,7 @@
 #include "ambient/cache/records.cpp"
 #include "ambient/cache/sequences.cpp"
 #include "ambient/cache/store-budgets.cpp"
+#include "ambient/cache/store-parking.cpp"
 #include "ambient/cache/store.cpp"
 #include "ambient/state/host-tier.cpp"
 #include "ambient/state/pool.cpp"

@@ -116,7 +116,8 @@ obstacle sequence_memory::obstacle(const llama_context *model, const llama_conte
 
 sequence_memory::sequence_memory(llama_context *model, llama_context *drafter)
     : model(model), drafter(drafter), pool(ours_of(model) ? &ours_of(model)->pool : nullptr),
-      host(pool ? pool->memory.host : std::make_shared<host_tier>(model->get_model().dev_output())) {
+      host(pool ? pool->memory.host : std::make_shared<host_tier>(model->get_model().dev_output())),
+      mirrored(model->n_seq_max()) {
     caches.push_back({hybrid_of(model)->get_mem_attn(), {}, INT32_MAX});
     if (auto *both = drafter ? dynamic_cast<llama_kv_cache_iswa *>(drafter->get_memory()) : nullptr) {
         caches.push_back({both->get_base(), {}, INT32_MAX});
@@ -175,6 +176,19 @@ bool sequence_memory::fits(const kv_page &page, int64_t tokens) const {
            std::all_of(page.cells.begin(), page.cells.begin() + tokens, is_there);
 }
 
+// The drafter's cache lags behind a reply, so a page near the end may yet change.
+void sequence_memory::note_mirror(llama_seq_id sequence, const checkpoint &owner, size_t number) const {
+    constexpr int64_t unsettled_tokens = 128;
+    if (owner.end_of_page(number) + unsettled_tokens <= owner.tokens) {
+        mirrored[sequence].resize(std::max(mirrored[sequence].size(), number + 1));
+        mirrored[sequence][number] = owner.pages[number];
+    }
+}
+
+bool sequence_memory::mirrors(llama_seq_id sequence, size_t number, const std::shared_ptr<const kv_page> &page) const {
+    return number < mirrored[sequence].size() && mirrored[sequence][number].lock() == page;
+}
+
 // The cells are listed once for all the pages, since that takes as long as the context is.
 bool sequence_memory::save_pages(transfer &copies, llama_seq_id sequence, checkpoint &owner, size_t most) const {
     await_decodes();
@@ -209,6 +223,7 @@ bool sequence_memory::save_pages(transfer &copies, llama_seq_id sequence, checkp
             copies.copy_out(tensor, offset, *page.rows, at, bytes);
         });
         owner.pages.push_back(std::make_shared<kv_page>(std::move(page)));
+        note_mirror(sequence, owner, owner.pages.size() - 1);
     }
     return true;
 }
@@ -242,6 +257,9 @@ bool sequence_memory::load_pages(transfer &copies, llama_seq_id sequence, const 
         for_each_run(sequence, indices, [&](ggml_tensor *tensor, size_t offset, size_t at, size_t bytes) {
             copies.copy_in(tensor, offset, *page.rows, at, bytes);
         });
+        if (start >= first) {
+            note_mirror(sequence, source, number);
+        }
     }
     // A window may have moved on before the last page was saved. Upstream would refuse to go on after such a gap.
     for (const cache_view &each : caches) {
@@ -258,6 +276,7 @@ void sequence_memory::keep_cells(llama_seq_id sequence, int64_t tokens) const {
     for (const cache_view &each : caches) {
         each.cache->seq_rm(sequence, end, -1);
     }
+    mirrored[sequence].resize(tokens / kv_page::most_tokens);
 }
 
 void sequence_memory::copy_cells(llama_seq_id from, llama_seq_id to) const {
@@ -266,6 +285,7 @@ void sequence_memory::copy_cells(llama_seq_id from, llama_seq_id to) const {
         each.cache->seq_rm(to, -1, -1);
         each.cache->seq_cp(from, to, -1, -1);
     }
+    mirrored[to] = mirrored[from];
     await_decodes();
 }
 

@@ -34,6 +34,10 @@ class LLAMA_API sequence_memory {
     // Adds the tokens from `first` on, after those that the sequence has. False if the cache has no room.
     bool load_pages(transfer &copies, llama_seq_id sequence, const checkpoint &source, int64_t first) const;
 
+    // Whether this very page was saved from the sequence's cells, or loaded into them. Another page of the same tokens
+    // may come from a prompt that was cut elsewhere, and differ in its rounding.
+    bool mirrors(llama_seq_id sequence, size_t number, const std::shared_ptr<const kv_page> &page) const;
+
     void keep_cells(llama_seq_id sequence, int64_t tokens) const;
     void copy_cells(llama_seq_id from, llama_seq_id to) const;
     void clear(llama_seq_id sequence) const;
@@ -56,7 +60,9 @@ class LLAMA_API sequence_memory {
 
     std::vector<cache_view> caches; // the model's, then the drafter's
     size_t bytes_of_token = 0;
+    mutable std::vector<std::vector<std::weak_ptr<const kv_page>>> mirrored; // by sequence and number
 
+    void note_mirror(llama_seq_id sequence, const checkpoint &owner, size_t number) const;
     void await_decodes() const;
 
     // Calls copy(tensor, offset there, offset in the page, bytes) for runs of cells. `indices` has a page's cells.

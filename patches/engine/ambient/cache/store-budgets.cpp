@@ -42,14 +42,18 @@ template <typename Filter> bool checkpoint_store::drop_cheapest(Filter may_go, c
 
 template <typename Filter> size_t checkpoint_store::host_bytes(Filter is_counted) const {
     std::vector<const blob *> blobs;
+    const auto count = [&](const checkpoint &each) {
+        for (const auto &page : each.pages) {
+            blobs.push_back(page->rows.get());
+        }
+        blobs.push_back(each.state.values->on_host.get());
+    };
     for (const checkpoint &each : checkpoints) {
         if (is_counted(each)) {
-            for (const auto &page : each.pages) {
-                blobs.push_back(page->rows.get());
-            }
-            blobs.push_back(each.state.values->on_host.get());
+            count(each);
         }
     }
+    std::for_each(parked.begin(), parked.end(), count);
     std::sort(blobs.begin(), blobs.end());
     size_t bytes = 0;
     std::for_each(blobs.begin(), std::unique(blobs.begin(), blobs.end()),
@@ -80,12 +84,22 @@ bool checkpoint_store::make_room(size_t bytes, const checkpoint *pinned) {
     return true;
 }
 
-void checkpoint_store::fit_host(const checkpoint *pinned) {
+void checkpoint_store::fit_host(const checkpoint *pinned, size_t more_bytes) {
     const auto is_unlocked = [&](const checkpoint &each) { return holder(each) < 0; };
     const auto is_on_host = [&](const checkpoint &each) { return each.state.values->on_host || !each.pages.empty(); };
-    while (host_bytes(any) > budgets.host_bytes &&
+    while (host_bytes(any) + more_bytes > budgets.host_bytes &&
            (drop_cheapest(is_unlocked, pinned) || drop_cheapest(is_on_host, pinned))) {
     }
+}
+
+// Drops what is locked too, but again nothing unless that will do.
+bool checkpoint_store::force_room(size_t bytes, const checkpoint *pinned) {
+    const bool will_do =
+        host_bytes([&](const checkpoint &each) { return &each == pinned; }) + bytes <= budgets.host_bytes;
+    if (will_do) {
+        fit_host(pinned, bytes);
+    }
+    return will_do;
 }
 
 void checkpoint_store::enforce_budgets(const checkpoint *pinned) {

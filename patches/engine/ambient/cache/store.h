@@ -56,6 +56,14 @@ class LLAMA_API checkpoint_store {
     // Drops its first checkpoint and all that go on from there, unless another slot locks them.
     void erase(llama_seq_id slot);
 
+    // Keeps the slot's memory bit for bit, until it is resumed or discarded. Any checkpoint gives way to it, but for
+    // the one that `next` would start from. Null if the host has no room.
+    const checkpoint *park(llama_seq_id slot, recurrent_state state, const prefix &next);
+
+    // The slot must have been evicted, and its cache must have room.
+    void resume(llama_seq_id slot, const checkpoint *kept);
+    void discard(const checkpoint *kept);
+
     // Starts one copy that would otherwise be in a later request's way, if its memory is ready in time. It may run
     // beside a decode that only appends. The last chore checks the whole store.
     bool has_chores() const { return is_untidy; }
@@ -68,6 +76,7 @@ class LLAMA_API checkpoint_store {
     const slot_reader read_slots;
     const std::unique_ptr<disk_mirror> disk;
     std::list<checkpoint> checkpoints; // the shortest first
+    std::list<checkpoint> parked;      // they count against the host's budget, and are never evicted
     mutable std::vector<prefix> held;  // by each slot, as last read
     uint64_t clock = 0;
     bool is_untidy = true;
@@ -82,6 +91,7 @@ class LLAMA_API checkpoint_store {
     void vacate(llama_seq_id slot, int64_t kept_tokens, const checkpoint *pinned);
     void borrow_pages(checkpoint &borrower) const;
     void mark_untidy();
+    bool save_own_pages(llama_seq_id slot, checkpoint &owner, const checkpoint *pinned);
 
     // These are in store-budgets.cpp. None of them drops the pinned checkpoint.
     double worth(position judged) const;
@@ -90,7 +100,8 @@ class LLAMA_API checkpoint_store {
     size_t spare_bytes() const;
     size_t missing_bytes(const checkpoint &each) const;
     bool make_room(size_t bytes, const checkpoint *pinned);
-    void fit_host(const checkpoint *pinned);
+    void fit_host(const checkpoint *pinned, size_t more_bytes = 0);
+    bool force_room(size_t bytes, const checkpoint *pinned);
     void enforce_budgets(const checkpoint *pinned);
     void lock_ahead(int64_t more_tokens) const;
     bool start_copy(transfer &copies, std::chrono::milliseconds patience);

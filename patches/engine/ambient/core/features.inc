@@ -49,6 +49,8 @@ AMBIENT_FEATURE(checkpoints, "checkpoints", nothing, "The engine keeps the store
 AMBIENT_FEATURE(rooms, "rooms", checkpoints, "The engine chooses each request's slot",
                 "conversations with the same instructions take turns on one slot while others stand empty")
 AMBIENT_FEATURE(schedule, "schedule", nothing, "Short work goes first", "a short request waits behind a long prompt")
+AMBIENT_FEATURE(parking, "parking", checkpoints | schedule, "Long work gives up its slot, and resumes later",
+                "a short request that finds no free slot waits for a whole long reply")
 AMBIENT_FEATURE(verify, "verify", nothing, "Drafts are verified one at a time",
                 "drafted tokens have no log-probabilities, and a reply can end early at the context's end")
 AMBIENT_FEATURE(hang_ups, "hang-ups", nothing, "The server looks for a closed connection every millisecond",
@@ -86,7 +88,7 @@ AMBIENT_GROUP(drafter, draft_graph | draft_layer | draft_chain | draft_head | dr
 // What `idles` a feature leaves it nothing to do. Of several obstacles, the first one here is reported.
 AMBIENT_OBSTACLE(no_drafter, idles, drafter, "there is no MTP drafter")
 AMBIENT_OBSTACLE(not_qwen35, idles, graph | drafter, "the model is not qwen35")
-AMBIENT_OBSTACLE(not_hybrid, idles, checkpoints | rooms, "the model is not a hybrid with whole attention")
+AMBIENT_OBSTACLE(not_hybrid, idles, checkpoints | rooms | parking, "the model is not a hybrid with whole attention")
 AMBIENT_OBSTACLE(other_tokeniser, idles, tokenise, "the tokeniser is of another kind")
 AMBIENT_OBSTACLE(drafter_inside, idles, draft_head, "the drafter is inside the model")
 AMBIENT_OBSTACLE(no_shortlist, idles, draft_vocabulary, "--spec-draft-vocab is 0, or most of the vocabulary")
@@ -116,6 +118,7 @@ AMBIENT_OBSTACLE(no_checkpoints, stops, checkpoints, "checkpoints (--ctx-checkpo
 AMBIENT_OBSTACLE(late_adapter, stops, checkpoints, "an adapter starts to act inside the prompt")
 AMBIENT_OBSTACLE(other_memory, stops, checkpoints, "the model's memory is of another kind")
 AMBIENT_OBSTACLE(drafter_memory, stops, checkpoints, "the drafter keeps more than a KV cache")
+AMBIENT_OBSTACLE(no_pages, stops, parking, "it needs flash attention, and cache_ram_mib (--cache-ram) other than 0")
 AMBIENT_OBSTACLE(projector, stops, tokenise, "a projector is loaded")
 AMBIENT_OBSTACLE(mtp_layers, stops, draft_graph, "it needs one MTP layer")
 AMBIENT_OBSTACLE(drafter_type, stops, draft_layer,

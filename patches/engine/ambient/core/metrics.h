@@ -11,6 +11,9 @@ namespace ambient {
 inline std::string prometheus_lines() {
     const engine_statistics &now = statistics();
     const std::tuple<std::string, const char *, uint64_t, const char *> metrics[] = {
+        {"requests_parked", "gauge", now.parked, "Replies and prompts that have given up their slots"},
+        {"parks_total", "counter", now.parks, "Times that a reply or a prompt gave up its slot"},
+        {"parks_refused_total", "counter", now.refused_parks, "Times that one kept its slot for want of host memory"},
         {"checkpoints", "gauge", now.checkpoints, "Checkpoints in the store"},
         {"cache_host_bytes", "gauge", now.host_bytes, "Host memory that counts against --cache-ram"},
         {"cache_disk_bytes", "gauge", now.disk_bytes, "Size of this server's cache on disk"},

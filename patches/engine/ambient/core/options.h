@@ -30,6 +30,7 @@ struct engine_statistics {
     std::atomic<uint64_t> device_capacity{0}, on_device{0}, spills{0}, hits{0}, misses{0}, reprocessed_tokens{0};
     std::atomic<uint64_t> hand_overs{0}, sifted_rows{0}, fetched_rows{0}, shared_passes{0};
     std::atomic<uint64_t> checkpoints{0}, host_bytes{0}, disk_bytes{0}, loaded_tokens{0};
+    std::atomic<uint64_t> parked{0}, parks{0}, refused_parks{0};
     std::atomic<bool> is_copying{false}, is_writing{false};
 };
 LLAMA_API engine_statistics &statistics();

@@ -57,13 +57,24 @@ class LLAMA_API drafter final : public draft_round {
     bool save(llama_seq_id sequence, std::vector<uint8_t> &saved) const;
     void load(llama_seq_id sequence, const std::vector<uint8_t> &saved);
 
-  private:
     struct row {
         llama_pos position;
         llama_token token;
         std::vector<float> hidden;
     };
 
+    // All that it knows of a sequence beside its cache. With this a reply goes on to the same drafts in any slot.
+    struct bookmark {
+        std::deque<row> tail;
+        draft_lengths::record fortunes;
+    };
+    bookmark bookmark_of(llama_seq_id sequence) { return {tails[sequence], lengths.record_of(sequence)}; }
+    void return_to(llama_seq_id sequence, bookmark place) {
+        tails[sequence] = std::move(place.tail);
+        lengths.record_of(sequence) = place.fortunes;
+    }
+
+  private:
     // A token of the drafter's batch. In a llama_batch the hidden states would be copied twice more.
     struct entry {
         llama_seq_id sequence;

@@ -28,7 +28,18 @@ class draft_lengths {
 
     static constexpr int32_t most_drafting = narrow_columns;
 
+    // How a sequence's drafts have fared.
+    struct record {
+        double hits = usual_chance * first_trials, trials = first_trials;
+        double creep = first_creep;
+        int32_t length = -1; // in the last round
+
+        double chance() const { return hits / trials; }
+    };
+
     explicit draft_lengths(size_t sequences) : records(sequences) {}
+
+    record &record_of(int32_t sequence) { return records[sequence]; }
 
     void begin(int32_t sequence) { records[sequence] = {}; }
 
@@ -91,14 +102,6 @@ class draft_lengths {
   private:
     static constexpr double usual_chance = 0.7, first_trials = 6, first_creep = 0.02, slowest_creep = 0.002,
                             memory = 0.96, clearly = 1.03;
-
-    struct record {
-        double hits = usual_chance * first_trials, trials = first_trials;
-        double creep = first_creep;
-        int32_t length = -1; // in the last round
-
-        double chance() const { return hits / trials; }
-    };
 
     std::vector<record> records;
 

@@ -28,6 +28,7 @@ findings findings_of(const served_contexts &served) {
     all.meet(unless(enabled(feature::matvec) || enabled(feature::gemm), obstacle::products_disabled));
     all.meet(unless(!served.has_projector, obstacle::projector));
     all.meet(served.checkpoint_obstacle);
+    all.meet(served.parking_obstacle);
     all.include(state_of(served.model)->features);
     if (served.drafts_with_mtp) {
         all.meet(unless(llama_get_model(served.drafter) != model, obstacle::drafter_inside));

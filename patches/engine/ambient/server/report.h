@@ -12,6 +12,7 @@ struct served_contexts {
     bool drafts_with_mtp;
     bool has_projector;
     obstacle checkpoint_obstacle;
+    obstacle parking_obstacle = obstacle::none;
 };
 
 // Changes whenever the features' part of the report would.

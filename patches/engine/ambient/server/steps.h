@@ -4,6 +4,7 @@
 #include "ambient/cache/slots/keeper.h"
 #include "ambient/draft/drafter.h"
 #include "ambient/server/adapter-turns.h"
+#include "ambient/server/parking.h"
 #include "ambient/server/report.h"
 #include "ambient/server/requests/recording.h"
 #include "ambient/server/samplers.h"
@@ -35,6 +36,10 @@ template <typename Slot> class server_steps {
             keeper = std::make_unique<slot_keeper>(served.model, served.drafter, any.spec, params, parts);
             host_cache.reset();
             params.cache_idle_slots = false;
+            served.parking_obstacle = unless(keeper->can_park(), obstacle::no_pages);
+            if (enabled(feature::parking) && keeper->can_park()) {
+                lot.emplace(slots, *keeper);
+            }
         }
         may_mix_adapters = slots.size() > 1 && !params.lora_adapters.empty() && enabled(feature::schedule);
         const llama_vocab *vocabulary = llama_model_get_vocab(llama_get_model(served.model));
@@ -44,17 +49,26 @@ template <typename Slot> class server_steps {
     }
 
     // Before the contexts are freed, as the server sleeps or ends.
-    void unloading() { keeper.reset(); }
+    void unloading() {
+        lot.reset();
+        keeper.reset();
+    }
 
     // The slot to use instead of `similar`, which is upstream's choice so far, or null to stay with that.
     Slot *choose_slot(std::vector<Slot> &slots, Slot *similar, const server_task &task) {
-        // A request that names a busy slot has to wait. Upstream would first load its cached state under the running
-        // one.
-        if (similar && similar->is_processing()) {
+        // A request that names a busy slot, of several, has to wait. Upstream would first load its cached state under
+        // the running one.
+        if (similar && similar->is_processing() && (slots.size() > 1 || !lot)) {
             return similar;
         }
-        const int32_t id = keeper && enabled(feature::rooms) && task.id_slot == -1 ? keeper->choose_slot(task) : -1;
-        Slot *room = id < 0 ? nullptr : &slots[id];
+        Slot *room = lot ? lot->place_for(task) : nullptr;
+        if (Slot *chosen = room ? room : similar; chosen && chosen->is_processing()) {
+            return chosen;
+        }
+        if (!room && keeper && enabled(feature::rooms) && task.id_slot == -1) {
+            const int32_t id = keeper->choose_slot(task);
+            room = id < 0 ? nullptr : &slots[id];
+        }
         if (const Slot *chosen = room ? room : similar; chosen && keeper) {
             keeper->clear_if_adapters_differ(chosen->id, task);
         }
@@ -68,16 +82,26 @@ template <typename Slot> class server_steps {
         }
     }
 
+    // These come before upstream searches its slots, for a task whose client has left and for a reply to control.
+    void cancel(int task_id) {
+        if (lot) {
+            lot->cancel(task_id);
+        }
+    }
+    Slot *parked_reply(const std::string &id) { return lot ? lot->reply_named(id) : nullptr; }
+
     // No slot has a task. Each copy is a turn of the server's loop, so a request waits for one at most.
     void idle(server_queue &queue) {
+        if (lot && !lot->is_empty()) {
+            lot->resume_due(queue);
+            return go_on(queue);
+        }
         // A free slot calls one waiting task. If that one fails or hangs up, upstream calls no other.
         if (queue.queue_tasks_deferred_size() > 0) {
             queue.pop_deferred_task(-1);
         }
         if (keeper && keeper->copy_while_idle()) {
-            server_task again(SERVER_TASK_TYPE_NEXT_RESPONSE);
-            again.id = queue.get_new_id();
-            queue.post(std::move(again));
+            go_on(queue);
         }
     }
 
@@ -108,6 +132,9 @@ template <typename Slot> class server_steps {
             return std::count_if(slots.begin(), slots.end(),
                                  [&](const Slot &slot) { return is_counted(slot) && !rests(slot); });
         };
+        if (lot) {
+            lot->resume_due(queue);
+        }
         for (Slot &slot : slots) {
             drop_leftovers(slot);
             if (slot.task && slot.task->ambient_ticket.request && !slot.stats.ambient_ticket.request) {
@@ -143,12 +170,15 @@ template <typename Slot> class server_steps {
     }
 
     // After the model and the drafter have seen a batch.
-    void decoded(std::vector<Slot> &slots, const batch_rows &batch) {
+    void decoded(std::vector<Slot> &slots, server_queue &queue, const batch_rows &batch) {
         for (Slot &slot : slots) {
             take_handed_drafts(slot);
         }
         if (keeper) {
             keeper->collect(batch);
+        }
+        if (lot) {
+            lot->call_waiting(queue);
         }
         adapters.spend(only_generates ? schedule::round_work : int64_t(batch.size()), slice);
         // A round changes no memory, but the first of its shape may meet an obstacle.
@@ -160,12 +190,19 @@ template <typename Slot> class server_steps {
   private:
     served_contexts served = {};
     std::unique_ptr<slot_keeper> keeper; // null where checkpoints are left to upstream
+    std::optional<parking<Slot>> lot;
     unsigned reported = 0;
     bool only_generates = false, may_mix_adapters = false;
     schedule turns;
     adapter_turns adapters;
     std::vector<int32_t> admitted, resting;
     int64_t slice = INT64_MAX;
+
+    static void go_on(server_queue &queue) {
+        server_task again(SERVER_TASK_TYPE_NEXT_RESPONSE);
+        again.id = queue.get_new_id();
+        queue.post(std::move(again));
+    }
 
     static bool generates(const Slot &slot) { return slot.state == decltype(slot.state)::SLOT_STATE_GENERATING; }
 

@@ -111,19 +111,27 @@ int32_t slot_keeper::choose_slot(const server_task &task) {
     return best;
 }
 
-void slot_keeper::clear_if_adapters_differ(int32_t id, const server_task &task) {
+std::string slot_keeper::key_for(const server_task &task) const {
     std::vector<common_adapter_lora_info> adapters = params.lora_adapters;
     for (size_t i = 0; i < adapters.size() && !task.params.lora.empty(); i++) {
         const auto asked = task.params.lora.find(int(i));
         adapters[i].scale = asked == task.params.lora.end() ? 0.0f : asked->second;
     }
-    if (key_of(adapters) != slots[id].adapter_key) {
+    return key_of(adapters);
+}
+
+void slot_keeper::clear_if_adapters_differ(int32_t id, const server_task &task) {
+    if (key_for(task) != slots[id].adapter_key) {
         clear(id);
     }
 }
 
 int64_t slot_keeper::reusable(int32_t id) {
     return store.match(id, prefix_of((*slots[id].task)->tokens, key_of(*slots[id].adapters)));
+}
+
+int64_t slot_keeper::unread(const server_task &task) const {
+    return task.n_tokens() - (task.params.cache_prompt ? store.match(0, prefix_of(task.tokens, key_for(task))) : 0);
 }
 
 recurrent_state slot_keeper::state_now(int32_t id) const {
@@ -135,7 +143,10 @@ recurrent_state slot_keeper::state_now(int32_t id) const {
 // The end of a reply that its client will send back, or of a prompt that was given up, is worth a checkpoint only once
 // another conversation wants the slot.
 void slot_keeper::keep_end(int32_t id, const prefix &next) {
-    const slot_record &slot = slots[id];
+    slot_record &slot = slots[id];
+    if (std::exchange(slot.is_parked_copy, false)) {
+        return;
+    }
     const prefix held = held_by(id);
     const int64_t telling = std::min(slot.telling_tokens(), held.size());
     const bool will_recur = !slot.prompt || !slot.shape.rewrites_history() || held.size() < slot.prompt->size();
@@ -156,6 +167,16 @@ void slot_keeper::clear(int32_t id) {
     slot.prompt = nullptr;
 }
 
+// Upstream would clear idle slots without saving them, and only once a decode has failed.
+bool slot_keeper::clear_room_for(int32_t id, int64_t more_tokens) {
+    for (int32_t other = 0; size_t(other) < slots.size(); other++) {
+        if (!*slots[other].task && !memory.has_room_for(id, more_tokens)) {
+            clear(other);
+        }
+    }
+    return memory.has_room_for(id, more_tokens);
+}
+
 std::optional<cache_lookup> slot_keeper::claim(int32_t id, bool may_reuse) {
     slot_record &slot = slots[id];
     const server_task &task = **slot.task;
@@ -163,12 +184,7 @@ std::optional<cache_lookup> slot_keeper::claim(int32_t id, bool may_reuse) {
         return std::nullopt;
     }
     const auto prompt = std::make_shared<const prefix>(prefix_of(task.tokens, key_of(*slot.adapters)));
-    // Upstream would clear idle slots without saving them, and only once a decode has failed.
-    for (int32_t other = 0; size_t(other) < slots.size(); other++) {
-        if (!*slots[other].task && !memory.has_room_for(id, prompt->size() - slot.cached->n_tokens())) {
-            clear(other);
-        }
-    }
+    clear_room_for(id, prompt->size() - slot.cached->n_tokens());
     keep_end(id, *prompt);
     const checkpoint_store::restored start = store.restore(id, prompt, may_reuse);
     if (start.of_drafter) {
@@ -190,6 +206,9 @@ std::optional<cache_lookup> slot_keeper::claim(int32_t id, bool may_reuse) {
     return cache_lookup{may_reuse ? miss_of(start, prompt->size()) : cache_miss::disabled, start.shared};
 }
 
+// EAGLE3 has a state of its own, which can only be saved between batches.
+bool slot_keeper::takes_snapshots() const { return memory.pool && !uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_EAGLE3); }
+
 void slot_keeper::plan(int32_t id, const checkpoint_store::restored &start) {
     slot_record &slot = slots[id];
     const server_task &task = **slot.task;
@@ -197,8 +216,7 @@ void slot_keeper::plan(int32_t id, const checkpoint_store::restored &start) {
     if (task.type != SERVER_TASK_TYPE_COMPLETION) {
         return;
     }
-    // EAGLE3 has a state of its own, which can only be saved between batches.
-    const bool in_decode = memory.pool && !uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_EAGLE3);
+    const bool in_decode = takes_snapshots();
     const outline::limits allowed = {params.checkpoint_min_step, llama_n_ubatch(memory.model), params.n_ctx_checkpoints,
                                      in_decode ? std::min(options().device_checkpoints / 2, max_snapshots) : 0};
     for (const auto &[tokens, kind] : slot.shape.places(start.tokens, start.shared, allowed)) {
@@ -234,6 +252,43 @@ void slot_keeper::collect(const batch_rows &batch) {
         }
         store.insert({slot.prompt, reached.tokens, reached.kind, slot.shape.telling_tokens(), std::move(state), {}});
     }
+}
+
+std::optional<slot_keeper::parked_sequence> slot_keeper::park(int32_t id, const server_task *next) {
+    const checkpoint *kept = store.park(id, state_now(id), next ? prefix_of(next->tokens, key_for(*next)) : prefix());
+    if (!kept) {
+        return std::nullopt;
+    }
+    drafter *ours = drafter::of(memory.model);
+    parked_sequence parked = {kept, slots[id], ours ? ours->bookmark_of(id) : drafter::bookmark()};
+    // A snapshot that is still asked for would be taken from the slot's next task.
+    for (planned_place &place : parked.record.places) {
+        place.request = nullptr;
+    }
+    drop_places(id);
+    slots[id].is_parked_copy = true;
+    return parked;
+}
+
+bool slot_keeper::resume(int32_t id, parked_sequence &parked, const server_tokens *reply_so_far) {
+    clear(id);
+    if (!clear_room_for(id, parked.memory->tokens)) {
+        return false;
+    }
+    common_speculative_set_state(speculation, id, parked.memory->state.of_drafter);
+    if (reply_so_far) {
+        common_speculative_begin(speculation, id, reply_so_far->get_text_tokens());
+    }
+    if (drafter *ours = drafter::of(memory.model)) {
+        ours->return_to(id, std::move(parked.drafts));
+    }
+    store.resume(id, parked.memory);
+    static_cast<slot_parts &>(parked.record) = slots[id];
+    slots[id] = std::move(parked.record);
+    for (planned_place &place : slots[id].places) {
+        place.request = takes_snapshots() ? request_snapshot(memory.model, id, place.position) : nullptr;
+    }
+    return true;
 }
 
 // The card waits while a copy is prepared, and that takes longer with the context, so it gets a fixed share of the

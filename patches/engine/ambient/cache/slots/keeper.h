@@ -4,6 +4,7 @@
 
 #include "ambient/cache/miss.h"
 #include "ambient/cache/slots/settings.h"
+#include "ambient/draft/drafter.h"
 #include "ambient/tree/batch.h"
 #include "ambient/tree/server.h"
 #include "server-task.h"
@@ -20,6 +21,25 @@ struct slot_parts {
 };
 
 class slot_keeper {
+    struct planned_place {
+        int64_t tokens;
+        place_kind kind;
+        llama_pos position;
+        std::shared_ptr<snapshot> request; // null if the state is saved between batches
+    };
+
+    struct slot_record : slot_parts {
+        int task_id = -1;                               // that was claimed last
+        std::string adapter_key = {};                   // of the tokens that it holds
+        std::shared_ptr<const prefix> prompt = nullptr; // null if they came from a file or another slot
+        outline shape = {};
+        std::vector<planned_place> places = {}; // still ahead, in order
+        bool is_parked_copy = false;            // whether the store has all that it holds
+
+        // A prompt that shares so many tokens with the slot carries its conversation on.
+        int64_t telling_tokens() const { return prompt ? shape.telling_tokens() : cached->n_tokens(); }
+    };
+
   public:
     slot_keeper(llama_context *model, llama_context *drafter, common_speculative *speculation,
                 const common_params &params, std::vector<slot_parts> slots);
@@ -52,6 +72,26 @@ class slot_keeper {
     void copy_beside_round();
     bool copy_while_idle();
 
+    // What a task's sequence needs to go on with the same bits, in any slot.
+    struct parked_sequence {
+        const checkpoint *memory;
+        slot_record record;
+        drafter::bookmark drafts;
+    };
+
+    bool can_park() const { return store.budgets.keeps_pages; }
+
+    // The tokens that a task without a slot would have to read.
+    int64_t unread(const server_task &task) const;
+
+    // Between steps. The slot keeps its tokens, for `next` if there is one. Nothing if the host has no room.
+    std::optional<parked_sequence> park(int32_t slot, const server_task *next);
+
+    // Empties an idle slot and loads the sequence, whose tokens are given if it generates. False if busy slots fill a
+    // unified cache.
+    bool resume(int32_t slot, parked_sequence &parked, const server_tokens *reply_so_far);
+    void discard(const parked_sequence &parked) { store.discard(parked.memory); }
+
     // For the routes under /slots. `save` and `restore` follow upstream's part, and return the bytes of ours.
     size_t save(int32_t slot, const std::string &path, size_t upstream_bytes);
     slot_appendix prepare_restore(int32_t slot, const std::string &path);
@@ -59,24 +99,6 @@ class slot_keeper {
     void erase(int32_t slot) { store.erase(slot); }
 
   private:
-    struct planned_place {
-        int64_t tokens;
-        place_kind kind;
-        llama_pos position;
-        std::shared_ptr<snapshot> request; // null if the state is saved between batches
-    };
-
-    struct slot_record : slot_parts {
-        int task_id = -1;                               // that was claimed last
-        std::string adapter_key = {};                   // of the tokens that it holds
-        std::shared_ptr<const prefix> prompt = nullptr; // null if they came from a file or another slot
-        outline shape = {};
-        std::vector<planned_place> places = {}; // still ahead, in order
-
-        // A prompt that shares so many tokens with the slot carries its conversation on.
-        int64_t telling_tokens() const { return prompt ? shape.telling_tokens() : cached->n_tokens(); }
-    };
-
     const common_params &params;
     common_speculative *const speculation;
     const sequence_memory memory;
@@ -87,6 +109,9 @@ class slot_keeper {
     std::chrono::steady_clock::time_point next_copy = {}; // beside a round
 
     std::string key_of(const std::vector<common_adapter_lora_info> &adapters) const;
+    std::string key_for(const server_task &task) const;
+    bool takes_snapshots() const;
+    bool clear_room_for(int32_t slot, int64_t more_tokens);
     prefix held_by(int32_t slot) const;
     std::vector<prefix> read_slots() const;
     void keep_end(int32_t slot, const prefix &next);

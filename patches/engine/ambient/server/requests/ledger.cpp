@@ -46,6 +46,11 @@ bool ledger::enqueue(open_request &request, int32_t tasks, int64_t priority, que
     return true;
 }
 
+void ledger::note_no_room_to_park(open_request &request) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    request.record.no_room_to_park = true;
+}
+
 void ledger::seat(open_request &request) {
     const std::lock_guard<std::mutex> lock(mutex);
     stop_waiting(request);

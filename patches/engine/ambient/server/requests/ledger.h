@@ -46,6 +46,8 @@ class ledger {
     // False if the queue is full. A request is not refused for less urgent ones until twice the limit wait.
     bool enqueue(open_request &request, int32_t tasks, int64_t priority, queue_bounds bounds, int64_t now);
 
+    void note_no_room_to_park(open_request &request);
+
     // A slot has taken one of the request's tasks, and will release it.
     void seat(open_request &request);
     std::optional<request_record> release(open_request &request, const slot_work &work, task_end end);

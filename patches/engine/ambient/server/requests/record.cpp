@@ -30,6 +30,7 @@ void slot_work::add(const slot_work &other) {
     drafted += other.drafted;
     accepted += other.accepted;
     shared += other.shared;
+    parked_time = std::max(parked_time, other.parked_time);
     miss = std::max(miss, other.miss);
 }
 
@@ -68,6 +69,8 @@ std::string request_record::to_json() const {
         {"prompt_ms", thousandths(time.prompt)},
         {"predicted_ms", thousandths(time.generate)},
         {"send_ms", thousandths(time.send)},
+        {"parked_ms", thousandths(work.parked_time)},
+        {"no_room_to_park", no_room_to_park ? "true" : "false"},
         {"cache_n", std::to_string(work.cached)},
         {"prompt_n", std::to_string(work.read)},
         {"shared_n", std::to_string(work.shared)},

@@ -15,7 +15,8 @@ constexpr const char *outcome_names[] = {"stop", "length", "hung_up", "refused",
 struct slot_work {
     int64_t started = 0, restored = 0, first_token = 0, last_token = 0;
     int64_t cached = 0, read = 0, generated = 0, drafted = 0, accepted = 0;
-    int64_t shared = 0; // prompt tokens that an earlier prompt also started with
+    int64_t shared = 0;      // prompt tokens that an earlier prompt also started with
+    int64_t parked_time = 0; // which lies between those points
     cache_miss miss = cache_miss::unknown;
 
     // For a request with several prompts or choices.
@@ -33,6 +34,7 @@ struct request_record {
     int64_t unix_ms = 0, priority = 0;
     int64_t arrived = 0, queued = 0, ended = 0;
     slot_work work;
+    bool no_room_to_park = false; // for the work that it waited behind
     int status = 0;
     outcome ending = outcome::failed;
 

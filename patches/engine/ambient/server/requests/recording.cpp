@@ -100,6 +100,7 @@ slot_work work_of(const server_slot_stats &stats) {
     work.drafted = int64_t(stats.n_draft_tokens);
     work.accepted = int64_t(stats.n_draft_accepted);
     work.shared = stats.ambient_ticket.lookup.shared;
+    work.parked_time = stats.ambient_ticket.parked_time;
     work.miss = stats.ambient_ticket.lookup.miss;
     return work;
 }
@@ -176,6 +177,8 @@ void note_released(const server_task &task, const server_slot_stats &stats, stop
     write_to_log(the_ledger().release(*stats.ambient_ticket.request, work, end));
 }
 
+void note_no_room_to_park(const server_task &task) { the_ledger().note_no_room_to_park(*task.ambient_ticket.request); }
+
 further_timings timings_of(const server_slot_stats &stats) {
     if (!stats.ambient_ticket.request) {
         return {};
@@ -191,6 +194,7 @@ further_timings timings_of(const server_slot_stats &stats) {
                                {{"prepare_ms", milliseconds(time.prepare)},
                                 {"wait_ms", milliseconds(time.wait)},
                                 {"restore_ms", milliseconds(time.restore)},
+                                {"parked_ms", milliseconds(so_far.work.parked_time)},
                                 {"total_ms", milliseconds(so_far.whole_time())}}};
     if (so_far.has_first_token()) {
         further.times.emplace_back("first_token_ms", milliseconds(so_far.time_to_first_token()));

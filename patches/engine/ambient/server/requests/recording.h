@@ -21,6 +21,9 @@ template <typename Json> std::string priority_in(const Json &body) {
 void note_seated(const server_task &task, server_slot_stats &stats);
 void note_released(const server_task &task, const server_slot_stats &stats, stop_type stop);
 
+// The task must wait, because the host cannot hold the work that would have given way to it.
+void note_no_room_to_park(const server_task &task);
+
 // GET /ambient/requests. It neither waits for a decode nor wakes a sleeping server.
 server_http_res_ptr records_route(const server_http_req &);
 

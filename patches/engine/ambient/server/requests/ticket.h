@@ -24,7 +24,7 @@ struct ticket {
 struct slot_ticket {
     std::shared_ptr<open_request> request;
     cache_lookup lookup;
-    int64_t restore_time = 0;
+    int64_t restore_time = 0, parked_time = 0;
 };
 
 struct further_timings {
