@@ -184,7 +184,9 @@ def test_without_memory_to_park_in_the_turn_waits_and_status_says_why(quick_serv
 
 
 @pytest.mark.parametrize(("slots", "arguments", "budget_mib"), [(1, [], 48), (4, [], 96), (2, ["--kv-unified"], 96)])
-def test_in_a_soak_every_request_ends_as_it_would_alone(engine_server, folded_slim, program, slots, arguments, budget_mib):
+def test_in_a_soak_every_request_ends_as_it_would_alone(
+    engine_server, folded_slim, program, slots, arguments, budget_mib
+):
     """Every copy is deferred until it is awaited, as on a card. A unified cache promises no equal bits."""
     shapes = [(5, 3), (40, 12), (100, 2), (20, 200), (300, 250), (LONG, 10)]
     requests = [completion(tokens(seed, prompt), reply) for seed, (prompt, reply) in enumerate(shapes)]

@@ -121,3 +121,11 @@ def test_bench_reads_a_real_servers_timings(yard, real):
     [depth] = build["depths"]
     assert depth["round_ms"]["median"] > 1000 / depth["decode_tokens_per_second"]["median"]
     assert 0.2 < depth["acceptance"] < 1 and depth["prefill_tokens_per_second"]["median"] > 0
+
+
+def test_bench_times_turns_beside_long_work(yard, real):
+    [build] = yard.report("bench", real("good"), *SMALL, "--runs", 0, "--turns", 5)["results"]
+    alone, reply, prompt = build["interruptions"]
+    assert reply["beside"] == "a reply of 128 tokens" and prompt["beside"].startswith("a cold prompt of ")
+    # Work of this size is too short to be parked, so the turn waits.
+    assert alone["turns"] == 10 and prompt["turn_ms"]["max"] > alone["turn_ms"]["median"]

@@ -27,6 +27,7 @@ CASES = [
     ("--set slots=3 --set ubatch=32 --set draft_vocabulary=512", "", "draft-vocabulary on"),
     ("--set slots=2 --set context=384 -- --kv-unified", "", "mask off"),
     ("--set draft_copy=0 --set gpu_layers=2 -- --no-kv-offload", "", "draft-copy unused"),
+    ("--set cache_ram_mib=0", "", "parking off"),
     ("--set draft_max=16", "", "draft-hand-over off"),
     ("--set mmproj={projector}", "", "tokenise off"),
     ("--model {plain}/target.gguf --drafter {plain}/drafter.gguf", "", "gemm off"),
