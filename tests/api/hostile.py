@@ -182,7 +182,7 @@ def random_schema(rng, depth):
         "{",
         '"',
     ]
-    inner = lambda: random_schema(rng, depth - 1) if depth else rng.choice([TEXT, {}, True, None, 3])  # noqa: E731
+    inner = lambda: random_schema(rng, depth - 1) if depth else rng.choice([dict(TEXT), {}, True, None, 3])  # noqa: E731
     bound = lambda: rng.choice([-1, 0, 3, 1e30, 1999, "1"])  # noqa: E731
     keywords = {
         "type": lambda: rng.choice(["string", "integer", "array", "object", ["string", "null"], "text", 1, []]),

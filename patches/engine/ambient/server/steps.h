@@ -36,8 +36,8 @@ template <typename Slot> class server_steps {
             keeper = std::make_unique<slot_keeper>(served.model, served.drafter, any.spec, params, parts);
             host_cache.reset();
             params.cache_idle_slots = false;
-            served.parking_obstacle = unless(keeper->can_park(), obstacle::no_pages);
-            if (enabled(feature::parking) && keeper->can_park()) {
+            served.parking_obstacle = keeper->parking_obstacle();
+            if (enabled(feature::parking) && served.parking_obstacle == obstacle::none) {
                 lot.emplace(slots, *keeper);
             }
         }

@@ -254,6 +254,8 @@ void slot_keeper::collect(const batch_rows &batch) {
     }
 }
 
+obstacle slot_keeper::parking_obstacle() const { return unless(store.budgets.keeps_pages, obstacle::no_pages); }
+
 std::optional<slot_keeper::parked_sequence> slot_keeper::park(int32_t id, const server_task *next) {
     const checkpoint *kept = store.park(id, state_now(id), next ? prefix_of(next->tokens, key_for(*next)) : prefix());
     if (!kept) {

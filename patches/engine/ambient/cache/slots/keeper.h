@@ -79,7 +79,7 @@ class slot_keeper {
         drafter::bookmark drafts;
     };
 
-    bool can_park() const { return store.budgets.keeps_pages; }
+    obstacle parking_obstacle() const;
 
     // The tokens that a task without a slot would have to read.
     int64_t unread(const server_task &task) const;
