@@ -42,3 +42,9 @@ def watch(serve_tiny, qwen_template, tmp_path_factory):
 def watched(watch):
     with watch() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def closing_tokens(upstream):
+    """With which the server ends a thought. Later trees put a line break before the tag."""
+    return 2 if upstream == "current" else 1

@@ -100,9 +100,10 @@ def test_a_reply_that_is_cut_short_says_so(api, stream):
 
 
 @pytest.mark.parametrize(
-    ("effort", "limit", "words"), [("medium", 60, 24), ("high", 20, 14), ("low", 20, SERVER_BUDGET)]
+    ("effort", "limit", "words"), [("medium", 60, 24), ("high", 20, 15), ("low", 20, SERVER_BUDGET)]
 )
-def test_the_effort_sets_how_long_the_model_thinks(api, effort, limit, words):
+def test_the_effort_sets_how_long_the_model_thinks(api, effort, limit, words, closing_tokens):
+    words -= closing_tokens if effort == "high" else 0
     reply = api.ask(effort=effort, limit=limit, stream=effort == "high")
     assert len(reply.thought.split()) == words and reply.text
 

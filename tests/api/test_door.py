@@ -54,7 +54,8 @@ def test_another_page_may_link_to_the_server_but_not_embed_it(server):
 
 def test_the_body_of_a_refused_request_is_not_read_as_another_request(server):
     inner = f"POST /completion HTTP/1.1\r\nContent-Length: {len(json.dumps(REQUEST))}\r\n\r\n{json.dumps(REQUEST)}"
-    outer = f"POST /completion HTTP/1.1\r\nOrigin: http://evil.example\r\nContent-Length: {len(inner)}\r\n\r\n"
+    foreign = "Host: localhost\r\nOrigin: http://evil.example"
+    outer = f"POST /completion HTTP/1.1\r\n{foreign}\r\nContent-Length: {len(inner)}\r\n\r\n"
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall((outer + inner).encode())
         received = connection.makefile("rb").read()

@@ -121,7 +121,9 @@ def test_a_wrong_key_gets_each_protocols_error(serve_tiny):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_a_stream_that_fails_says_why(server, route):
+def test_a_stream_that_fails_says_why(server, route, upstream):
+    if upstream == "current":
+        pytest.skip("this tree refuses the request before its stream starts")
     # The grammar then allows only the end, which is ruled out.
     endings = server.post("/tokenize", {"content": ENDINGS, "parse_special": True})["tokens"]
     bias = [[token, False] for token in endings]

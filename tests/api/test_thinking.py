@@ -50,9 +50,9 @@ def test_every_effort_and_limit_leaves_an_answer(boundless, name, effort, limit)
     assert len(reply.text.split()) >= limit // 4 - 1 and reply.text
 
 
-def test_the_efforts_rise_without_a_budget_of_the_servers(boundless):
+def test_the_efforts_rise_without_a_budget_of_the_servers(boundless, closing_tokens):
     lengths = [words_of(boundless, reasoning_effort=effort)[0] for effort in ("low", "medium", "high")]
-    assert lengths == [30, 60, 89]
+    assert lengths == [30, 60, 90 - closing_tokens]
 
 
 def test_a_budget_over_the_limit_leaves_an_answer(server):
@@ -66,12 +66,12 @@ def test_the_end_of_the_context_leaves_an_answer(boundless):
     assert thought > answer > 5
 
 
-def test_the_levels_of_the_chat_page_rise_and_ambient_keeps_its_budget(serve_tiny, qwen_template):
+def test_the_levels_of_the_chat_page_rise_and_ambient_keeps_its_budget(serve_tiny, qwen_template, closing_tokens):
     with serve_tiny("--chat-template-file", qwen_template) as server:
         page = THINK | {"reasoning_control": True}
         levels = [page | {"thinking_budget_tokens": budget} for budget in (512, 2048, 8192)] + [page]
         thoughts, answers = zip(*(words_of(server, **level) for level in levels), strict=True)
-        assert thoughts == (512, 2048, 3071, 3071) and min(answers) > 1000
+        assert thoughts == (512, 2048, *[3072 - closing_tokens] * 2) and min(answers) > 1000
         advice = [server.post("/apply-template", {"messages": HELLO} | level)["prompt"] for level in levels[2:]]
         assert ["Think long" in prompt for prompt in advice] == [False, True]
         assert words_of(server, **THINK, max_tokens=400)[0] == 220

@@ -30,6 +30,7 @@ REPLIES = {
         "tools": [DECISION | {"function": {"name": "note", "parameters": LONG_TEXT}}],
         "tool_choice": {"type": "function", "function": {"name": "note"}},
         "max_tokens": 160,
+        "ignore_eos": False,
     },
 }
 # An uncached prompt of this length is long work from the start.

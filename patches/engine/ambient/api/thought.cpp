@@ -18,10 +18,11 @@ std::string spelling(const llama_vocab *vocabulary, const llama_tokens &tag) {
 // Just after the tag that closes a thought, or npos. Any other tag that ends one, such as a call's, is the answer's.
 size_t end_of_thought(const std::string &text, size_t from, const common_params_sampling &sampling,
                       const llama_vocab *vocabulary) {
-    size_t end = text.npos;
+    size_t first = text.npos, end = text.npos;
     for (const llama_tokens &tokens : sampling.reasoning_budget_end) {
         const std::string tag = spelling(vocabulary, tokens);
-        if (const size_t at = std::string_view(text).substr(0, end).find(tag, from); at != text.npos) {
+        if (const size_t at = text.find(tag, from); at < first) {
+            first = at;
             end = &tokens == &sampling.reasoning_budget_end.front() ? at + tag.size() : at;
         }
     }
