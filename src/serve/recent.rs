@@ -114,7 +114,7 @@ impl Record {
             let why = if self.no_room_to_park { ", which had no memory to be parked in" } else { "" };
             format!("waited {time}{}{why}", self.holder(all).map(behind).unwrap_or_default())
         } else if longest == self.prompt_ms {
-            let parked = (self.parked_ms > 0.0).then(|| format!("; it was parked for {}", duration(self.parked_ms)));
+            let parked = (self.parked_ms > 0.0).then(|| format!(" (parked for {} in all)", duration(self.parked_ms)));
             format!("read {} tokens in {time}{}{}", self.prompt_n, self.miss(), parked.unwrap_or_default())
         } else if longest == self.restore_ms {
             format!("took {time} to make room and load {} cached tokens", self.cache_n)

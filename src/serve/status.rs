@@ -60,6 +60,7 @@ pub struct Counters {
     /// The share of drafted tokens that were accepted.
     pub draft_acceptance: Option<f64>,
     pub requests_in_hand: Option<f64>,
+    /// Those that are parked count too.
     pub requests_waiting: Option<f64>,
 }
 
@@ -122,10 +123,11 @@ impl Live {
 
 impl Counters {
     fn parse(metrics: &str) -> Self {
-        let value = |name: &str| {
-            let mut samples = metrics.lines().filter_map(|line| line.strip_prefix("llamacpp:")?.split_once(' '));
+        let sample = |name: &str| {
+            let mut samples = metrics.lines().filter_map(|line| line.split_once(' '));
             samples.find(|(metric, _)| *metric == name)?.1.trim().parse::<f64>().ok()
         };
+        let value = |name: &str| sample(&format!("llamacpp:{name}"));
         let ratio = |part: &str, wholes: &[&str]| {
             let whole: f64 = wholes.iter().map(|name| value(name)).sum::<Option<_>>()?;
             value(part).filter(|_| whole > 0.0).map(|part| part / whole)
@@ -136,7 +138,8 @@ impl Counters {
             cache_hit_rate: ratio("prompt_tokens_cached_total", &["prompt_tokens_total", "prompt_tokens_cached_total"]),
             draft_acceptance: ratio("spec_decode_num_accepted_tokens_total", &["spec_decode_num_draft_tokens_total"]),
             requests_in_hand: value("requests_processing"),
-            requests_waiting: value("requests_deferred"),
+            requests_waiting: value("requests_deferred")
+                .map(|it| it + sample("ambient:requests_parked").unwrap_or(0.0)),
         }
     }
 }

@@ -156,13 +156,14 @@ def test_on_every_api_only_a_request_that_is_as_urgent_takes_the_slot(server, ap
         assert background.result().status == 200
 
 
-def test_a_parked_reply_can_be_steered_and_costs_nothing_once_its_client_has_left(server):
+def test_a_parked_reply_can_be_steered_and_costs_nothing_once_its_client_has_left(server, output_of):
     thinking = ASK | {"max_tokens": 15000, "reasoning_effort": "max", "reasoning_control": True, "priority": 3}
     with server.stream(CHAT, thinking) as events:
         name = read(events, 140)[-1]["id"]
         with server.stream("/completion", ENDLESS | {"priority": -1}) as urgent:
             next(urgent)
             assert server.metrics()["requests_parked"] == 1
+            assert "1 in hand, 1 waiting" in output_of("status", "--url", server.url)
             assert server.post(f"{CHAT}/control", {"id": name, "action": "reasoning_end"})["success"]
         assert any(event["choices"][0]["delta"].get("content") for event in events)
         urgent = server.open("/completion", ENDLESS | {"priority": -1, "stream": True})
