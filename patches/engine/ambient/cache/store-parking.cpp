@@ -25,9 +25,8 @@ const checkpoint *checkpoint_store::park(llama_seq_id slot, recurrent_state stat
     }
     // The slot's checkpoints would otherwise copy the same cells again when it is vacated.
     for (checkpoint &each : checkpoints) {
-        while (each.kind != place_kind::fleeting && each.starts(*text) && !each.is_paged() &&
-               each.end_of_page(each.pages.size()) == kept.end_of_page(each.pages.size())) {
-            each.pages.push_back(kept.pages[each.pages.size()]);
+        if (each.kind != place_kind::fleeting && each.starts(*text)) {
+            lend_pages(kept, each);
         }
     }
     return &kept;

@@ -211,20 +211,24 @@ void checkpoint_store::erase(llama_seq_id slot) {
 }
 
 // A page that ends early is not shared with a longer checkpoint, so one of instructions holds no speech.
+void checkpoint_store::lend_pages(const checkpoint &lender, checkpoint &borrower) {
+    const size_t own = borrower.pages.size();
+    if (borrower.is_paged() || lender.pages.size() <= own ||
+        !borrower.prompt->shares(*lender.prompt, borrower.end_of_page(own))) {
+        return;
+    }
+    const int64_t common = borrower.prompt->common_with(*lender.prompt);
+    for (size_t page = own;
+         page < std::min(lender.pages.size(), borrower.all_pages()) &&
+         lender.end_of_page(page) == borrower.end_of_page(page) && borrower.end_of_page(page) <= common;
+         page++) {
+        borrower.pages.push_back(lender.pages[page]);
+    }
+}
+
 void checkpoint_store::borrow_pages(checkpoint &borrower) const {
     for (auto lender = checkpoints.rbegin(); lender != checkpoints.rend(); ++lender) {
-        const size_t own = borrower.pages.size();
-        if (borrower.is_paged() || lender->pages.size() <= own ||
-            !borrower.prompt->shares(*lender->prompt, borrower.end_of_page(own))) {
-            continue;
-        }
-        const int64_t common = borrower.prompt->common_with(*lender->prompt);
-        for (size_t page = own;
-             page < std::min(lender->pages.size(), borrower.all_pages()) &&
-             lender->end_of_page(page) == borrower.end_of_page(page) && borrower.end_of_page(page) <= common;
-             page++) {
-            borrower.pages.push_back(lender->pages[page]);
-        }
+        lend_pages(*lender, borrower);
     }
 }
 

@@ -89,6 +89,7 @@ class LLAMA_API checkpoint_store {
     void visit(const std::shared_ptr<const prefix> &prompt);
     bool load(llama_seq_id slot, const checkpoint &source);
     void vacate(llama_seq_id slot, int64_t kept_tokens, const checkpoint *pinned);
+    static void lend_pages(const checkpoint &lender, checkpoint &borrower);
     void borrow_pages(checkpoint &borrower) const;
     void mark_untidy();
     bool save_own_pages(llama_seq_id slot, checkpoint &owner, const checkpoint *pinned);
