@@ -4,6 +4,7 @@
 #include "ambient/api/fields.h"
 #include "ambient/api/prompt.h"
 #include "ambient/text/header-list.h"
+#include "common.h"
 
 #include <algorithm>
 #include <set>
@@ -13,13 +14,15 @@ namespace {
 
 // Upstream refuses a request with a picture that it cannot decode, and an agent would send that picture for ever.
 bool is_decodable(std::string_view picture) {
-    if (starts_with(picture, "http") || starts_with(picture, "file://")) {
+    if (string_starts_with(picture, "http") || string_starts_with(picture, "file://")) {
         return true;
     }
-    const std::string_view data = starts_with(picture, "data:") ? picture.substr(picture.find(',') + 1) : picture;
+    const std::string_view data =
+        string_starts_with(picture, "data:") ? picture.substr(picture.find(',') + 1) : picture;
     // PNG, JPEG, GIF, BMP and the two binary kinds of PNM, as base64 spells their first bytes.
     const std::string_view signatures[] = {"iVBOR", "/9j/", "R0lGOD", "Qk", "UDU", "UDY"};
-    return std::any_of(std::begin(signatures), std::end(signatures), [&](auto it) { return starts_with(data, it); });
+    return std::any_of(std::begin(signatures), std::end(signatures),
+                       [&](auto it) { return string_starts_with(data, it); });
 }
 
 class message_writer {

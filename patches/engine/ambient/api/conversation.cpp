@@ -2,6 +2,7 @@
 
 #include "ambient/api/fields.h"
 #include "base64.hpp"
+#include "common.h"
 
 #include <algorithm>
 
@@ -12,8 +13,8 @@ void hide_opaque(document &value) {
     const bool is_base64 = text_at(value, "type") == "base64";
     for (auto at = value.begin(); value.is_structured() && at != value.end(); ++at) {
         const std::string key = value.is_object() ? at.key() : "";
-        const bool is_data_url = at->is_string() && starts_with(at->get_ref<const std::string &>(), "data:");
-        if (starts_with(key, "encrypted_") || (is_base64 && key == "data") || is_data_url) {
+        const bool is_data_url = at->is_string() && string_starts_with(at->get_ref<const std::string &>(), "data:");
+        if (string_starts_with(key, "encrypted_") || (is_base64 && key == "data") || is_data_url) {
             *at = "(cannot be shown)";
         }
         hide_opaque(*at);
@@ -35,7 +36,7 @@ std::string chosen_name(conversation &chat, const document &choice) {
 } // namespace
 
 std::string qualified(const std::string &space, const std::string &name) {
-    return space + (space.empty() || ends_with(space, "__") ? "" : "__") + name;
+    return space + (space.empty() || string_ends_with(space, "__") ? "" : "__") + name;
 }
 
 tool &conversation::offer(tool offered) {
@@ -56,7 +57,7 @@ tool &conversation::offer(tool offered) {
 
 tool *conversation::find_tool(const std::string &name) {
     const auto found = std::find_if(tools.begin(), tools.end(), [&](const tool &each) {
-        return ends_with(name, each.own_name) && each.name() == name;
+        return string_ends_with(name, each.own_name) && each.name() == name;
     });
     return found == tools.end() ? nullptr : &*found;
 }
@@ -135,14 +136,14 @@ std::string arguments_text(const document &arguments) {
 part file_part(const std::string &name, const std::string &url) {
     const std::string words = name.empty() ? "a file" : "the file " + to_text(name);
     const size_t comma = url.find(',');
-    const std::string head = starts_with(url, "data:") && comma != url.npos ? url.substr(0, comma) : "";
+    const std::string head = string_starts_with(url, "data:") && comma != url.npos ? url.substr(0, comma) : "";
     const std::string media_type = head.substr(0, head.find(';'));
-    if (starts_with(media_type, "data:image/")) {
+    if (string_starts_with(media_type, "data:image/")) {
         return {part::picture, url};
     }
-    const bool is_text = starts_with(media_type, "data:text/") || ends_with(media_type, "json") ||
-                         ends_with(media_type, "/xml") || ends_with(media_type, "yaml");
-    if (!is_text || !ends_with(head, ";base64")) {
+    const bool is_text = string_starts_with(media_type, "data:text/") || string_ends_with(media_type, "json") ||
+                         string_ends_with(media_type, "/xml") || string_ends_with(media_type, "yaml");
+    if (!is_text || !string_ends_with(head, ";base64")) {
         return {part::unseen, words};
     }
     try {

@@ -3,6 +3,7 @@
 #include "ambient/api/door.h"
 #include "ambient/api/fields.h"
 #include "ambient/core/switches.h"
+#include "common.h"
 
 namespace ambient::api {
 namespace {
@@ -17,7 +18,7 @@ document openai_error(const document &error) {
     changed["code"] = changed["param"] = nullptr;
     if (is_context_full(error)) {
         changed["code"] = "context_length_exceeded";
-    } else if (starts_with(text_at(error, "message"), previous_response_gone)) {
+    } else if (string_starts_with(text_at(error, "message"), previous_response_gone)) {
         changed.update({{"code", "previous_response_not_found"}, {"param", "previous_response_id"}});
     }
     return {{"error", changed}};

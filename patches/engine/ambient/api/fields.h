@@ -42,7 +42,5 @@ std::invalid_argument unknown_type(const char *what, const std::string &type);
 document take_format(document &body);
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words);
-bool starts_with(std::string_view text, std::string_view start);
-bool ends_with(std::string_view text, std::string_view end);
 
 } // namespace ambient::api

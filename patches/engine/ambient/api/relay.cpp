@@ -2,6 +2,7 @@
 
 #include "ambient/api/errors.h"
 #include "ambient/api/fields.h"
+#include "common.h"
 
 #include <sstream>
 
@@ -47,9 +48,9 @@ class relayed_reply : public server_http_res {
         std::istringstream lines(chunk);
         std::string events;
         for (std::string line; std::getline(lines, line);) {
-            if (starts_with(line, "data: {")) {
+            if (string_starts_with(line, "data: {")) {
                 events += writer->streamed(document::parse(line.substr(line.find('{'))));
-            } else if (starts_with(line, ":")) {
+            } else if (string_starts_with(line, ":")) {
                 events += writer->ping();
             }
         }
@@ -58,7 +59,8 @@ class relayed_reply : public server_http_res {
 
     // Only a stream's last chunk can be an error.
     std::string last_of_chat(const std::string &chunk) const {
-        if (!starts_with(chunk, "data: {\"error\"") || request.path.find("/chat/completions") == std::string::npos) {
+        if (!string_starts_with(chunk, "data: {\"error\"") ||
+            request.path.find("/chat/completions") == std::string::npos) {
             return chunk;
         }
         return "data: " + to_text(openai_error(document::parse(chunk.substr(chunk.find('{'))).at("error"))) + "\n\n";

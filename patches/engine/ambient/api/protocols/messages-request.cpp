@@ -1,6 +1,7 @@
 #include "ambient/api/protocols/messages.h"
 
 #include "ambient/api/fields.h"
+#include "common.h"
 
 #include <algorithm>
 
@@ -87,7 +88,7 @@ void read_block(const document &block, conversation &chat, parts &into) {
         into.push_back({part::text, text_at(block, "content") + "\n"});
     } else if (is_one_of(type, {"redacted_thinking", "container_upload", "compaction"})) {
         into.push_back({part::unseen, "a " + type + " block"});
-    } else if (ends_with(type, "_tool_use") || ends_with(type, "_tool_result") ||
+    } else if (string_ends_with(type, "_tool_use") || string_ends_with(type, "_tool_result") ||
                is_one_of(type, {"browser_state", "mcp_tool_listing", "fallback"})) {
         into.push_back({part::text, "\n" + record_part(block).value + "\n"});
     } else {
@@ -147,7 +148,7 @@ void read_instructions(const document &body, conversation &chat) {
     turn instructions = {"system"};
     read_content(body, "system", chat, instructions.content);
     for (part &each : instructions.content) {
-        if (starts_with(each.value, "x-anthropic-billing-header:")) {
+        if (string_starts_with(each.value, "x-anthropic-billing-header:")) {
             each.value.erase(0, each.value.find('\n'));
         }
     }
@@ -202,7 +203,7 @@ conversation read(document body) {
     }
     // The search that would find deferred tools is not here, so the model is shown them all.
     if (std::any_of(chat.foreign_tools.begin(), chat.foreign_tools.end(),
-                    [](const std::string &type) { return starts_with(type, "tool_search"); })) {
+                    [](const std::string &type) { return string_starts_with(type, "tool_search"); })) {
         std::for_each(chat.tools.begin(), chat.tools.end(), [](tool &each) { each.shown = tool::listed; });
     }
     read_instructions(body, chat);

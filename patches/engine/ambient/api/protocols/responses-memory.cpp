@@ -3,6 +3,7 @@
 #include "ambient/api/errors.h"
 #include "ambient/api/fields.h"
 #include "ambient/api/limits.h"
+#include "common.h"
 
 namespace ambient::api::responses {
 namespace {
@@ -16,7 +17,7 @@ bool is_reference(const document &item) {
     return type == "item_reference" || (type.empty() && item.contains("id") && !item.contains("role"));
 }
 
-bool is_response_id(const std::string &id) { return starts_with(id, "resp_"); }
+bool is_response_id(const std::string &id) { return string_starts_with(id, "resp_"); }
 
 } // namespace
 

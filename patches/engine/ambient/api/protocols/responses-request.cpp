@@ -1,6 +1,7 @@
 #include "ambient/api/protocols/responses.h"
 
 #include "ambient/api/fields.h"
+#include "common.h"
 
 #include <algorithm>
 
@@ -85,7 +86,7 @@ part read_part(const document &given) {
     if (type == "input_audio" && member(given, "file_id").is_null()) {
         const std::string &url = required_text(given, "audio_url");
         // Upstream takes sound as bare base64.
-        return {part::audio, starts_with(url, "data:") ? url.substr(url.find(',') + 1) : url};
+        return {part::audio, string_starts_with(url, "data:") ? url.substr(url.find(',') + 1) : url};
     }
     if (is_one_of(type, {"input_file", "input_image", "input_audio"})) {
         return file_part(text_at(given, given.contains("filename") ? "filename" : "file_url"),
@@ -148,7 +149,8 @@ void read_item(const document &item, conversation &chat) {
         chat.turns.push_back({"developer", load_tools(item, chat)});
     } else if (type == "compaction" || type == "image_generation_call") {
         chat.turns.push_back({"user", {{part::unseen, "an item of the type " + type}}});
-    } else if (ends_with(type, "_call") || ends_with(type, "_output") || starts_with(type, "mcp_") ||
+    } else if (string_ends_with(type, "_call") || string_ends_with(type, "_output") ||
+               string_starts_with(type, "mcp_") ||
                is_one_of(type, {"program", "reasoning_deadline", "current_time_reminder"})) {
         chat.turns.push_back({"user", {record_part(item)}});
     } else {
