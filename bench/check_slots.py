@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Puts mixed requests and hang-ups through eight slots. Each reply must be the one that its request gets alone, and
-memory must stay flat."""
+"""Puts mixed requests and hang-ups through the slots. Each reply must be the one that its request gets alone, even if it
+was parked, and memory must stay flat."""
 
 import argparse
 import collections
@@ -15,9 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from serving import DIRECT, post, serving, used_device_mib
+from serving import DIRECT, get, post, serving, used_device_mib
 
-SLOTS, CLIENTS, PARTS = 8, 10, 4
+FURTHER_CLIENTS, PARTS = 2, 4
 # Captured graphs and checkpoints fill their bounds in the first half.
 ALLOWED_GROWTH_MIB = 64
 
@@ -79,22 +79,26 @@ def memory_mib(url: str) -> dict[str, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=120)
+    parser.add_argument("--slots", type=int, default=8)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--kinds", type=int, default=24, help="how many different requests there are")
     parser.add_argument("--longest", type=int, default=2600, help="tokens of the longest prompt")
     parser.add_argument("launch", nargs="+", help="after --, a launch command")
     args = parser.parse_args()
     choices, outcomes, readings = random.Random(args.seed), collections.Counter[str](), []
-    with serving([*args.launch, f"--set=slots={SLOTS}"]) as url:
+    clients = args.slots + FURTHER_CLIENTS
+    with serving([*args.launch, f"--set=slots={args.slots}"]) as url:
         requests = [invent(choices, args.longest) for _ in range(args.kinds)]
         expected = [(request, answer(url, request)) for request in requests]
         for _ in range(PARTS):
             until = time.monotonic() + args.seconds / PARTS
-            with ThreadPoolExecutor(CLIENTS) as threads:
-                work = [threads.submit(client, url, expected, choices.getrandbits(32), until) for _ in range(CLIENTS)]
+            with ThreadPoolExecutor(clients) as threads:
+                work = [threads.submit(client, url, expected, choices.getrandbits(32), until) for _ in range(clients)]
             outcomes.update(outcome for each in work for outcome in each.result())
             readings.append(memory_mib(url))
             print(dict(outcomes), "MiB:", readings[-1], flush=True)
+        parked = [record for record in get(f"{url}/ambient/requests")["requests"] if record["parked_ms"] > 0]
+        print(f"{len(parked)} of the last requests were parked")
     grown = [place for place, mib in readings[-1].items() if mib > readings[PARTS // 2 - 1][place] + ALLOWED_GROWTH_MIB]
     if grown or outcomes["DIFFERENT"]:
         raise SystemExit(

@@ -189,6 +189,12 @@ bool sequence_memory::mirrors(llama_seq_id sequence, size_t number, const std::s
     return number < mirrored[sequence].size() && mirrored[sequence][number].lock() == page;
 }
 
+int64_t sequence_memory::unmirrored(llama_seq_id sequence, int64_t tokens) const {
+    const auto is_kept = [](const auto &page) { return !page.expired(); };
+    const int64_t pages = std::count_if(mirrored[sequence].begin(), mirrored[sequence].end(), is_kept);
+    return std::max<int64_t>(tokens - pages * kv_page::most_tokens, 0);
+}
+
 // The cells are listed once for all the pages, since that takes as long as the context is.
 bool sequence_memory::save_pages(transfer &copies, llama_seq_id sequence, checkpoint &owner, size_t most) const {
     await_decodes();

@@ -38,6 +38,9 @@ class LLAMA_API sequence_memory {
     // may come from a prompt that was cut elsewhere, and differ in its rounding.
     bool mirrors(llama_seq_id sequence, size_t number, const std::shared_ptr<const kv_page> &page) const;
 
+    // How many of the sequence's first `tokens` lie in no such page.
+    int64_t unmirrored(llama_seq_id sequence, int64_t tokens) const;
+
     void keep_cells(llama_seq_id sequence, int64_t tokens) const;
     void copy_cells(llama_seq_id from, llama_seq_id to) const;
     void clear(llama_seq_id sequence) const;

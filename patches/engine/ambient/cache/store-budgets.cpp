@@ -115,10 +115,13 @@ void checkpoint_store::enforce_budgets(const checkpoint *pinned) {
     statistics().checkpoints = checkpoints.size();
 }
 
-// Has memory locked for the pages that are due, and for the next states.
+// Has memory locked for the pages that are due, for those that parking any one slot would save, and for the next states.
 void checkpoint_store::lock_ahead(int64_t more_tokens) const {
     constexpr size_t spare_states = 2;
-    size_t pages = more_tokens * memory.token_bytes();
+    size_t pages = 0;
+    for (llama_seq_id slot = 0; size_t(slot) < held.size(); slot++) {
+        pages = std::max(pages, (memory.unmirrored(slot, held[slot].size()) + more_tokens) * memory.token_bytes());
+    }
     for (const checkpoint &each : checkpoints) {
         pages = std::max(pages, each.kind == place_kind::fleeting ? 0 : missing_bytes(each));
     }

@@ -63,7 +63,7 @@ bool checkpoint_store::save_own_pages(llama_seq_id slot, checkpoint &owner, cons
 }
 
 // It stays behind as the first checkpoint to be evicted, so that the next parking need only copy what is new.
-void checkpoint_store::resume(llama_seq_id slot, const checkpoint *kept) {
+void checkpoint_store::resume(llama_seq_id slot, const checkpoint *kept, int64_t more_tokens) {
     checkpoint source = *kept;
     discard(kept);
     held[slot] = {};
@@ -71,6 +71,7 @@ void checkpoint_store::resume(llama_seq_id slot, const checkpoint *kept) {
     GGML_ASSERT(is_loaded);
     held[slot] = *source.prompt;
     insert(std::move(source));
+    lock_ahead(more_tokens);
 }
 
 void checkpoint_store::discard(const checkpoint *kept) {

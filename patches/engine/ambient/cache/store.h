@@ -60,14 +60,15 @@ class LLAMA_API checkpoint_store {
     // the one that `next` would start from. Null if the host has no room.
     const checkpoint *park(llama_seq_id slot, recurrent_state state, const prefix &next);
 
-    // The slot must have been evicted, and its cache must have room.
-    void resume(llama_seq_id slot, const checkpoint *kept);
+    // The slot must have been evicted, and its cache must have room. It is going to read so many more tokens.
+    void resume(llama_seq_id slot, const checkpoint *kept, int64_t more_tokens);
     void discard(const checkpoint *kept);
 
     // Starts one copy that would otherwise be in a later request's way, if its memory is ready in time. It may run
     // beside a decode that only appends. The last chore checks the whole store.
     bool has_chores() const { return is_untidy; }
     void do_chore(transfer &copies, std::chrono::milliseconds patience);
+    void mark_untidy();
 
   private:
     using position = std::list<checkpoint>::const_iterator;
@@ -91,7 +92,6 @@ class LLAMA_API checkpoint_store {
     void vacate(llama_seq_id slot, int64_t kept_tokens, const checkpoint *pinned);
     static void lend_pages(const checkpoint &lender, checkpoint &borrower);
     void borrow_pages(checkpoint &borrower) const;
-    void mark_untidy();
     bool save_own_pages(llama_seq_id slot, checkpoint &owner, const checkpoint *pinned);
 
     // These are in store-budgets.cpp. None of them drops the pinned checkpoint.

@@ -237,6 +237,10 @@ void slot_keeper::collect(const batch_rows &batch) {
     for (int32_t row = 0; size_t(row) < batch.size(); row++) {
         const int32_t id = batch[row].sequence;
         slot_record &slot = slots[id];
+        // A chore has memory locked for the page that a reply has filled, so that parking it never waits for that.
+        if (batch[row].position % kv_page::most_tokens == 0) {
+            store.mark_untidy();
+        }
         if (slot.places.empty() || batch[row].position != slot.places.front().position) {
             continue;
         }
@@ -284,7 +288,8 @@ bool slot_keeper::resume(int32_t id, parked_sequence &parked, const server_token
     if (drafter *ours = drafter::of(memory.model)) {
         ours->return_to(id, std::move(parked.drafts));
     }
-    store.resume(id, parked.memory);
+    const auto &prompt = parked.record.prompt;
+    store.resume(id, parked.memory, prompt ? std::max<int64_t>(prompt->size() - parked.memory->tokens, 0) : 0);
     static_cast<slot_parts &>(parked.record) = slots[id];
     slots[id] = std::move(parked.record);
     for (planned_place &place : slots[id].places) {
