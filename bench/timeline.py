@@ -29,12 +29,14 @@ GREEDY = {"prompt": "the", "n_predict": 120, "temperature": 0, "ignore_eos": Tru
 PROMPT = {"prompt": DEEP_PROMPT[:4096], "n_predict": 1}
 DEEP = GREEDY | {"prompt": DEEP_PROMPT, "n_predict": 200}
 ROUND_START = "common_speculative_draft"
+# Every round then has three drafts.
+FIXED_ROUNDS = {"AMBIENT_DISABLE": "draft-length"}
 # A setting, a request, and how many passes through the model to average.
 SCENES = {
     "step": ("speculation=none", GREEDY, 20),
-    "round": ("draft_copy=0", GREEDY, 20),
-    "round at 10,000 tokens": ("draft_copy=0", DEEP, 20),
-    "prompt": ("draft_copy=0", PROMPT, 4),
+    "round": ("speculation=auto", GREEDY, 20),
+    "round at 10,000 tokens": ("speculation=auto", DEEP, 20),
+    "prompt": ("speculation=auto", PROMPT, 4),
 }
 
 
@@ -116,7 +118,7 @@ def main() -> None:
         def traced(name: str, loader: str, setting: str, ask: Callable[[str], object]) -> list[Span]:
             trace = Path(args.keep or scratch, re.sub(r"\W+", "-", name) + ".trace")
             trace.write_text("")
-            env = os.environ | {loader: str(tracer), "AMBIENT_TRACE": str(trace)}
+            env = os.environ | FIXED_ROUNDS | {loader: str(tracer), "AMBIENT_TRACE": str(trace)}
             with serving([args.cli, "launch", *files_of(args), f"--set={setting}"], env) as url:
                 asked = time.monotonic_ns()
                 ask(url)
@@ -133,11 +135,11 @@ def main() -> None:
         if args.only != "card":
             source = Path(__file__).with_name("host-trace.cpp")
             subprocess.run(["g++", "-O2", "-shared", "-fPIC", str(source), "-o", str(tracer)], check=True)
-            spans = traced("round on the host at 10,000 tokens", "LD_PRELOAD", "draft_copy=12", completing(DEEP))
+            spans = traced("round on the host at 10,000 tokens", "LD_PRELOAD", "speculation=auto", completing(DEEP))
             report_host(spans, list(pairwise(span.start for span in spans if span.name == ROUND_START)))
             turns: list[tuple[float, float]] = []
             spans = traced(
-                "ordinary turn", "LD_PRELOAD", "draft_copy=12", lambda url: turns.extend(ordinary_turns(url))
+                "ordinary turn", "LD_PRELOAD", "speculation=auto", lambda url: turns.extend(ordinary_turns(url))
             )
             report_host(spans, turns)
 

@@ -34,7 +34,7 @@ def main() -> None:
     }
     timed: dict[str, list[dict[str, Any]]] = {"none": [], "required": []}
     # These two would give the calls and the prose rounds of different widths.
-    env = os.environ | {"AMBIENT_DISABLE": "draft-length,draft-copy"}
+    env = os.environ | {"AMBIENT_DISABLE": "draft-length"}
     with serving([args.cli, "launch", *files_of(args)], env) as url:
         # Prose may come before a call, so each reply is begun for the model.
         for seed in range(REPLIES + 1):

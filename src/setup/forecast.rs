@@ -17,7 +17,7 @@ const PRODUCTS: [&str; 10] =
     ["attn_q", "attn_k", "attn_v", "attn_output", "attn_qkv", "attn_gate", "ssm_out", "ffn_gate", "ffn_up", "ffn_down"];
 const ATTENDED_CACHES: [[&str; 2]; 4] = [["f16", "f16"], ["q8_0", "q8_0"], ["q8_0", "q4_0"], ["q4_0", "q4_0"]];
 /// The most columns that the decoding kernels take.
-const NARROW_COLUMNS: u64 = 16;
+const NARROW_COLUMNS: u64 = 32;
 
 /// Looks for the obstacles that change memory, and for those that a setting causes. Only a running engine finds the
 /// others. `tests/serving/test_forecast.py` holds this against its report.
@@ -36,8 +36,10 @@ pub fn of(setup: &Setup) -> Forecast {
     let head_shape = |header: &Header| header.tensor(HEAD).map(|head| head.shape.clone());
     let tokens = target.tensor(EMBEDDING).map_or(0, Tensor::rows);
     let ubatch = profile.ubatch.min(profile.batch);
+    let has_least_probability = profile.draft_min_probability.is_some_and(|least| least > 0.0);
     let obstacles = [
         ("no_drafter", !models.drafts_with_mtp() || !is_inside && drafter.is_none()),
+        ("no_block", models.speculation.as_deref() != Some("draft-dflash") || has_least_probability),
         ("not_qwen35", target.architecture() != Some("qwen35")),
         ("not_hybrid", target.dimension("ssm.inner_size").is_none()),
         ("drafter_inside", is_inside),
@@ -58,7 +60,7 @@ pub fn of(setup: &Setup) -> Forecast {
         ("no_pages", profile.cache_ram_mib == Some(0) || profile.flash_attention == "off"),
         ("projector", models.projector.is_some()),
         ("mtp_layers", drafter.is_some_and(|drafter| drafter.dimension("nextn_predict_layers") != Some(1))),
-        ("least_probability", profile.draft_min_probability.is_some_and(|least| least > 0.0)),
+        ("least_probability", has_least_probability),
         ("chain_size", 2 * profile.draft_max >= ubatch),
         ("head_shape", head_shape(target).is_none() || drafter.is_some_and(|it| head_shape(it) != head_shape(target))),
         ("unfit_head", !suits_rotation || unfolded.contains(&HEAD)),

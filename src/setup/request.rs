@@ -59,8 +59,12 @@ impl Request {
     }
 
     /// Sets `AMBIENT_DISABLE`.
-    pub fn disabling(mut self, features: &str) -> Self {
-        self.variables.push(("AMBIENT_DISABLE".to_owned(), features.to_owned()));
+    pub fn disabling(self, features: &str) -> Self {
+        self.with_variable("AMBIENT_DISABLE", features)
+    }
+
+    pub fn with_variable(mut self, name: &str, value: &str) -> Self {
+        self.variables.push((name.to_owned(), value.to_owned()));
         self
     }
 

@@ -10,6 +10,7 @@ mod profile;
 mod router;
 mod service;
 mod status;
+mod status_of_drafts;
 mod stop;
 mod synth;
 

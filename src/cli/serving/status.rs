@@ -189,6 +189,7 @@ fn engine_rows(report: &Report) -> Vec<(&'static str, String)> {
     };
     let mut rows = vec![("  engine", graph + if losses.is_empty() { "; no fast path is off" } else { "" })];
     rows.extend(report.slowdowns().map(|slowdown| ("  slower", slowdown)));
+    rows.extend(report.drafts.iter().flat_map(super::status_of_drafts::rows));
     rows.extend(memory(&report.memory, |item| item.device_bytes).map(|sum| ("  on the card", sum)));
     rows.extend(memory(&report.memory, |item| item.host_bytes).map(|sum| ("  on the host", sum)));
     rows

@@ -6,6 +6,7 @@ use crate::base::home::Home;
 use crate::prove::bench::{Contender, Decoding};
 use crate::prove::report::percent;
 use crate::prove::workload::{Endpoint, Reply, Room, Scale, Token, merged};
+use crate::setup::features::drafts::{COSTS_VARIABLE, Steps};
 use crate::setup::features::{Report, State};
 use crate::setup::{Request, Setup};
 use anyhow::{Context, Result};
@@ -35,6 +36,11 @@ const BUNDLE: u64 = 64;
 const EVENTS: [fn(&mut Room); 6] =
     [Room::speak, |room| room.trim(1), Room::fall_silent, Room::speak, Room::edit_notes, Room::speak];
 
+/// The server to check drafts freely, so that the check meets wide rounds even where they would not pay.
+pub fn drafting_freely(request: &Request) -> Request {
+    request.clone().with_variable(COSTS_VARIABLE, "1=4,32=6,step=0.15")
+}
+
 /// `divergence` is the build's from the reference. `server` is left running.
 pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, divergence: f64) -> Result<Vec<Check>> {
     // A divergence of d between two even rivals is a shift of sqrt(8 d); this allows about four such.
@@ -46,11 +52,11 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
     };
     let plain = drafts.then(without_drafts).transpose()?;
     let has_slots = server.identity().slots > Some(1);
-    let (restored, cold, report, together) = server.serve(|endpoint| {
+    let (restored, cold, [after_restoring, report], together) = server.serve(|endpoint| {
         let (cached, turns) = (conversation(endpoint, size, true), &conversation(endpoint, size, false)[1..]);
-        let (restored, cold) = (ask(endpoint, &cached)?.split_off(1), ask(endpoint, turns)?);
-        let report = endpoint.report().ok().flatten();
-        Ok((restored, cold, report, has_slots.then(|| endpoint.require_at_once(turns)).transpose()?))
+        let (restored, after_restoring) = (ask(endpoint, &cached)?.split_off(1), endpoint.report().ok().flatten());
+        let (cold, report) = (ask(endpoint, turns)?, endpoint.report().ok().flatten());
+        Ok((restored, cold, [after_restoring, report], has_slots.then(|| endpoint.require_at_once(turns)).transpose()?))
     })?;
     let setup = &server.prepared().context("the server is not ours")?.setup;
 
@@ -73,8 +79,13 @@ pub fn check(home: &Home, request: &Request, server: &mut Contender, size: u64, 
             .map(|name| Check::skipped(name, "nothing is drafted"));
         return Ok([&skipped[..], &[restoring], &at_once].concat());
     }
+    // Where the engine counts the drafter's tokens apart, copies can neither hide a bad drafter nor shame a good one.
+    let [between, after] = [&after_restoring, &report].map(|it| Some(it.as_ref()?.drafts.as_ref()?.steps));
     let [when_cold, when_restored] =
-        [&cold, &restored].map(|it| Decoding::of(it).and_then(|it| it.acceptance).unwrap_or(0.0));
+        [(&cold, between, after), (&restored, Some(Steps::default()), between)].map(|(replies, before, after)| {
+            let counted = after.zip(before).and_then(|(after, before)| after.accuracy_since(before));
+            counted.or_else(|| Decoding::of(replies)?.acceptance).unwrap_or(0.0)
+        });
     let [shown_cold, shown_restored, floor] = [when_cold, when_restored, ACCEPTANCE_FLOOR].map(percent);
     let detail =
         format!("{shown_cold} of drafted tokens accepted, and {shown_restored} after a restore; the floor is {floor}");
@@ -247,7 +258,7 @@ mod tests {
             [outcome(20, 100), outcome(20, 515), outcome(19, 527)],
             [Outcome::Pass, Outcome::Skip, Outcome::Skip]
         );
-        assert_eq!([5, 512, 528, 2050].map(|prompt| outcome(19, prompt)), [Outcome::Fail; 4]);
+        assert_eq!([5, 512, 544, 2050].map(|prompt| outcome(19, prompt)), [Outcome::Fail; 4]);
         assert_eq!(compare_exactly("", &replies(20, 527), &replies(19, 527), None).outcome, Outcome::Fail);
     }
 

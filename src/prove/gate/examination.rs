@@ -77,10 +77,11 @@ impl Examination<'_> {
         let serving = |request: &Request, server: &mut Contender| {
             consistency::check(self.home, request, server, self.workload.size, divergence)
         };
-        let mut server = Contender::local(self.home, self.request)?;
+        let start = |request: &Request| Contender::local(self.home, &consistency::drafting_freely(request));
+        let mut server = start(self.request)?;
         examined.require(serving(self.request, &mut server), |failed| {
             server.stop();
-            let retry = |request: &Request| serving(request, &mut Contender::local(self.home, request)?);
+            let retry = |request: &Request| serving(request, &mut start(request)?);
             // Switching a feature off withdraws the promise of equal bits, which would pass for a cure.
             if consistency::EXACT.contains(&failed) { None } else { self.blame_server(failed, retry) }
         })?;

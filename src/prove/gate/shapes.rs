@@ -3,8 +3,10 @@
 use crate::setup::profile::Profile;
 use std::collections::BTreeSet;
 
-/// The mat-vec has a kernel for up to 4, 8 and this many columns, and attention has another kernel above it.
-pub const NARROW: u64 = 16;
+/// Attention and the delta net have other kernels above this many columns.
+pub const NARROW: u64 = 32;
+/// The mat-vec has a kernel for up to 4, 8 and this many columns, and then one for every eight more.
+const TILE: u64 = 16;
 /// Attention gives each of its parts a second tile of keys past this many.
 const ATTENTION_LOOPS: u64 = 1024;
 /// Attention uses its three stages again past 3,072 keys, and does nothing new after that.
@@ -66,7 +68,7 @@ impl Reach {
 impl Shapes {
     /// `size` is that of the gate's prompts, and no passage is longer than `limit`.
     pub fn new(wanted: Reach, size: u64, limit: Option<u64>) -> Self {
-        let sequences = wanted.slots.min(NARROW).min(wanted.ubatch);
+        let sequences = wanted.slots.min(TILE).min(wanted.ubatch);
         let tokens = (size / 16).clamp(SHORTEST_CHUNK, LONGEST_CHUNK);
         // The second chunk reaches the Chinese.
         let whole = if tokens == LONGEST_CHUNK { 2 * tokens } else { tokens };
@@ -81,8 +83,8 @@ impl Shapes {
         for (name, passage, narrowest, width, rest) in [
             ("decoding", short, 1, 4, 1),
             ("8 columns", short, 5, 8, 5),
-            ("16 columns", short, 9, NARROW, 13),
-            ("32 columns", short, 25, 64, 29),
+            ("16 columns", short, 9, TILE, 13),
+            ("32 columns", short, TILE + 1, 64, 29),
             ("short batches", short, NARROW + 1, SHORT_BATCH, NARROW + 1),
         ] {
             let steps = Steps::mixed(width.min(ubatch), rest, passage);
@@ -95,7 +97,7 @@ impl Shapes {
             probes.extend((long != short && rest <= ubatch).then_some(Probe { name, passage: long, steps }));
         }
         if sequences > 1 {
-            let each = NARROW / sequences;
+            let each = TILE / sequences;
             for (name, each) in [("slots", each), ("slots, wide steps", (each + 1).max(4))] {
                 let width = sequences * each.min(wanted.ubatch / sequences);
                 let steps = Steps { batch: sequences * short.chunk, width };
@@ -118,7 +120,7 @@ impl Passage {
 
     /// Steps in which a reference rounds otherwise, and that still end in reasonable time.
     pub fn narrow_steps(self) -> Steps {
-        Steps::even(if self.chunk > LONGEST_CHUNK { NARROW } else { 4 })
+        Steps::even(if self.chunk > LONGEST_CHUNK { TILE } else { 4 })
     }
 
     pub fn scored_tokens(self) -> u64 {
@@ -157,7 +159,7 @@ mod tests {
     use super::*;
 
     fn kernel(width: u64) -> usize {
-        [4, 8, NARROW].iter().filter(|&&columns| width > columns).count()
+        [4, 8, TILE, NARROW].iter().filter(|&&columns| width > columns).count()
     }
 
     /// The position and the step's width of each scored token.
@@ -172,8 +174,8 @@ mod tests {
         let widths_past = |keys| -> BTreeSet<_> {
             shapes.probes.iter().flat_map(scored).filter(|it| it.0 >= keys).map(|it| it.1).collect()
         };
-        assert!(widths_past(0).is_superset(&[1, 4, 5, 8, 13, 16, 17, 29, 64, 80, 512].into()));
-        assert!(widths_past(3072).is_superset(&[1, 16, 17, 80].into()));
+        assert!(widths_past(0).is_superset(&[1, 4, 5, 8, 13, 16, 29, 33, 64, 80, 512].into()));
+        assert!(widths_past(3072).is_superset(&[1, 32, 33, 80].into()));
         assert_eq!(shapes.reach, wanted);
     }
 

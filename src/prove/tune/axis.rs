@@ -5,6 +5,7 @@ use crate::model::gguf::Gguf;
 use crate::model::inspect::{self, Dflash};
 use crate::model::weights;
 use crate::serve::private::Prepared;
+use crate::setup::features::drafts::COSTS_FLAG;
 use crate::setup::profile::settings::{self, BOTH_CACHE_TYPES};
 use crate::setup::profile::{self, Profile};
 use crate::setup::{Server, Setup};
@@ -43,7 +44,9 @@ impl Axis {
         let Setup { models, profile, server: Server { has_engine, .. }, .. } = &server.setup;
         let mut axes = vec![Self::new(BOTH_CACHE_TYPES, ["f16", "q8_0"])];
         let lengths = (2..=5).chain(models.dflash().map(Dflash::most_drafts).filter(|&it| it > 5));
-        axes.extend(models.speculation.is_some().then(|| Self::new("draft_max", lengths)));
+        // An engine that measures its costs chooses each round's length itself.
+        let is_open = models.speculation.is_some() && !server.setup.server.is_known_to_have(COSTS_FLAG);
+        axes.extend(is_open.then(|| Self::new("draft_max", lengths)));
         if models.drafts_with_mtp() && *has_engine {
             let embedding = models.target.header().ok().and_then(|header| header.tensor(inspect::EMBEDDING));
             let tokens = embedding.map(|table| table.rows().next_power_of_two());

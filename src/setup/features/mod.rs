@@ -1,5 +1,6 @@
 //! The engine's features: what a running engine says of them, and what it will say.
 
+pub mod drafts;
 mod feature;
 mod forecast;
 mod report;

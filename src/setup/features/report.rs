@@ -1,5 +1,6 @@
 //! The engine's answer to `GET /ambient`.
 
+use super::drafts::Drafts;
 use super::feature::{Feature, losses};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,9 @@ pub struct Report {
     pub features: Vec<Feature>,
     #[serde(default)]
     pub memory: Vec<Memory>,
+    /// `None` where the engine chooses no drafts.
+    #[serde(default)]
+    pub drafts: Option<Drafts>,
 }
 
 /// What is allocated now, under the name that the plan gives it.

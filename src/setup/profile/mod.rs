@@ -33,7 +33,9 @@ pub const DFLASH: &str = "dflash";
 /// ambient's prompt ceiling plus its room for output.
 pub const AMBIENT_CONTEXT: u64 = 32_768;
 /// With the token before them, these fill the widest step that the engine's decoding kernels take.
-const MOST_DRAFTS: u64 = 15;
+const MOST_DRAFTS: u64 = 31;
+/// A round has 64 columns, so many slots would seldom use a deeper journal than this.
+const MOST_DRAFTS_OF_MANY: u64 = 15;
 /// The name and text of each. A stored profile of the same name wins, so a new one never displaces the user's.
 pub const BUILT_IN: [(&str, &str); 12] = [
     (DEFAULT, include_str!("../../../launch/default.toml")),
@@ -159,7 +161,8 @@ impl Profile {
     }
 
     pub fn copied_drafts(&self) -> u64 {
-        self.draft_copy.min(MOST_DRAFTS.saturating_sub(self.draft_max))
+        let most = if self.slots > 2 { MOST_DRAFTS_OF_MANY } else { MOST_DRAFTS };
+        self.draft_copy.min(most.saturating_sub(self.draft_max))
     }
 
     /// The value that the server will see for an environment variable.

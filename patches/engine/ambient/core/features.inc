@@ -42,8 +42,8 @@ AMBIENT_FEATURE(sift, "sift", state | sampling, "The card sends only the highest
                 "a round is a few per cent slower")
 AMBIENT_FEATURE(bundles, "bundles", state | attention, "Any slots share a pass, and rejected drafts need no search",
                 "requests at once are much slower, unless their slots are neighbours")
-AMBIENT_FEATURE(captures, "captures", nothing, "Each shape of round keeps its CUDA graph, even in an idle server",
-                "the first rounds after a prompt are slower")
+AMBIENT_FEATURE(captures, "captures", nothing, "Each shape of round keeps its graph, and its capture on a card",
+                "a round that differs from the one before takes about half as long again")
 AMBIENT_FEATURE(checkpoints, "checkpoints", nothing, "The engine keeps the store of checkpoints",
                 "a turn that changes its history rereads hundreds of tokens, and a restart all of them")
 AMBIENT_FEATURE(rooms, "rooms", checkpoints, "The engine chooses each request's slot",
@@ -71,14 +71,16 @@ AMBIENT_FEATURE(draft_head, "draft-head", draft_graph | matvec | state, "The dra
                 "a round is about a quarter slower")
 AMBIENT_FEATURE(draft_vocabulary, "draft-vocabulary", draft_chain | draft_head, "The drafter scores only a shortlist",
                 "drafts are scored on the whole vocabulary")
-AMBIENT_FEATURE(draft_length, "draft-length", draft_chain, "Draft lengths follow the load and the acceptance",
-                "drafts stay long under load and where few are accepted")
-AMBIENT_FEATURE(draft_copy, "draft-copy", draft_chain | state, "Further drafts are copied from the context",
+AMBIENT_FEATURE(draft_length, "draft-length", draft_chain, "Measured costs and chances choose a round's drafts",
+                "every round has draft_max drafts, however many are accepted")
+AMBIENT_FEATURE(draft_copy, "draft-copy", draft_length | state, "Drafts are copied from the prompt and earlier replies",
                 "replies that restate their prompt come at as little as half the speed")
 AMBIENT_FEATURE(draft_fetch, "draft-fetch", draft_chain | embedding, "The card fetches the drafter's embedding rows",
                 "a round is a few per cent slower")
 AMBIENT_FEATURE(draft_hand_over, "draft-hand-over", draft_fetch | state, "Drafts reach the model on the card",
                 "a round is a few per cent slower")
+AMBIENT_FEATURE(draft_block, "draft-block", nothing, "Measured costs and chances cut a DFlash drafter's block",
+                "every round verifies the whole block")
 
 AMBIENT_GROUP(products, matvec | gemm | share | fuse_norm | fuse_swiglu | fuse_gate)
 AMBIENT_GROUP(graph, products | state | attention | embedding | mask | uploads | sift | bundles | captures)
@@ -87,6 +89,7 @@ AMBIENT_GROUP(drafter, draft_graph | draft_layer | draft_chain | draft_head | dr
 
 // What `idles` a feature leaves it nothing to do. Of several obstacles, the first one here is reported.
 AMBIENT_OBSTACLE(no_drafter, idles, drafter, "there is no MTP drafter")
+AMBIENT_OBSTACLE(no_block, idles, draft_block, "there is no DFlash drafter that alone drafts whole blocks")
 AMBIENT_OBSTACLE(not_qwen35, idles, graph | drafter, "the model is not qwen35")
 AMBIENT_OBSTACLE(not_hybrid, idles, checkpoints | rooms | parking, "the model is not a hybrid with whole attention")
 AMBIENT_OBSTACLE(other_tokeniser, idles, tokenise, "the tokeniser is of another kind")
@@ -131,7 +134,7 @@ AMBIENT_OBSTACLE(head_shape, stops, draft_head, "the model's head has another sh
 AMBIENT_OBSTACLE(unfit_head, stops, draft_head, "the engine's products do not take the model's head")
 AMBIENT_OBSTACLE(no_room_for_copies, stops, draft_copy, "a round or a micro-batch has no room for more drafts")
 AMBIENT_OBSTACLE(other_device, stops, draft_vocabulary | draft_hand_over, "the drafter is on another device")
-AMBIENT_OBSTACLE(long_round, stops, draft_hand_over, "a round has over 15 drafts")
+AMBIENT_OBSTACLE(long_round, stops, draft_hand_over, "a round has over 31 drafts")
 
 // What `limits` a feature concerns one tensor. The feature is reported as off, but those that need it go on.
 AMBIENT_OBSTACLE(unfolded_weight, limits, products, "a weight is not folded PTQ1_0, PQ2_0 or Q2_0")

@@ -1,21 +1,24 @@
 // An MTP drafter that needs one decode for a round. It owns the round's drafts, for every sequence.
 //
 // The drafter's cache entry at position p is made from token p and the target's hidden state at p - 1. Prompt rows are
-// entered at once. Verified rows wait for the next round, whose batch rewrites a fixed number of the last entries
-// before its draft steps: so every round has the same graph, however many drafts were accepted.
+// entered at once. Verified rows wait for the next round, whose batch rewrites the last 7, 15 or 31 entries
+// before its draft steps: so a few graphs serve, however many drafts were accepted.
 //
 // drafter.cpp makes the drafts, and drafter-cache.cpp keeps that cache.
 #pragma once
 
 #include "ambient/draft/hand-over.h"
-#include "ambient/draft/lengths.h"
 #include "ambient/draft/pairing.h"
+#include "ambient/draft/rounds.h"
 #include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
 
 #include <deque>
 
 namespace ambient {
+
+// What this context's rounds may hold, with a drafter that drafts a block of so many tokens.
+LLAMA_API round_limits limits_of(const llama_context *target, int32_t shortest, int32_t longest);
 
 class LLAMA_API drafter final : public draft_round {
   public:
@@ -28,24 +31,22 @@ class LLAMA_API drafter final : public draft_round {
     explicit drafter(const draft_settings &settings);
     ~drafter();
 
-    // For drafts that may follow `text` and `last`.
+    // For drafts that may follow `last`.
     struct request {
         llama_seq_id sequence;
-        const std::vector<llama_token> *text;
         llama_token last;
-        int32_t most; // that will be verified, if that is positive
         std::vector<llama_token> *drafts;
     };
 
-    // Before each round, in which so many sequences generate. With `only_generates`, the caller promises that the batch
-    // holds nothing else, and to take the real ids for any placeholders from `handed` once it is decoded.
-    void start_round(int32_t generating, bool only_generates);
+    round_limits limits() const;
+
+    // Before each step, once `rounds` has planned it. With `only_generates`, the caller promises that the batch holds
+    // nothing else, and to take the real ids for any placeholders from `handed` once it is decoded.
+    void start_round(draft_rounds &rounds, int32_t generating, bool only_generates);
 
     void draft(const std::vector<request> &requests);
 
-    // A reply begins, and so many of a round's drafts were right.
-    void begin(llama_seq_id sequence) { lengths.begin(sequence); }
-    void accept(llama_seq_id sequence, int32_t count) { lengths.note(sequence, verified[sequence], count); }
+    draft_vocabulary &shortlist() { return vocabulary; }
 
     // Takes note of a batch that the target has decoded.
     bool follow(batch_rows decoded);
@@ -64,15 +65,9 @@ class LLAMA_API drafter final : public draft_round {
     };
 
     // All that it knows of a sequence beside its cache. With this a reply goes on to the same drafts in any slot.
-    struct bookmark {
-        std::deque<row> tail;
-        draft_lengths::record fortunes;
-    };
-    bookmark bookmark_of(llama_seq_id sequence) { return {tails[sequence], lengths.record_of(sequence)}; }
-    void return_to(llama_seq_id sequence, bookmark place) {
-        tails[sequence] = std::move(place.tail);
-        lengths.record_of(sequence) = place.fortunes;
-    }
+    using bookmark = std::deque<row>;
+    bookmark bookmark_of(llama_seq_id sequence) const { return tails[sequence]; }
+    void return_to(llama_seq_id sequence, bookmark place) { tails[sequence] = std::move(place); }
 
   private:
     // A token of the drafter's batch. In a llama_batch the hidden states would be copied twice more.
@@ -89,24 +84,22 @@ class LLAMA_API drafter final : public draft_round {
     };
 
     llama_context *const target, *const context;
-    const int32_t fewest_steps, steps, window;
+    const int32_t fewest_steps, usual_steps;
     const size_t width;
     std::vector<std::deque<row>> tails; // each sequence's last rows, at consecutive positions
     hand_over drafts;
-    const draft_vocabulary vocabulary;
-    draft_lengths lengths;
-    std::vector<int32_t> verified; // of each sequence's chained drafts
-    int32_t generating = 0;
+    draft_vocabulary vocabulary;
+    draft_rounds *rounds = nullptr;
     bool may_promise = false;
 
     std::vector<entry> batch;
     chain_shape shape;
 
-    round_limits limits_for(const std::vector<request> &requests) const;
+    int32_t longest_drafts() const;
+    bool chains_at_once(const std::vector<planned> &all) const;
+    int32_t window_for(const std::vector<planned> &all) const;
     bool chain(const std::vector<planned> &all, bool is_bundle);
-    bool promise(const std::vector<planned> &all, int32_t spare_tokens);
-    void deliver(const std::vector<planned> &all, int32_t &spare_tokens);
-    size_t most_with_copies(const planned &each, int32_t spare_tokens) const;
+    void compose(const std::vector<planned> &all, std::vector<llama_token> &ids, bool is_awaited) const;
 
     std::deque<row> &tail_before(llama_seq_id sequence, llama_pos position);
     int32_t waiting_rows(llama_seq_id sequence, llama_pos position) const;
@@ -119,7 +112,7 @@ class LLAMA_API drafter final : public draft_round {
     const float *hidden_state(llama_seq_id sequence, llama_pos position) const override;
     const llama_kv_cache &drafter_cache() const override;
     ggml_tensor *drafted_ids() const override { return drafts.ids(); }
-    nominations nominated() const override { return vocabulary.tensors; }
+    nominations nominated() const override { return vocabulary.tensors(); }
     void await_on_device(ggml_backend_t reader) override { drafts.await_on_device(reader); }
 
     int32_t draft_at(llama_token token, llama_seq_id sequence, llama_pos position) const override {

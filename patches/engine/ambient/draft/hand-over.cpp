@@ -7,6 +7,7 @@
 #include "llama-model.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ambient {
 
@@ -16,17 +17,16 @@ hand_over::hand_over(llama_context *drafter, int32_t most_drafts)
       tensors(ggml_init({ggml_tensor_overhead(), nullptr, true})),
       on_device(ggml_set_name(ggml_new_tensor_1d(tensors.get(), GGML_TYPE_I32, most_drafts), "ambient_drafts")),
       device_buffer(ggml_backend_alloc_ctx_tensors(tensors.get(), backend)),
+      host_buffer(buffer_for_copies(ggml_backend_get_device(backend), ggml_nbytes(on_device))),
       drafted(ggml_backend_event_new(ggml_backend_get_device(backend))) {
-    // A copy to memory that is not locked would wait for the chain.
-    const ggml_backend_buffer_type_t locked = ggml_backend_dev_host_buffer_type(ggml_backend_get_device(backend));
-    host_buffer.reset(
-        ggml_backend_buft_alloc_buffer(locked ? locked : ggml_backend_cpu_buffer_type(), ggml_nbytes(on_device)));
     if (!device_buffer || !host_buffer) {
         throw std::runtime_error("out of memory for the drafts");
     }
 }
 
-void hand_over::send() {
+void hand_over::send(amendment given, bool is_first) {
+    amend = std::move(given);
+    amends_first = is_first;
     if (drafted) {
         ggml_backend_event_record(drafted.get(), backend);
     }
@@ -34,10 +34,15 @@ void hand_over::send() {
                                   ggml_nbytes(on_device));
 }
 
-std::vector<llama_token> hand_over::receive() const {
-    drafter->synchronize();
-    const auto *first = static_cast<const llama_token *>(ggml_backend_buffer_get_base(host_buffer.get()));
-    return {first, first + on_device->ne[0]};
+const std::vector<llama_token> &hand_over::receive(bool is_awaited) {
+    if (amend) {
+        drafter->synchronize();
+        auto *first = static_cast<llama_token *>(ggml_backend_buffer_get_base(host_buffer.get()));
+        received.assign(first, first + on_device->ne[0]);
+        std::exchange(amend, nullptr)(received, is_awaited);
+        std::copy(received.begin(), received.end(), first);
+    }
+    return received;
 }
 
 std::vector<llama_token> hand_over::promise(const share &drafts) {
@@ -58,19 +63,24 @@ int32_t hand_over::draft_at(llama_token token, llama_seq_id sequence, llama_pos 
     return step >= 0 && step < drafts->count ? drafts->column + step * drafts->stride : -1;
 }
 
-void hand_over::await_on_device(ggml_backend_t reader) const {
-    if (is_pending && drafted) {
+void hand_over::await_on_device(ggml_backend_t reader) {
+    if (is_pending && amends_first) {
+        receive();
+        ggml_backend_tensor_set_async(reader, on_device, ggml_backend_buffer_get_base(host_buffer.get()), 0,
+                                      ggml_nbytes(on_device));
+    } else if (is_pending && drafted) {
         ggml_backend_event_wait(reader, drafted.get());
     }
     statistics().hand_overs += is_pending;
+    statistics().amended_hand_overs += is_pending && amends_first;
 }
 
 void hand_over::replace_placeholders(llama_token *tokens, llama_seq_id *const *sequences, const llama_pos *positions,
-                                     int64_t count) const {
+                                     int64_t count) {
     if (!is_pending || !tokens) {
         return;
     }
-    const std::vector<llama_token> ids = receive();
+    const std::vector<llama_token> &ids = receive();
     for (int64_t row = 0; row < count; row++) {
         if (const int32_t index = draft_at(tokens[row], sequences[row][0], positions[row]); index >= 0) {
             tokens[row] = ids[index];
@@ -82,7 +92,7 @@ void hand_over::fulfil(batch_rows &decoded) {
     if (!is_pending) {
         return;
     }
-    received = receive();
+    receive(/*is_awaited*/ false);
     for (batch_row &row : decoded) {
         if (const int32_t index = draft_at(row.token, row.sequence, row.position); index >= 0) {
             row.token = received[index];

@@ -1,10 +1,12 @@
 // The way of a chain's drafts to the target. They can stay on the card, so that the host prepares and launches the
-// target's graph while the drafter's still runs. The target's batch then holds placeholders for them.
+// target's graph while the drafter's still runs. The target's batch then holds placeholders for them. Where copies are
+// to join them, the host still prepares the graph meanwhile, and amends the drafts just before its launch.
 #pragma once
 
 #include "ambient/tree/batch.h"
 #include "ggml-cpp.h"
 
+#include <functional>
 #include <vector>
 
 namespace ambient {
@@ -16,11 +18,16 @@ class hand_over {
     // Where the chain writes them.
     ggml_tensor *ids() const { return on_device; }
 
-    // Follows the launch of a chain.
-    void send();
+    // Gets all of `ids` once the chain has ended, and is told whether the target is waiting for it.
+    using amendment = std::function<void(std::vector<llama_token> &, bool is_awaited)>;
 
-    // Waits for that chain, and returns all of `ids`.
-    std::vector<llama_token> receive() const;
+    // Follows the launch of a chain. Unless it `amends_first`, the amendment must leave the ids as they are.
+    void send(amendment amend, bool amends_first);
+
+    // Waits for that chain, and returns all of `ids`, amended.
+    const std::vector<llama_token> &receive(bool is_awaited = true);
+
+    ggml_backend_t stream() const { return backend; }
 
     // Some of the chain's drafts: `count` for the positions from `first` on, which lie `stride` apart from `column` on.
     struct share {
@@ -34,9 +41,9 @@ class hand_over {
 
     // The rest is described in draft_round.
     int32_t draft_at(llama_token token, llama_seq_id sequence, llama_pos position) const;
-    void await_on_device(ggml_backend_t reader) const;
+    void await_on_device(ggml_backend_t reader);
     void replace_placeholders(llama_token *tokens, llama_seq_id *const *sequences, const llama_pos *positions,
-                              int64_t count) const;
+                              int64_t count);
 
     // Ends the promise, once the target has decoded these rows, and puts the ids into them.
     void fulfil(batch_rows &decoded);
@@ -55,9 +62,10 @@ class hand_over {
     ggml_backend_buffer_ptr device_buffer, host_buffer;
     ggml_backend_event_ptr drafted; // null on the CPU, where a decode has ended when it returns
 
-    bool is_pending = false;
+    bool is_pending = false, amends_first = false;
+    amendment amend; // null once the ids are received
     std::vector<share> promised;
-    std::vector<llama_token> received; // when the promise ended
+    std::vector<llama_token> received;
 
     const share *share_of(llama_seq_id sequence) const;
 };

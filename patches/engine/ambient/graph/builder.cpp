@@ -39,8 +39,8 @@ builder::builder(const llama_model &model, const llm_graph_params &params)
     if (is_round && enabled(feature::uploads)) {
         uploads = std::make_unique<uploads_input>(backend);
     }
-    // ggml files a captured CUDA graph under its first node's address. Moving that by the shape keeps one for each, so
-    // a prompt or another set of drafts does not discard the round's.
+    // ggml files a captured CUDA graph under its first node's address. Moving that by the shape keeps one for each,
+    // even where the graph itself cannot be kept.
     if (is_round && enabled(feature::captures)) {
         constexpr int64_t places = 1021;
         ggml_new_buffer(ctx0, GGML_MEM_ALIGN * (1 + (n_tokens + (invariant_columns + 1) * bundle->count) % places));

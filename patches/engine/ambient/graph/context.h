@@ -3,6 +3,7 @@
 
 #include "ambient/core/findings.h"
 #include "ambient/graph/handle.h"
+#include "ambient/graph/kept.h"
 #include "ambient/graph/pinned.h"
 #include "ambient/graph/round.h"
 #include "ambient/graph/sieve.h"
@@ -30,6 +31,8 @@ struct context_state {
 
     // Null where the logits always go to the host whole.
     std::unique_ptr<sieve> sifting;
+
+    kept_graphs kept;
 
     // In a drafter's context: the model that it drafts for, if it may multiply by that one's weights.
     const llama_model *target = nullptr;

@@ -62,13 +62,14 @@ class bundle_input : public llm_graph_input_i {
     const int32_t longest;
 };
 
-// Ties a graph to the round that it was built for, which may be none, and to the steps that it chains.
+// Ties a graph to the round that it was built for, which may be none, to its shortlist and to the steps that it chains.
 class round_input : public llm_graph_input_i {
   public:
     using action = std::function<void(draft_round &, const llama_ubatch &)>;
 
     round_input(draft_round *round, action act = nullptr)
-        : round(round), steps(round ? round->chained().steps : 0), act(std::move(act)) {}
+        : round(round), steps(round ? round->chained().steps : 0),
+          shortlist(round ? round->nominated().chosen : nullptr), act(std::move(act)) {}
 
     void set_input(const llama_ubatch *ubatch) override {
         if (round && act) {
@@ -77,12 +78,14 @@ class round_input : public llm_graph_input_i {
     }
 
     bool can_reuse(const llm_graph_params &params) override {
-        return params.cparams.ambient->round == round && (!round || round->chained().steps == steps);
+        return params.cparams.ambient->round == round &&
+               (!round || (round->chained().steps == steps && round->nominated().chosen == shortlist));
     }
 
   private:
     draft_round *const round;
     const int32_t steps;
+    const ggml_tensor *const shortlist;
     const action act;
 };
 

@@ -6,10 +6,15 @@
 
 namespace ambient {
 
+ggml_backend_buffer_ptr buffer_for_copies(ggml_backend_dev_t device, size_t bytes) {
+    const ggml_backend_buffer_type_t locked = ggml_backend_dev_host_buffer_type(device);
+    return ggml_backend_buffer_ptr(
+        ggml_backend_buft_alloc_buffer(locked ? locked : ggml_backend_cpu_buffer_type(), bytes));
+}
+
 ggml_backend_buffer_ptr shared_with(ggml_backend_dev_t device, size_t bytes) {
     const ggml_backend_buffer_type_t locked = ggml_backend_dev_host_buffer_type(device);
-    ggml_backend_buffer_ptr memory(
-        ggml_backend_buft_alloc_buffer(locked ? locked : ggml_backend_cpu_buffer_type(), bytes));
+    ggml_backend_buffer_ptr memory = buffer_for_copies(device, bytes);
     // Where no pages can be locked, ggml hands out ordinary ones.
     return memory && (!locked || ggml_backend_buffer_get_type(memory.get()) == locked) ? std::move(memory) : nullptr;
 }

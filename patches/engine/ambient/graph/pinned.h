@@ -12,6 +12,9 @@ struct pinned_table {
     ggml_backend_buffer_ptr copy; // null if the table could be read where it was loaded
 };
 
+// Host memory to which the device copies without a wait, unless the host cannot lock it.
+ggml_backend_buffer_ptr buffer_for_copies(ggml_backend_dev_t device, size_t bytes);
+
 // Host memory that the device can reach. Null if the host cannot lock as much.
 ggml_backend_buffer_ptr shared_with(ggml_backend_dev_t device, size_t bytes);
 

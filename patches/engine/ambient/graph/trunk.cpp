@@ -252,10 +252,11 @@ std::unique_ptr<llm_graph_context> build_graph(const llama_model &model, const l
     if (!params.cparams.ambient->device) {
         return nullptr;
     }
-    if (params.gtype == LLM_GRAPH_TYPE_DECODER_MTP) {
-        return build_mtp_graph(model, params);
-    }
-    return std::make_unique<trunk>(model, params);
+    std::unique_ptr<llm_graph_context> built = params.gtype == LLM_GRAPH_TYPE_DECODER_MTP
+                                                   ? build_mtp_graph(model, params)
+                                                   : std::make_unique<trunk>(model, params);
+    params.cparams.ambient->kept.note_built(params);
+    return built;
 }
 
 } // namespace ambient

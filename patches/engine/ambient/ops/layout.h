@@ -21,7 +21,7 @@ constexpr int chunk_blocks = 8;
 constexpr int chunk_weights = chunk_blocks * block_weights;
 
 // Batches up to this width take the kernels whose results do not depend on the width.
-constexpr int narrow_columns = 16;
+constexpr int narrow_columns = 32;
 
 // Up to this width, the products and the quantiser's side rows give a column the same bits in any batch.
 constexpr int invariant_columns = 64;

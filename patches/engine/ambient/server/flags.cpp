@@ -1,6 +1,7 @@
 #include "ambient/server/flags.h"
 
 #include "ambient/core/options.h"
+#include "ambient/draft/costs.h"
 #include "ambient/ops/layout.h"
 
 #include <algorithm>
@@ -17,6 +18,11 @@ template <int32_t engine_options::*Option, int Most = INT32_MAX> void set_count(
 }
 
 void set_disk_directory(common_params &, const std::string &path) { options().disk_directory = path; }
+
+void set_draft_costs(common_params &, const std::string &table) {
+    cost_table::parse(table);
+    options().draft_costs = table;
+}
 
 void set_disk_contents(common_params &, const std::string &name) {
     const std::string names[] = {"off", "instructions", "conversations"};
@@ -52,13 +58,16 @@ void add_flags(const std::function<void(common_arg)> &add) {
     count("--weight-prefetch", "LLAMA_ARG_WEIGHT_PREFETCH", set_count<&engine_options::prefetch_kib, 16384>,
           "KiB of the next weights that the card reads ahead while decoding, at most 16384 (default: 4096)");
     count("--spec-draft-vocab", "LLAMA_ARG_SPEC_DRAFT_VOCAB", set_count<&engine_options::draft_vocabulary>,
-          "draft only among the N tokens that the model has lately ranked highest, with an MTP drafter (default: 0, "
-          "all tokens)");
+          "an MTP drafter starts with the N tokens that the model has lately ranked highest (default: 0, all tokens)");
     count("--spec-draft-window", "LLAMA_ARG_SPEC_DRAFT_WINDOW", set_count<&engine_options::draft_window>,
           "an MTP drafter attends only to the first 1024 tokens and the last N (default: 0, all tokens)");
     count("--spec-draft-copy", "LLAMA_ARG_SPEC_DRAFT_COPY",
           set_count<&engine_options::copied_drafts, narrow_columns - 1>,
-          "after the MTP drafts, copy up to N more from the context, and at most 15 in all (default: 0)");
+          "allow N more drafts than --spec-draft-n-max, copied from text or from an MTP drafter, and at most 31 in all "
+          "(default: 0)");
+    text("--spec-draft-costs", "TABLE", "AMBIENT_DRAFT_COSTS", set_draft_costs,
+         "choose drafts by these milliseconds of passes by their columns and of a draft step, as in "
+         "1=4.0,16=5.8,step=0.3 (default: measured)");
 }
 
 } // namespace ambient

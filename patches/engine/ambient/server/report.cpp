@@ -2,6 +2,7 @@
 
 #include "ambient/cache/slots/settings.h"
 #include "ambient/core/options.h"
+#include "ambient/draft/rounds.h"
 #include "ambient/draft/vocabulary.h"
 #include "ambient/graph/context.h"
 #include "ambient/graph/footprint.h"
@@ -9,6 +10,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <mutex>
 
 namespace ambient {
@@ -23,12 +25,13 @@ findings findings_of(const served_contexts &served) {
     all.meet(unless(served.drafts_with_mtp, obstacle::no_drafter));
     all.meet(unless(needs_checkpoints(served.model), obstacle::not_hybrid));
     all.meet(unless(cuts_by_message(llama_model_get_vocab(model)), obstacle::other_tokeniser));
-    all.meet(unless(draft_vocabulary::narrows(*model), obstacle::no_shortlist));
+    all.meet(unless(draft_vocabulary::narrows(*model, options().draft_vocabulary), obstacle::no_shortlist));
     all.meet(unless(options().copied_drafts > 0, obstacle::no_copies));
     all.meet(unless(enabled(feature::matvec) || enabled(feature::gemm), obstacle::products_disabled));
     all.meet(unless(!served.has_projector, obstacle::projector));
     all.meet(served.checkpoint_obstacle);
     all.meet(served.parking_obstacle);
+    all.meet(served.block_obstacle);
     all.include(state_of(served.model)->features);
     if (served.drafts_with_mtp) {
         all.meet(unless(llama_get_model(served.drafter) != model, obstacle::drafter_inside));
@@ -50,6 +53,51 @@ document entry_of(feature which, finding found) {
     return entry;
 }
 
+// A copy, since making JSON of it is left to the thread that is asked.
+struct drafting_state {
+    draft_counts counts;
+    std::map<round_kind, round_costs::curves> costs;
+    bool are_costs_given;
+    uint64_t remembered_tokens, shortlist, shortlist_tests, outside_shortlist;
+};
+
+document entry_of(const cost_curve &curve, const char *unit) {
+    document points = document::array();
+    for (const auto &[size, ms] : curve.measured()) {
+        points.push_back({{unit, size}, {"ms", std::round(ms * 1000) / 1000}});
+    }
+    return points;
+}
+
+document entry_of(const drafting_state &state) {
+    const draft_counts &counts = state.counts;
+    document sources = document::object(), positions = document::array(), costs = document::array();
+    for (size_t i = 0; i < draft_sources; i++) {
+        sources[draft_source_names[i]] = counts.by_source[i];
+    }
+    for (size_t i = 0; i < counts.drafted.size() && counts.drafted[i] > 0; i++) {
+        positions.push_back({{"drafted", counts.drafted[i]}, {"accepted", counts.accepted[i]}});
+    }
+    for (const auto &[kind, curves] : state.costs) {
+        costs.push_back({{"sequences", kind.sequences},
+                         {"context", kind.context},
+                         {"passes", entry_of(curves.passes, "columns")},
+                         {"chains", entry_of(curves.chains, "steps")}});
+    }
+    return {
+        {"passes", counts.passes},
+        {"tokens", counts.tokens},
+        {"accepted_by_source", sources},
+        {"by_position", positions},
+        {"steps", {{"tested", counts.steps_tested}, {"right", counts.steps_right}}},
+        {"shortlist",
+         {{"tokens", state.shortlist}, {"tested", state.shortlist_tests}, {"outside", state.outside_shortlist}}},
+        {"remembered_tokens", state.remembered_tokens},
+        {"costs_given", state.are_costs_given},
+        {"costs", costs},
+    };
+}
+
 // The route is registered before there is a server to own this.
 struct {
     std::mutex mutex;
@@ -57,6 +105,7 @@ struct {
     const char *device = nullptr;
     findings features;
     std::vector<memory_item> memory;
+    std::optional<drafting_state> drafting;
     bool exists = false;
 } published;
 
@@ -76,6 +125,17 @@ unsigned publish_report(const served_contexts &served) {
     published.memory = footprint(served.model, served.drafter);
     published.exists = true;
     return findings_version(served);
+}
+
+void publish_drafting(const draft_rounds &rounds, const draft_vocabulary *shortlist) {
+    const std::lock_guard<std::mutex> lock(published.mutex);
+    published.drafting = {rounds.counts(),
+                          rounds.costs().measured(),
+                          rounds.costs().are_given(),
+                          rounds.remembered_tokens(),
+                          shortlist ? uint64_t(shortlist->size()) : 0,
+                          shortlist ? shortlist->tested : 0,
+                          shortlist ? shortlist->outside : 0};
 }
 
 server_http_res_ptr report_route(const server_http_req &) {
@@ -98,6 +158,7 @@ server_http_res_ptr report_route(const server_http_req &) {
         {"rtx_occupancy", at_rtx_occupancy()},
         {"features", features},
         {"memory", memory},
+        {"drafts", published.drafting ? entry_of(*published.drafting) : document()},
     };
     answer->data = report.dump();
     return answer;

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ambient/cache/slots/keeper.h"
-#include "ambient/draft/drafter.h"
 #include "ambient/server/adapter-turns.h"
+#include "ambient/server/drafting.h"
 #include "ambient/server/parking.h"
 #include "ambient/server/report.h"
 #include "ambient/server/requests/recording.h"
@@ -41,6 +41,11 @@ template <typename Slot> class server_steps {
                 lot.emplace(slots, *keeper);
             }
         }
+        served.block_obstacle = block_obstacle(any.spec ? served.drafter : nullptr, params);
+        if (drafter *ours = drafter::of(served.model);
+            ours || (enabled(feature::draft_block) && served.block_obstacle == obstacle::none)) {
+            drafting.emplace(slots, ours, params);
+        }
         may_mix_adapters = slots.size() > 1 && !params.lora_adapters.empty() && enabled(feature::schedule);
         const llama_vocab *vocabulary = llama_model_get_vocab(llama_get_model(served.model));
         learn_special_tokens(vocabulary);
@@ -50,6 +55,7 @@ template <typename Slot> class server_steps {
 
     // Before the contexts are freed, as the server sleeps or ends.
     void unloading() {
+        drafting.reset();
         lot.reset();
         keeper.reset();
     }
@@ -92,6 +98,9 @@ template <typename Slot> class server_steps {
 
     // No slot has a task. Each copy is a turn of the server's loop, so a request waits for one at most.
     void idle(server_queue &queue) {
+        if (drafting) {
+            drafting->settle(/*goes_on*/ false);
+        }
         if (lot && !lot->is_empty()) {
             lot->resume_due(queue);
             return go_on(queue);
@@ -121,6 +130,9 @@ template <typename Slot> class server_steps {
         if (keeper) {
             keeper->erase(slot.id);
         }
+        if (drafting) {
+            drafting->erase(slot);
+        }
     }
 
     // Whether upstream is to make the checkpoints that it wants.
@@ -132,6 +144,9 @@ template <typename Slot> class server_steps {
             return std::count_if(slots.begin(), slots.end(),
                                  [&](const Slot &slot) { return is_counted(slot) && !rests(slot); });
         };
+        if (drafting) {
+            drafting->settle(/*goes_on*/ true);
+        }
         if (lot) {
             lot->resume_due(queue);
         }
@@ -153,9 +168,13 @@ template <typename Slot> class server_steps {
                                                        return generates(slot) && !takes_sifted_rows(slot);
                                                    }) == 0;
         }
-        if (drafter *ours = drafter::of(served.model)) {
-            ours->start_round(int32_t(count(generates)), only_generates);
+        if (drafting) {
+            drafting->plan(only_generates, [&](const Slot &slot) { return !rests(slot); });
         }
+    }
+
+    int32_t most_drafts(const Slot &slot) const {
+        return drafting ? drafting->most_drafts(slot) : slot.get_n_draft_max();
     }
 
     // Whether it is the turn of slots with other adapters.
@@ -170,9 +189,9 @@ template <typename Slot> class server_steps {
     }
 
     // After the model and the drafter have seen a batch.
-    void decoded(std::vector<Slot> &slots, server_queue &queue, const batch_rows &batch) {
-        for (Slot &slot : slots) {
-            take_handed_drafts(slot);
+    void decoded(server_queue &queue, const batch_rows &batch) {
+        if (drafting) {
+            drafting->decoded(batch.size());
         }
         if (keeper) {
             keeper->collect(batch);
@@ -191,6 +210,7 @@ template <typename Slot> class server_steps {
     served_contexts served = {};
     std::unique_ptr<slot_keeper> keeper; // null where checkpoints are left to upstream
     std::optional<parking<Slot>> lot;
+    std::optional<slot_drafting<Slot>> drafting;
     unsigned reported = 0;
     bool only_generates = false, may_mix_adapters = false;
     schedule turns;
@@ -302,18 +322,6 @@ template <typename Slot> class server_steps {
         const common_params_sampling &sampling = slot.task->params.sampling;
         const size_t length = shortlist_length(sampling, llama_model_get_vocab(llama_get_model(slot.ctx_tgt)));
         return sampling.n_probs == 0 && length > 0 && length <= longest_sifted_shortlist;
-    }
-
-    // The slot still holds their placeholders.
-    void take_handed_drafts(Slot &slot) const {
-        const drafter *ours = drafter::of(served.model);
-        const llama_tokens ids = ours ? ours->handed(slot.id) : llama_tokens();
-        auto &drafts = slot.spec_draft;
-        if (!ids.empty() && !slot.spec_i_batch.empty()) {
-            std::copy_n(ids.begin(), drafts.size(), drafts.begin());
-            slot.prompt.tokens.keep_first(slot.prompt.n_tokens() - drafts.size());
-            slot.prompt.tokens.insert(drafts);
-        }
     }
 };
 

@@ -20,14 +20,10 @@ template <typename Drafter> class speculation : public common_speculative_impl {
           drafter(std::move(drafter)) {
     }
 
-    void begin(llama_seq_id sequence, const llama_tokens &) override { drafter->begin(sequence); }
+    void begin(llama_seq_id, const llama_tokens &) override {}
 
     // Rejected rows are dropped by position, when the next ones come.
-    void accept(llama_seq_id sequence, uint16_t count, bool is_anothers) override {
-        if (!is_anothers) {
-            drafter->accept(sequence, count);
-        }
-    }
+    void accept(llama_seq_id, uint16_t, bool) override {}
 
 #if AMBIENT_TREE_DRAFTS_FROM_BATCH_OBJECTS
     bool process(const common_batch &batch) override { return drafter->follow(rows_of(batch)); }
@@ -39,7 +35,7 @@ template <typename Drafter> class speculation : public common_speculative_impl {
         std::vector<typename Drafter::request> requests;
         for (llama_seq_id sequence = 0; sequence < llama_seq_id(all.size()); sequence++) {
             if (const common_speculative_draft_params &asked = all[sequence]; asked.drafting) {
-                requests.push_back({sequence, asked.prompt, asked.id_last, asked.n_max, asked.result});
+                requests.push_back({sequence, asked.id_last, asked.result});
             }
         }
         drafter->draft(requests);
