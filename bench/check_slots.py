@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Puts mixed requests and hang-ups through the slots. Each reply must be the one that its request gets alone, even if it
-was parked, and memory must stay flat."""
+"""Puts mixed requests and hang-ups through the slots. Each reply must be the one that its request gets alone, even if
+it was parked, and memory must stay flat."""
 
 import argparse
 import collections

@@ -17,7 +17,9 @@ def rate(url: str, count: int, run: int) -> tuple[float, int, int]:
     start = time.monotonic()
     with ThreadPoolExecutor(count) as threads:
         timings = [reply["timings"] for reply in threads.map(partial(post, f"{url}/completion"), requests)]
-    tokens, drafted, accepted = (sum(each.get(name, 0) for each in timings) for name in ("predicted_n", "draft_n", "draft_n_accepted"))
+    tokens, drafted, accepted = (
+        sum(each.get(name, 0) for each in timings) for name in ("predicted_n", "draft_n", "draft_n_accepted")
+    )
     return tokens / (time.monotonic() - start), drafted, accepted
 
 

@@ -136,6 +136,8 @@ def serve(
         # The home lasts, and one test's instructions must not warm the next one's server.
         cache = f"--set=cache_dir={tmp_path_factory.mktemp('cache')}"
         arguments = ["--server", cpu_build["server"], cache, *map(str, args)]
-        return serving(cli, "launch", arguments, lasting_env | (env or {}), tmp_path_factory.mktemp("server") / "log")
+        # With a card's costs, the drafts do not depend on this machine's pace.
+        variables = lasting_env | {"AMBIENT_DRAFT_COSTS": "1=4,32=8,step=0.25"} | (env or {})
+        return serving(cli, "launch", arguments, variables, tmp_path_factory.mktemp("server") / "log")
 
     return launch

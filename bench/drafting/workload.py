@@ -136,7 +136,10 @@ def days(part: str) -> Iterator[tuple[str, list[Turn]]]:
     texts = HERE / "texts" / part
     for thinks in (False, True):
         for language in ("zh", "en"):
-            yield "decisions after a thought" if thinks else "decisions", list(room(texts / f"room-{language}.toml", thinks))
+            yield (
+                "decisions after a thought" if thinks else "decisions",
+                list(room(texts / f"room-{language}.toml", thinks)),
+            )
     yield "prose", list(prose(texts / "prose.toml"))
     commits = git("rev-list", "--no-merges", f"--max-count={COMMITS}", LAST_COMMIT).split()[part == "aside" :: 2]
     styles = ("numbered", "plain", "escaped")

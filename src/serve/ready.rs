@@ -77,7 +77,9 @@ pub fn try_out(
     let must_draft = setup.models.speculation.as_ref().is_some_and(|types| types.contains("draft-"))
         && profile.draft_min_probability.unwrap_or(0.0) == 0.0
         && profile.draft_max >= profile.draft_min.unwrap_or(0).max(1);
-    if must_draft && drafted == 0 {
+    // An engine that reports on its drafts has a drafter, and may have judged that it does not pay.
+    let has_planner = || client.report(ANSWER_WITHIN).is_ok_and(|report| report.is_some_and(|it| it.drafts.is_some()));
+    if must_draft && drafted == 0 && !has_planner() {
         return Err(anyhow!("the server answers, but drafts nothing"))
             .hint("its log above says why speculation is off; speculation = \"none\" runs without it");
     }

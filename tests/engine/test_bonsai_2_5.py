@@ -55,6 +55,9 @@ def test_it_drafts_with_no_fast_path_off(serve, model):
         sampled = server.post("/v1/chat/completions", CHAT)["timings"]
         report = server.get("/ambient")
     not_on = {feature["name"]: feature["state"] for feature in report["features"] if feature["state"] != "on"}
-    assert (report["device"], not_on) == ("CPU", {"draft-head": "unused", "draft-vocabulary": "unused"})
+    assert (report["device"], not_on) == (
+        "CPU",
+        dict.fromkeys(["draft-head", "draft-vocabulary", "draft-block"], "unused"),
+    )
     assert greedy["draft_n"] / 4 < greedy["draft_n_accepted"] < greedy["draft_n"]
     assert sampled["draft_n_accepted"] > 0

@@ -42,7 +42,8 @@ def model(request, upstream, output_of, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def start(engine_server, model):
-    return lambda disable="", *more, **settings: engine_server(disable, *more, model=model, **SETTINGS | settings)
+    """Every round verifies a whole block, unless `disable` says otherwise."""
+    return lambda disable="draft-block", *more, **keys: engine_server(disable, *more, model=model, **SETTINGS | keys)
 
 
 @pytest.fixture(scope="module")
@@ -59,14 +60,20 @@ def two_turns(server, speaker):
 
 
 def test_two_rooms_at_once_get_the_plain_texts_and_no_feature_is_off(start, plain):
-    with start(slots=2) as server, ThreadPoolExecutor() as pool:
+    with start("", slots=2) as server, ThreadPoolExecutor() as pool:
         replies = dict(zip(plain, pool.map(lambda seed: talk(server, room(seed)), plain), strict=True))
         report = server.get("/ambient")
         assert server.metrics()["shared_passes_total"] > 0
     for seed, (text, timings) in replies.items():
-        assert text == plain[seed][0]
-        assert_drafts_are_of_use(timings)
+        assert text == plain[seed][0] and timings["draft_n_accepted"] > REPLY_TOKENS / 5
     assert [feature for feature in report["features"] if feature["state"] == "off"] == []
+
+
+def test_a_block_is_cut_to_the_drafts_that_pay(start, plain):
+    with start("") as server:
+        assert two_turns(server, room(1))[0] == plain[1]
+        text, timings = talk(server, room(2))
+    assert text == plain[2][0] and REPLY_TOKENS / 5 < timings["draft_n_accepted"] > timings["draft_n"] / 8
 
 
 def test_a_room_that_returns_from_the_host_or_the_disk_drafts_as_if_it_had_stayed(start, plain, tmp_path):
@@ -93,7 +100,7 @@ def test_a_room_that_returns_from_the_host_or_the_disk_drafts_as_if_it_had_staye
 
 
 def test_a_checkpoint_that_the_window_has_left_behind_and_a_saved_slot_still_serve(start, plain, tmp_path):
-    with start("", "--slot-save-path", tmp_path) as server:
+    with start("draft-block", "--slot-save-path", tmp_path) as server:
         long = room(1)
         for _ in range(35):
             long.speak()
@@ -112,7 +119,7 @@ def test_a_checkpoint_that_the_window_has_left_behind_and_a_saved_slot_still_ser
         assert timings["cache_n"] > 512 and text == plain[1][1]
 
 
-@pytest.mark.parametrize("disable", ["matvec", "all"])
+@pytest.mark.parametrize("disable", ["matvec,draft-block", "all"])
 def test_upstreams_products_get_the_rotation_too(start, disable):
     with start(disable) as server:
         assert_drafts_are_of_use(talk(server, Room(1, instruction_words=20, history_lines=2))[1])

@@ -31,8 +31,8 @@ def test_our_kernels_draft_as_upstreams_do(engine_server, target, tmp_path):
             tensor.data = blocks.tobytes()
     arguments = ["--no-repack", "--spec-draft-model", loud.write(tmp_path / "loud.gguf")]
 
-    def accepted(*launch):
-        with engine_server(*launch) as server:
+    def accepted(disable, *launch):
+        with engine_server(f"draft-length,{disable}", *launch) as server:
             return np.array([complete(server, seed, 12)[1] for seed in range(6)])
 
     # Rounding may break a tie between two successors the other way. A layer that computes something else breaks many.
@@ -45,7 +45,7 @@ def test_a_short_vocabulary_finds_a_language_in_the_high_ids(engine_server, outp
     output_of("synth", "--size", "tiny", "--type", "ptq1_0", "--words", "384", "--out", tmp_path)
     texts, accepted = {}, {}
     for length in (0, 512, 128):
-        with engine_server(model=tmp_path / "target.gguf", draft_vocabulary=length) as server:
+        with engine_server("draft-length", model=tmp_path / "target.gguf", draft_vocabulary=length) as server:
             texts[length], counts = zip(*(complete(server, seed, 40) for seed in range(3)), strict=True)
         accepted[length] = sum(counts)
     assert texts[0] == texts[512] == texts[128] and min(map(min, texts[0])) > 3072

@@ -17,8 +17,8 @@ def prompt(seed, length):
     return [300 + (seed * 64 + index) * 7919 % 3000 for index in range(length)]
 
 
-def test_the_policies_keep_their_promises(program):
-    result = subprocess.run([program("programs/rounds_property.cpp", "-O1")], capture_output=True, text=True)
+def test_the_schedule_keeps_its_promises(program):
+    result = subprocess.run([program("programs/schedule_property.cpp", "-O1")], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
 
 

@@ -77,6 +77,13 @@ def drafting(engine_server):
 
 
 @pytest.fixture(scope="module")
+def drafting_alike(engine_server):
+    """Every round has three steps, so the drafts show whether the drafter resumes as it was."""
+    with engine_server("draft-length") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
 def server(quick_server):
     with quick_server(ubatch=128) as running:
         yield running
@@ -88,13 +95,19 @@ def test_the_rules_of_sharing_keep_their_promises(program):
 
 
 @pytest.mark.parametrize("kind", REPLIES)
-def test_a_parked_reply_has_the_same_tokens_probabilities_and_drafts(drafting, kind):
+def test_a_parked_reply_has_the_same_tokens_probabilities_and_drafts(drafting_alike, kind):
     request = REPLIES[kind] | {"logprobs": True, "top_logprobs": 2}
-    alone = drafting.post(CHAT, request)
-    parked = interrupted(drafting, CHAT, request)
+    alone = drafting_alike.post(CHAT, request)
+    parked = interrupted(drafting_alike, CHAT, request)
     assert said(parked) == said(alone) and drafts(parked) == drafts(alone)
     assert bool(said(alone)[1].get("reasoning_content")) == (kind == "thinking")
     assert bool(said(alone)[1]["tool_calls"]) == (kind == "tool")
+
+
+def test_planned_drafts_go_on_after_parking_and_change_nothing(drafting):
+    request = REPLIES["greedy"] | {"logprobs": True, "top_logprobs": 2}
+    parked = interrupted(drafting, CHAT, request)
+    assert said(parked) == said(drafting.post(CHAT, request)) and drafts(parked)[1] > 0
 
 
 def test_a_parked_prompt_keeps_its_own_cells_and_its_checkpoints(engine_server, folded_slim):

@@ -24,8 +24,8 @@ def memory(server):
 def test_a_sound_server_has_nothing_off_and_its_memory_follows_the_pool(engine_server):
     with engine_server(draft_copy=12) as server:
         assert server.get("/ambient")["device"] == "CPU"
-        assert features(server, "off") == {} and set(features(server, "unused")) == {"draft-vocabulary"}
-        assert set(features(server, "on")) == set(COSTS) - {"draft-vocabulary"}
+        assert features(server, "off") == {} and set(features(server, "unused")) == {"draft-vocabulary", "draft-block"}
+        assert set(features(server, "on")) == set(COSTS) - {"draft-vocabulary", "draft-block"}
         before = memory(server)
         server.post(
             "/v1/chat/completions", Room(1, instruction_words=40, history_lines=4, line_words=4).request(max_tokens=2)

@@ -148,13 +148,13 @@ def test_a_saved_slot_gives_the_reuse_of_a_live_one(engine_server, folded_slim, 
         return refused.value.read().decode()
 
     room, file = Room(1, 40, 4, line_words=4), Path(tmp_path, "slot")
-    with engine_server("", "--slot-save-path", tmp_path, model=folded_slim) as server:
+    with engine_server("draft-length", "--slot-save-path", tmp_path, model=folded_slim) as server:
         ask(server, room)
         assert server.post("/slots/0?action=save", {"filename": "slot"})["n_written"] == file.stat().st_size
         room.speak()
         live = ask(server, room, max_tokens=16)["timings"]
     whole = file.read_bytes()
-    with engine_server("", "--slot-save-path", tmp_path, model=folded_slim) as server:
+    with engine_server("draft-length", "--slot-save-path", tmp_path, model=folded_slim) as server:
         for at in (len(whole) // 20, len(whole) // 2):
             file.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
             assert "damaged" in refusal(server)

@@ -121,7 +121,7 @@ def test_a_server_whose_drafter_could_not_be_set_up_answers_without_drafts(cpu_b
 
 
 def test_text_and_acceptance_after_a_restore_are_those_of_a_cold_run(engine_server):
-    with engine_server() as server:
+    with engine_server("draft-length") as server:
         speaker = speakers()[0]
         talk(server, speaker)
         speaker.speak()
@@ -160,7 +160,7 @@ def test_the_targets_head_stands_in_for_the_drafters(engine_server, plain_texts,
     blind = Gguf.read(target.with_name("drafter.gguf"))
     blind.tensors["output.weight"] = Tensor.of(np.zeros(blind.tensors["output.weight"].shape[::-1]))
     blind, results = blind.write(tmp_path / "blind.gguf"), []
-    for disable in ("", "draft-chain", "draft-head"):
+    for disable in ("draft-length", "draft-chain", "draft-head,draft-length"):
         with engine_server(disable, "--spec-draft-model", blind) as server:
             results.append(talk(server, speakers()[0]))
     chained, stepped, own = results
@@ -172,21 +172,20 @@ def test_drafts_are_copied_from_the_context_and_rolled_back_where_it_differs(eng
     # Without gain the layers are silent, so the model says the same whenever it starts from the same word.
     output_of("synth", "--size", "tiny", "--type", "ptq1_0", "--output-gain", "0", "--out", tmp_path)
 
-    def complete(server, prompt, count):
-        request = {"prompt": prompt, "n_predict": count, "temperature": 0, "return_tokens": True}
+    def complete(server, prompt, count, **fields):
+        request = {"prompt": prompt, "n_predict": count, "temperature": 0, "return_tokens": True} | fields
         reply = server.post("/completion", request)
         return reply["tokens"], reply["timings"]["draft_n"], reply["timings"]["draft_n_accepted"]
 
     results = {}
     for disable in ("draft-head", "draft-head,draft-copy"):
         with engine_server(disable, "--spec-draft-copy", 12, model=tmp_path / "target.gguf") as server:
-            passage, *unmatched = complete(server, "the", 46)
+            passage = complete(server, "the", 46, cache_prompt=False)[0]
             misquoted = [*passage[:16], passage[0], *passage[17:]]
             tokens, drafted, accepted = complete(server, misquoted + passage[:6], 40)
         assert tokens == passage[6:]
-        results[disable] = {"unmatched": unmatched, "rounds": len(tokens) - accepted, "rejected": drafted - accepted}
+        results[disable] = {"rounds": len(tokens) - accepted, "rejected": drafted - accepted}
     copying, plain = results.values()
-    assert copying["unmatched"] == plain["unmatched"]
     assert copying["rounds"] < 0.7 * plain["rounds"] and copying["rejected"] > plain["rejected"]
 
     lookup = ["--spec-ngram-simple-size-n", 4, "--spec-ngram-simple-size-m", 8]

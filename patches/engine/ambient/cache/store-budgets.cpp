@@ -115,7 +115,8 @@ void checkpoint_store::enforce_budgets(const checkpoint *pinned) {
     statistics().checkpoints = checkpoints.size();
 }
 
-// Has memory locked for the pages that are due, for those that parking any one slot would save, and for the next states.
+// Has memory locked for the pages that are due, for those that parking any one slot would save, and for the next
+// states.
 void checkpoint_store::lock_ahead(int64_t more_tokens) const {
     constexpr size_t spare_states = 2;
     size_t pages = 0;

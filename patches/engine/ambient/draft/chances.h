@@ -43,7 +43,7 @@ struct weight {
 
     void note(float surprise) {
         squares = std::min(squares + surprise * surprise, 100.0f);
-        learnt += surprise / std::sqrt(squares + 0.25f);
+        learnt += 1.6f * surprise / std::sqrt(squares + 0.25f);
     }
 
     void weaken() { squares = std::min(squares, 2.0f); }
@@ -131,11 +131,11 @@ class draft_chances {
         }
     }
 
-    // An untried position is believed to be like the one before it.
+    // An untried position is believed to be like the one before it, and the first to be good, so that it is tried.
     static by_position along(const tallies &counted) {
         by_position chances;
         for (size_t i = 0; i < chances.size(); i++) {
-            chances[i] = i == 0 ? counted[i].chance(0.5f, 2) : counted[i].chance(chances[i - 1], 8);
+            chances[i] = i == 0 ? counted[i].chance(0.8f, 1.5f) : counted[i].chance(chances[i - 1], 8);
         }
         return chances;
     }

@@ -14,6 +14,7 @@ void reply_prospects::begin(const token_id *text, size_t count, prompt_parts par
 }
 
 void reply_prospects::follow(const token_id *first, const token_id *end, draft_counts &counts) {
+    counts.steps_made += chained.size();
     // A user may have fixed longer drafts than are counted.
     chained.resize(std::min<size_t>(chained.size(), longest_draft));
     drafts.resize(std::min<size_t>(drafts.size(), longest_draft));
@@ -101,17 +102,12 @@ draft_gains reply_prospects::gains_with(int32_t steps, bool may_copy) const {
         const float of_copy = size_t(i) < foreseen.size() ? foreseen[i].chance : 0;
         const float of_stray_copy = may_copy ? of_sequel[std::clamp(i - steps, 0, longest_draft - 1)] : 0;
         gains[i] = keeps * (copyable_worth + 1 - of_copy) + has_left * (copyable_worth + 1 - of_stray_copy);
-        if (i >= steps) {
-            has_left *= of_stray_copy;
-            keeps *= of_copy;
-        } else if (const float of_step = step_chance(i, of_copy); of_copy > of_step) {
-            has_left *= step_chance(i, 0);
-            keeps *= of_copy;
+        if (i < std::min(steps, longest_draft)) {
+            has_left = has_left * step_chance(i, 0) + keeps * std::max(step_chance(i, of_copy) - of_copy, 0.0f);
         } else {
-            has_left = has_left * step_chance(i, 0) + keeps * of_step * (1 - of_copy);
-            keeps *= of_step * of_copy;
+            has_left *= of_stray_copy;
         }
-        keeps *= size_t(i) + 1 == foreseen.size() && foresees_end ? 0 : 1;
+        keeps *= foresees_end && size_t(i) + 1 == foreseen.size() ? 0 : of_copy;
     }
     return gains;
 }

@@ -8,7 +8,7 @@ namespace ambient {
 // For the report.
 struct draft_counts {
     uint64_t passes = 0, tokens = 0; // of each reply, so a shared pass counts several times
-    uint64_t steps_tested = 0, steps_right = 0;
+    uint64_t steps_made = 0, steps_tested = 0, steps_right = 0;
     std::array<uint64_t, draft_sources> by_source = {};
     std::array<uint64_t, longest_draft> drafted = {}, accepted = {};
 };

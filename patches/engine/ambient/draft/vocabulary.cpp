@@ -74,7 +74,7 @@ void draft_vocabulary::judge(const token_list &chained, const token_list &chosen
 
 // Both sides are in tokens. A token that the list lacked would have been drafted as often as the others are.
 void draft_vocabulary::grow_if_due() {
-    constexpr double fewest_tests = 256, most_tests = 8192;
+    constexpr double fewest_tests = 64, most_tests = 8192;
     if (lately.tested < fewest_tests) {
         return;
     }

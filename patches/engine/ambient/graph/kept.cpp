@@ -60,12 +60,13 @@ void kept_graphs::drop_if_moved() {
     }
 }
 
-bool kept_graphs::build(llama_context &context, const graph_params_for &params_for, size_t capacity) {
+bool kept_graphs::build(llama_context &context, llm_graph_params params, size_t capacity) {
     constexpr size_t most_kept = 48;
     const auto result = std::make_shared<llm_graph_result>(capacity);
+    params.res = result.get();
     ggml_backend_sched_reset(scheduler);
     has_displaced = is_building = true;
-    ggml_cgraph *built = context.get_model().build_graph(params_for(result.get()));
+    ggml_cgraph *built = context.get_model().build_graph(params);
     is_building = false;
     const std::vector<const ggml_tensor *> sources = sources_in(built);
     if (!ggml_backend_sched_alloc_graph(scheduler, built)) {
@@ -85,9 +86,8 @@ bool kept_graphs::build(llama_context &context, const graph_params_for &params_f
     return true;
 }
 
-bool kept_graphs::run(llama_context &context, const graph_params_for &params_for, llm_graph_result *&result,
+bool kept_graphs::run(llama_context &context, const llm_graph_params &params, llm_graph_result *&result,
                       ggml_status &status) {
-    const llm_graph_params params = params_for(result);
     const auto leave_to_upstream = [&] {
         if (std::exchange(has_displaced, false)) {
             result->reset();
@@ -105,7 +105,7 @@ bool kept_graphs::run(llama_context &context, const graph_params_for &params_for
     const size_t capacity = (std::max(chained_steps(params), 1) + 1) * (most_tensors + 128);
     if (!is_new) {
         graphs.splice(graphs.begin(), graphs, found);
-    } else if (!build(context, params_for, std::min<size_t>(capacity, result->get_max_nodes()))) {
+    } else if (!build(context, params, std::min<size_t>(capacity, result->get_max_nodes()))) {
         return leave_to_upstream();
     }
     const graph &chosen = graphs.front();
@@ -125,10 +125,10 @@ bool kept_graphs::run(llama_context &context, const graph_params_for &params_for
     return true;
 }
 
-bool run_kept_graph(llama_context &context, const graph_params_for &params_for, llm_graph_result *&result,
+bool run_kept_graph(llama_context &context, const llm_graph_params &params, llm_graph_result *&result,
                     ggml_status &status) {
     const context_handle &state = state_of(&context);
-    return state && state->device && enabled(feature::captures) && state->kept.run(context, params_for, result, status);
+    return state && state->device && enabled(feature::captures) && state->kept.run(context, params, result, status);
 }
 
 } // namespace ambient

@@ -8,7 +8,6 @@
 #include "ggml-backend.h"
 #include "llama.h"
 
-#include <functional>
 #include <list>
 #include <memory>
 #include <vector>
@@ -18,17 +17,13 @@ struct llm_graph_params;
 
 namespace ambient {
 
-// Upstream's parameters for building the current micro-batch's graph in this result.
-using graph_params_for = std::function<llm_graph_params(llm_graph_result *)>;
-
 class kept_graphs {
   public:
     // For each graph that the engine builds, kept or not.
     void note_built(const llm_graph_params &params);
 
     // False if the micro-batch is left to upstream. Otherwise it has started, and `result` is its graph, or null.
-    bool run(llama_context &context, const graph_params_for &params_for, llm_graph_result *&result,
-             ggml_status &status);
+    bool run(llama_context &context, const llm_graph_params &params, llm_graph_result *&result, ggml_status &status);
 
     void clear() { graphs.clear(); }
 
@@ -46,11 +41,11 @@ class kept_graphs {
     bool has_displaced = false; // upstream's graph, from the scheduler
 
     void drop_if_moved();
-    bool build(llama_context &context, const graph_params_for &params_for, size_t capacity);
+    bool build(llama_context &context, llm_graph_params params, size_t capacity);
 };
 
 // What the hook calls.
-bool run_kept_graph(llama_context &context, const graph_params_for &params_for, llm_graph_result *&result,
+bool run_kept_graph(llama_context &context, const llm_graph_params &params, llm_graph_result *&result,
                     ggml_status &status);
 
 } // namespace ambient

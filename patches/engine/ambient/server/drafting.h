@@ -9,14 +9,14 @@
 
 namespace ambient {
 
-inline obstacle block_obstacle(const llama_context *drafter, const common_params &params) {
+// Whether the only drafter is DFlash, and fills its blocks.
+inline bool drafts_whole_blocks(const common_params &params) {
     const auto &types = params.speculative.types;
     const auto is_other = [](common_speculative_type type) {
         return type != COMMON_SPECULATIVE_TYPE_NONE && type != COMMON_SPECULATIVE_TYPE_DRAFT_DFLASH;
     };
-    return unless(drafter && uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_DFLASH) &&
-                      std::none_of(types.begin(), types.end(), is_other) && params.speculative.draft.p_min <= 0,
-                  obstacle::no_block);
+    return uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_DFLASH) && std::none_of(types.begin(), types.end(), is_other) &&
+           params.speculative.draft.p_min <= 0;
 }
 
 template <typename Slot> class slot_drafting {

@@ -20,7 +20,9 @@ template <int32_t engine_options::*Option, int Most = INT32_MAX> void set_count(
 void set_disk_directory(common_params &, const std::string &path) { options().disk_directory = path; }
 
 void set_draft_costs(common_params &, const std::string &table) {
-    cost_table::parse(table);
+    if (!table.empty()) {
+        cost_table::parse(table);
+    }
     options().draft_costs = table;
 }
 

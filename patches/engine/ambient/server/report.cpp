@@ -31,7 +31,7 @@ findings findings_of(const served_contexts &served) {
     all.meet(unless(!served.has_projector, obstacle::projector));
     all.meet(served.checkpoint_obstacle);
     all.meet(served.parking_obstacle);
-    all.meet(served.block_obstacle);
+    all.meet(unless(served.drafts_blocks, obstacle::no_block));
     all.include(state_of(served.model)->features);
     if (served.drafts_with_mtp) {
         all.meet(unless(llama_get_model(served.drafter) != model, obstacle::drafter_inside));
@@ -89,7 +89,7 @@ document entry_of(const drafting_state &state) {
         {"tokens", counts.tokens},
         {"accepted_by_source", sources},
         {"by_position", positions},
-        {"steps", {{"tested", counts.steps_tested}, {"right", counts.steps_right}}},
+        {"steps", {{"made", counts.steps_made}, {"tested", counts.steps_tested}, {"right", counts.steps_right}}},
         {"shortlist",
          {{"tokens", state.shortlist}, {"tested", state.shortlist_tests}, {"outside", state.outside_shortlist}}},
         {"remembered_tokens", state.remembered_tokens},

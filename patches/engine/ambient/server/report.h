@@ -15,7 +15,8 @@ struct served_contexts {
     bool drafts_with_mtp;
     bool has_projector;
     obstacle checkpoint_obstacle;
-    obstacle parking_obstacle = obstacle::none, block_obstacle = obstacle::none;
+    obstacle parking_obstacle = obstacle::none;
+    bool drafts_blocks = false;
 };
 
 // Changes whenever the features' part of the report would.

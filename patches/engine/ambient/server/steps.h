@@ -41,9 +41,9 @@ template <typename Slot> class server_steps {
                 lot.emplace(slots, *keeper);
             }
         }
-        served.block_obstacle = block_obstacle(any.spec ? served.drafter : nullptr, params);
+        served.drafts_blocks = any.spec && served.drafter && drafts_whole_blocks(params);
         if (drafter *ours = drafter::of(served.model);
-            ours || (enabled(feature::draft_block) && served.block_obstacle == obstacle::none)) {
+            ours || (enabled(feature::draft_block) && served.drafts_blocks)) {
             drafting.emplace(slots, ours, params);
         }
         may_mix_adapters = slots.size() > 1 && !params.lora_adapters.empty() && enabled(feature::schedule);

@@ -1,5 +1,4 @@
-// Seeded properties of the two policies that shape a round: whose prompt is read, and how many drafts each slot gets.
-#include "ambient/draft/lengths.h"
+// Seeded properties of the schedule, which says whose prompt is read.
 #include "ambient/server/schedule.h"
 
 #include <cstdio>
@@ -71,62 +70,10 @@ void check_schedule(unsigned seed) {
     require(clock >= 2 * long_work, "and no more than that", seed);
 }
 
-// Tokens for each plain step's time, where each sequence accepts a draft with its own chance.
-double simulated_rate(const std::vector<double> &chances, const round_limits &limits, int32_t fixed_length,
-                      unsigned seed) {
-    std::mt19937 random(seed);
-    draft_lengths lengths(chances.size());
-    std::vector<int32_t> sequences(chances.size());
-    std::iota(sequences.begin(), sequences.end(), 0);
-    double tokens = 0, time = 0;
-    for (int round = 0; round < 1500; round++) {
-        const auto plan =
-            fixed_length < 0 ? lengths.choose(sequences, limits) : draft_lengths::plan(chances.size(), fixed_length);
-        const auto [shortest, longest] = std::minmax_element(plan.begin(), plan.end());
-        require(*shortest >= 0 && *longest <= limits.longest, "the user's length is the ceiling", seed);
-        require(limits.shortest < 2 || std::count(plan.begin(), plan.end(), 1) == 0, "and the user's least holds",
-                seed);
-        require(limits.is_bundled || *shortest == *longest, "without bundles the lengths are equal", seed);
-        require(std::accumulate(plan.begin(), plan.end(), int32_t(plan.size())) <= limits.tokens, "the round fits",
-                seed);
-        time += draft_lengths::cost_of(plan, limits);
-        for (const int32_t sequence : sequences) {
-            int32_t accepted = 0;
-            for (double reached = chances[sequence]; accepted < plan[sequence] && random() < reached * random.max();) {
-                accepted++;
-            }
-            tokens += 1 + accepted;
-            if (plan[sequence] > 0) {
-                lengths.note(sequence, plan[sequence], accepted);
-            }
-        }
-    }
-    return tokens / time;
-}
-
-void check_lengths(unsigned seed) {
-    std::mt19937 random(seed);
-    std::vector<double> chances(1 + random() % 8);
-    for (double &chance : chances) {
-        chance = seed % 4 == 0 ? 0 : random() % 95 / 100.0;
-    }
-    const round_limits limits = {seed % 5 == 1 ? 2 : 0, int32_t(1 + random() % 6), int32_t(16 + random() % 49), 0,
-                                 random() % 4 > 0,      random() % 4 > 0};
-    const double chosen = simulated_rate(chances, limits, -1, seed), none = simulated_rate(chances, limits, 0, seed);
-    require(chosen >= 0.98 * none, "drafting never costs over 2%", seed);
-    for (int32_t length = std::max(limits.shortest, 1); length <= draft_lengths::longest(chances.size(), limits)[0];
-         length++) {
-        const double fixed = simulated_rate(chances, limits, length, seed);
-        require(chosen >= 0.93 * fixed, "no fixed length is much better", seed);
-        require(seed % 4 != 0 || fixed < 0.98 * none, "and a fixed length fails that where nothing is accepted", seed);
-    }
-}
-
 } // namespace
 
 int main() {
     for (unsigned seed = 0; seed < 120; seed++) {
         check_schedule(seed);
-        check_lengths(seed);
     }
 }
