@@ -11,11 +11,11 @@
 namespace ambient {
 namespace {
 
-// Enough to outlast the rejection of another drafter's long draft.
-constexpr int32_t tail_rows = 96;
-
 // A sequence that gets no drafts has its rows entered so many at a time.
-constexpr int32_t most_waiting_rows = 64;
+constexpr int32_t most_waiting_rows = 192;
+
+// With enough to outlast the rejection of a long draft.
+constexpr int32_t tail_rows = most_waiting_rows + 32;
 
 struct bundle_context : llama_kv_cache_context, bundled {
     bundle_context(llama_kv_cache &cache, const llama_ubatch &ubatch, const std::vector<token_run> &given)

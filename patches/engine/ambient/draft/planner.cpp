@@ -119,7 +119,7 @@ round_plan plan_round(const std::vector<round_member> &members, round_limits lim
     if (!limits.drafts_a_block) {
         steps.clear();
         for (const int32_t each : step_ladder) {
-            steps.push_back(std::min(each, limits.most_steps));
+            steps.push_back(std::min(std::max(each, limits.shortest), limits.most_steps));
         }
         steps.erase(std::unique(steps.begin(), steps.end()), steps.end());
         chain_ms = costs.of_chains(best.kind, steps);

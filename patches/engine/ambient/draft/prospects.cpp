@@ -95,10 +95,10 @@ float reply_prospects::step_chance(int32_t position, float copy_chance) const {
 // The reply either keeps to the text that was foreseen, or the drafter has rightly left it. A token that a copy would
 // have got anyway is worth less than one that would have ended a round.
 draft_gains reply_prospects::gains_with(int32_t steps, bool may_copy) const {
-    constexpr float copyable_worth = 0.25f;
-    draft_gains gains;
+    constexpr float copyable_worth = 0.25f, negligible = 0.002f;
+    draft_gains gains = {};
     float keeps = 1, has_left = 0;
-    for (int32_t i = 0; i <= longest_draft; i++) {
+    for (int32_t i = 0; i <= longest_draft && keeps + has_left > negligible; i++) {
         const float of_copy = size_t(i) < foreseen.size() ? foreseen[i].chance : 0;
         const float of_stray_copy = may_copy ? of_sequel[std::clamp(i - steps, 0, longest_draft - 1)] : 0;
         gains[i] = keeps * (copyable_worth + 1 - of_copy) + has_left * (copyable_worth + 1 - of_stray_copy);

@@ -25,10 +25,10 @@ uint8_t rewriter::traits_of(token_id token) {
     if (!traits[token]) {
         const std::string piece = piece_of(token);
         const auto has = [&](const char *letters) { return piece.find_first_of(letters) != std::string::npos; };
-        const unsigned char first = piece.empty() ? ' ' : piece.front();
-        traits[token] = known | (!piece.empty() && piece.back() == '\n' ? ends_line : 0) |
-                        (has("\"\\\n\r\t") ? needs_escape : 0) | (has("\\") ? backslash : 0) |
-                        (std::isspace(first) || std::isdigit(first) ? 0 : starts_word);
+        const unsigned char first = piece.empty() ? ' ' : piece.front(), last = piece.empty() ? 'a' : piece.back();
+        traits[token] = known | (last == '\n' ? ends_line : 0) | (has("\"\\\n\r\t") ? needs_escape : 0) |
+                        (has("\\") ? backslash : 0) | (std::isspace(first) || std::isdigit(first) ? 0 : starts_word) |
+                        (std::isalnum(last) ? ends_word : 0);
     }
     return traits[token];
 }
@@ -97,7 +97,9 @@ token_list rewriter::without_line_numbers(const token_list &text) {
 token_list rewriter::escaped(const token_list &text) {
     token_list out;
     for (size_t at = 0; at < text.size();) {
-        if (!(traits_of(text[at]) & needs_escape)) {
+        // A backslash joins the punctuation before it.
+        const uint8_t own = traits_of(text[at]), next = at + 1 < text.size() ? traits_of(text[at + 1]) : 0;
+        if (text[at] == no_token || !(own & needs_escape || (next & needs_escape && !(own & ends_word)))) {
             out.push_back(text[at++]);
             continue;
         }
@@ -109,8 +111,8 @@ token_list rewriter::escaped(const token_list &text) {
                 const size_t which = std::string_view("\"\\\n\r\t").find(letter);
                 seam += which == std::string::npos ? std::string{letter} : std::string{'\\', "\"\\nrt"[which]};
             }
-            const uint8_t next = at + 1 < text.size() ? traits_of(text[at + 1]) : 0;
-            goes_on = next & needs_escape || (traits_of(text[at]) & needs_escape && next & starts_word);
+            const uint8_t after = at + 1 < text.size() ? traits_of(text[at + 1]) : 0;
+            goes_on = after & needs_escape || (traits_of(text[at]) & needs_escape && after & starts_word);
         }
         append_seam(out, seam);
     }

@@ -29,7 +29,14 @@ class LLAMA_API rewriter {
     void forget() { seams.clear(); }
 
   private:
-    enum trait : uint8_t { known = 1, ends_line = 2, needs_escape = 4, backslash = 8, starts_word = 16 };
+    enum trait : uint8_t {
+        known = 1,
+        ends_line = 2,
+        needs_escape = 4,
+        backslash = 8,
+        starts_word = 16,
+        ends_word = 32
+    };
 
     const llama_vocab *const vocabulary;
     std::vector<uint8_t> traits;
