@@ -89,12 +89,13 @@ class draft_chances {
     // `surprise` is 1 or 0 for a token that was right or wrong, less the chance that it was given.
     void note_copy(const evidence &given, float surprise) { copies[index_of(given)].note(surprise); }
 
-    // Of a drafter's tokens by their position, if those before were right.
-    by_position of_steps(int setting) const { return along(steps[setting]); }
+    // Of a drafter's tokens by their position, if those before were right. An untried drafter is believed to be good,
+    // so that it is tried.
+    by_position of_steps(int setting) const { return along(steps[setting], 0.8f); }
     void note_step(int setting, int32_t position, bool is_hit) { steps[setting][position].note(is_hit); }
 
     // Likewise of the copies that follow the drafter's tokens, where those have left the text that was foreseen.
-    by_position of_sequel(int familiarity) const { return along(sequels[familiarity]); }
+    by_position of_sequel(int familiarity, float belief) const { return along(sequels[familiarity], belief); }
     void note_sequel(int familiarity, int32_t position, bool is_hit) { sequels[familiarity][position].note(is_hit); }
 
     // For each round. The last few hundred count.
@@ -131,11 +132,11 @@ class draft_chances {
         }
     }
 
-    // An untried position is believed to be like the one before it, and the first to be good, so that it is tried.
-    static by_position along(const tallies &counted) {
+    // An untried position is believed to be like the one before it.
+    static by_position along(const tallies &counted, float belief) {
         by_position chances;
         for (size_t i = 0; i < chances.size(); i++) {
-            chances[i] = i == 0 ? counted[i].chance(0.8f, 1.5f) : counted[i].chance(chances[i - 1], 8);
+            chances[i] = i == 0 ? counted[i].chance(belief, 1.5f) : counted[i].chance(chances[i - 1], 8);
         }
         return chances;
     }

@@ -74,7 +74,7 @@ void reply_prospects::look_ahead(int32_t most_copies) {
             chance = luck < 1 ? chance * luck : 1 - (1 - chance) / luck;
         }
     }
-    of_sequel = chances.of_sequel(familiarity);
+    of_sequel = chances.of_sequel(familiarity, float(copied) / 8);
 
     foreseen.clear();
     foresees_end = false;
