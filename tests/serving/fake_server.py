@@ -18,7 +18,7 @@ FLAGS = """-m,--model -a,--alias --host --port --api-key --api-key-file -np,--pa
 --jinja,--no-jinja --cache-prompt --context-shift,--no-context-shift --no-cache-idle-slots --fit --device
 -t,--threads --api-prefix -otd,--spec-draft-override-tensor -nkvo,--no-kv-offload --repack,-nr,--no-repack
 --tensor-split --split-mode --kv-unified --top-p --top-k --min-p --embeddings --pooling --chat-template-kwargs
--hf,--hf-repo -hft,--hf-token --models-preset --spec-draft-sampling"""
+-hf,--hf-repo -hft,--hf-token --models-preset --spec-draft-sampling --spec-draft-copy --spec-draft-costs"""
 
 
 def faults() -> list[str]:

@@ -20,6 +20,22 @@ REPORT = {
         {"name": "KV", "device_bytes": 2048 << 20, "host_bytes": 0},
     ],
 }
+DRAFTS = {
+    "passes": 100,
+    "tokens": 450,
+    "accepted_by_source": {"drafter": 150, "earlier_reply": 200, "prompt": 0},
+    "by_position": [{"drafted": 100, "accepted": accepted} for accepted in (90, 80, 70, 60, 50)],
+    "steps": {"made": 300, "tested": 200, "right": 150},
+    "shortlist": {"tokens": 32768, "tested": 400, "outside": 8},
+    "costs": [
+        {
+            "sequences": 1,
+            "context": 4096,
+            "passes": [{"columns": 1, "ms": 4}, {"columns": 16, "ms": 5.8}],
+            "chains": [{"steps": 3, "ms": 0.9}],
+        }
+    ],
+}
 LOSS = "the fast path attention is off (the cache is q8_0), so it is slower"
 
 
@@ -34,6 +50,26 @@ def test_a_fast_path_that_is_off_is_said_with_its_cost_and_status_has_the_real_m
     assert "on the host 300 MiB (weights 300)" in status
     assert (live["state"], live["engine"]["memory"]) == ("serving", REPORT["memory"])
     assert live["engine"]["features"][1] == REPORT["features"][1]
+
+
+def test_status_shows_how_drafts_have_fared_once_there_was_a_pass(rig: Rig) -> None:
+    def shown(drafts: object) -> str:
+        write(rig.root / "report", json.dumps(REPORT | {"drafts": drafts}))
+        return " ".join(rig.ok("status").stdout.split())
+
+    with rig.serving():
+        assert (
+            "a pass 4.50 tokens (model 1.00; earlier reply 2.00; drafter 1.50) "
+            "by position 1: 90%, 2: 80%, 3: 70%, 4: 60% "
+            "drafter 75% of its tokens were right; its list of 32768 lacked 2% "
+            "costs 1 at once, with up to 4096 tokens of context ms by columns 1: 4.00, 16: 5.80 ms by steps 3: 0.90"
+        ) in shown(DRAFTS)
+        assert rig.json("status")["servers"][0]["engine"]["drafts"]["costs"] == DRAFTS["costs"]
+        assert "were right not in use 1 at once" in shown(
+            DRAFTS | {"costs_given": True, "shortlist": {"tokens": 0, "tested": 0, "outside": 0}}
+        )
+        for idle in (None, DRAFTS | {"passes": 0}):
+            assert "on the card" in shown(idle) and "a pass" not in shown(idle)
 
 
 def test_the_measuring_switch_is_not_left_on_unnoticed(rig: Rig) -> None:
