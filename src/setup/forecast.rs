@@ -15,7 +15,10 @@ pub const DRAFT_PLACING: &str = "--spec-draft-override-tensor";
 const MOVING_TENSORS: [&str; 4] = [DRAFT_PLACING, "--override-tensor", "--spec-draft-device", "--spec-draft-ngl"];
 const PRODUCTS: [&str; 10] =
     ["attn_q", "attn_k", "attn_v", "attn_output", "attn_qkv", "attn_gate", "ssm_out", "ffn_gate", "ffn_up", "ffn_down"];
-const ATTENDED_CACHES: [[&str; 2]; 4] = [["f16", "f16"], ["q8_0", "q8_0"], ["q8_0", "q4_0"], ["q4_0", "q4_0"]];
+/// Keys and values may each have any of these.
+const ATTENDED_CACHES: [&str; 3] = ["f16", "q8_0", "q4_0"];
+/// The products read their inputs in chunks of this many, whatever the size of a Hadamard block.
+const CHUNK_INPUTS: u64 = 1024;
 /// The most columns that the decoding kernels take.
 const NARROW_COLUMNS: u64 = 32;
 
@@ -32,7 +35,9 @@ pub fn of(setup: &Setup) -> Forecast {
     let disabled = profile.variable("AMBIENT_DISABLE").unwrap_or_default();
     let is_disabled = |name| disabled.split([',', ' ']).any(|word| word == name);
     let unfolded = unfolded_products(target);
-    let suits_rotation = matches!(target.number("prism.hadamard.block_size"), Some(1024 | 4096));
+    let misshapen = misshapen_products(target);
+    let unfit = [&unfolded[..], &misshapen].concat();
+    let is_attended = |cache_type: &String| ATTENDED_CACHES.contains(&cache_type.as_str());
     let head_shape = |header: &Header| header.tensor(HEAD).map(|head| head.shape.clone());
     let tokens = target.tensor(EMBEDDING).map_or(0, Tensor::rows);
     let ubatch = profile.ubatch.min(profile.batch);
@@ -50,9 +55,9 @@ pub fn of(setup: &Setup) -> Forecast {
         ("caches_on_host", is_on_card && !passed.offloads_caches()),
         ("products_disabled", is_disabled("matvec") && is_disabled("gemm")),
         ("recurrent_shape", !suits_recurrence(target)),
-        ("unfit_output", !suits_rotation || unfolded.iter().any(|name| name.ends_with(".attn_output.weight"))),
+        ("unfit_output", unfit.iter().any(|name| name.ends_with(".attn_output.weight"))),
         ("no_flash_attention", profile.flash_attention == "off"),
-        ("cache_type", !ATTENDED_CACHES.contains(&[&profile.cache_type_k, &profile.cache_type_v])),
+        ("cache_type", !is_attended(&profile.cache_type_k) || !is_attended(&profile.cache_type_v)),
         ("scaled_rope", scales_rope(setup, target)),
         ("attention_shape", !suits_attention(target)),
         ("unified_cache", passed.unifies_cache()),
@@ -63,11 +68,11 @@ pub fn of(setup: &Setup) -> Forecast {
         ("least_probability", has_least_probability),
         ("chain_size", 2 * profile.draft_max >= ubatch),
         ("head_shape", head_shape(target).is_none() || drafter.is_some_and(|it| head_shape(it) != head_shape(target))),
-        ("unfit_head", !suits_rotation || unfolded.contains(&HEAD)),
+        ("unfit_head", unfit.contains(&HEAD)),
         ("no_room_for_copies", profile.draft_max + 2 >= ubatch / profile.slots),
         ("long_round", profile.draft_max >= NARROW_COLUMNS),
         ("unfolded_weight", !unfolded.is_empty()),
-        ("rotation_shape", !suits_rotation),
+        ("rotation_shape", !misshapen.is_empty()),
         ("adapted_table", adapters(setup).iter().any(|it| it.tensor(&format!("{EMBEDDING}.lora_a")).is_some())),
     ];
     let met: Vec<_> = obstacles.into_iter().filter_map(|(name, is_met)| is_met.then_some(name)).collect();
@@ -102,23 +107,34 @@ fn is_offloaded(header: &Header, gpu_layers: u64) -> bool {
     gpu_layers > header.dimension("block_count").unwrap_or(0)
 }
 
-/// The wide matrices outside the MTP block that are not folded PTQ1_0, PQ2_0 or Q2_0.
+/// The wide matrices outside the MTP block.
+fn products(header: &Header) -> impl Iterator<Item = &Tensor> {
+    let count = |key| header.dimension(key).unwrap_or(0);
+    let layers = count("block_count").saturating_sub(count("nextn_predict_layers"));
+    let is_product = move |name: &str| {
+        let (layer, kind) = name.strip_prefix("blk.")?.strip_suffix(".weight")?.split_once('.')?;
+        Some(layer.parse::<u64>().ok()? < layers && PRODUCTS.contains(&kind))
+    };
+    header.tensors.iter().filter(move |tensor| tensor.name == HEAD || is_product(&tensor.name) == Some(true))
+}
+
+/// Those that are not folded PTQ1_0, PQ2_0 or Q2_0.
 fn unfolded_products(header: &Header) -> Vec<&str> {
     let folded: HashSet<_> = match header.get("prism.hadamard.weight_names") {
         Some(Value::Texts(names)) => names.iter().collect(),
         _ => HashSet::new(),
     };
-    let count = |key| header.dimension(key).unwrap_or(0);
-    let layers = count("block_count").saturating_sub(count("nextn_predict_layers"));
-    let is_product = |name: &str| {
-        let (layer, kind) = name.strip_prefix("blk.")?.strip_suffix(".weight")?.split_once('.')?;
-        Some(layer.parse::<u64>().ok()? < layers && PRODUCTS.contains(&kind))
-    };
-    let is_ternary = |it: &&Tensor| {
+    let is_ternary = |it: &Tensor| {
         matches!(it.kind, TensorType::PTQ1_0 | TensorType::PQ2_0 | TensorType::Q2_0) && folded.contains(&it.name)
     };
-    let others = header.tensors.iter().filter(|tensor| !is_ternary(tensor)).map(|tensor| tensor.name.as_str());
-    others.filter(|&name| name == HEAD || is_product(name) == Some(true)).collect()
+    products(header).filter(|tensor| !is_ternary(tensor)).map(|tensor| tensor.name.as_str()).collect()
+}
+
+/// Those whose Hadamard block or width the kernels do not take.
+fn misshapen_products(header: &Header) -> Vec<&str> {
+    let suits_block = matches!(header.number("prism.hadamard.block_size"), Some(512 | 1024 | 4096));
+    let suits = |it: &Tensor| suits_block && it.row_length().is_multiple_of(CHUNK_INPUTS);
+    products(header).filter(|tensor| !suits(tensor)).map(|tensor| tensor.name.as_str()).collect()
 }
 
 fn suits_recurrence(header: &Header) -> bool {

@@ -110,15 +110,16 @@ def test_a_broken_rule_stops_the_launch(rig: Rig, arguments: str, reason: str) -
     assert reason in rig.refusal(*rig.files, *arguments.split())
 
 
-def test_unlike_cache_types_pass_on_a_build_that_has_their_kernels(rig: Rig) -> None:
-    assert rig.warnings("--set", "cache_type_k=q8_0", "--set", "cache_type_v=q4_0") == ""
+@pytest.mark.parametrize(("keys", "values"), [("q8_0", "q4_0"), ("f16", "q8_0"), ("q4_0", "f16")])
+def test_unlike_cache_types_pass_on_a_build_that_has_their_kernels(rig: Rig, keys: str, values: str) -> None:
+    pair = [f"--set=cache_type_k={keys}", f"--set=cache_type_v={values}"]
+    assert rig.warnings(*pair) == ""
+    scaled = write(rig.root / "scaled.toml", 'args = ["--rope-scaling", "yarn"]')
+    assert "GGML_CUDA_FA_ALL_QUANTS=ON" in rig.refusal(*rig.files, *pair, "--profile", scaled)
     rig.env["AMBIENT_DISABLE"] = "attention"
-    assert "GGML_CUDA_FA_ALL_QUANTS=ON" in rig.refusal(
-        *rig.files, "--set", "cache_type_k=q8_0", "--set", "cache_type_v=q4_0"
-    )
-    del rig.env["AMBIENT_DISABLE"]
+    assert "GGML_CUDA_FA_ALL_QUANTS=ON" in rig.refusal(*rig.files, *pair)
     rig.install_build(defines={"GGML_CUDA_FA_ALL_QUANTS": "ON"})
-    assert rig.warnings("--set", "cache_type_v=q8_0") == ""
+    assert rig.warnings(*pair) == ""
 
 
 def test_a_flag_the_binary_lacks_is_dropped_only_if_it_is_a_default(rig: Rig) -> None:
@@ -134,7 +135,14 @@ def test_speculation_follows_the_files(rig: Rig) -> None:
     def speculative(*args: object) -> list[str]:
         return [word for word in rig.json("launch", "--print", *args) if re.match("--spec-|draft-", word)]
 
-    inside = ["--spec-type", "draft-mtp", "--spec-draft-n-max", "--spec-draft-vocab", "--spec-draft-window"]
+    inside = [
+        "--spec-type",
+        "draft-mtp",
+        "--spec-draft-n-max",
+        "--spec-draft-vocab",
+        "--spec-draft-window",
+        "--spec-draft-copy",
+    ]
     assert speculative("--model", rig.models / "9b/target.gguf") == inside
     assert speculative("--model", rig.target) == []
     assert speculative(*rig.files, "--set", "speculation=none") == []

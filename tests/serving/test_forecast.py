@@ -11,7 +11,7 @@ import pytest
 
 from support.adapters import write_adapter
 from support.gguf_file import Gguf
-from support.other_models import as_mixture, projector
+from support.other_models import as_mixture, projector, with_hadamard_block
 
 EIGHT_BIT = "--set cache_type_k=q8_0 --set cache_type_v=q8_0"
 # The arguments, AMBIENT_DISABLE, and a feature with the state that the case is there for.
@@ -19,7 +19,11 @@ CASES = [
     ("", "", "draft-hand-over on"),
     ("--set speculation=none", "", "draft-graph unused"),
     (EIGHT_BIT, "", "attention on"),
-    ("--set cache_type_k=q4_0 --set cache_type_v=q8_0 --set checkpoints=9", "gemm", "bundles off"),
+    ("--set cache_type_v=q8_0", "", "attention on"),
+    ("--set cache_type_k=q4_0 --set cache_type_v=q8_0 --set checkpoints=9", "gemm", "bundles on"),
+    ("--set cache_type_k=q5_0 --set cache_type_v=q8_0", "", "bundles off"),
+    ("--model {blocks_of_512} --set speculation=none", "", "matvec on"),
+    ("--model {blocks_of_256} --set speculation=none", "", "matvec off"),
     ("--set flash_attention=off", "", "mask off"),
     ("--set lora={feed_forward_lora}", "", "matvec on"),
     ("-- --lora {attention_lora}", "", "bundles on"),
@@ -28,7 +32,7 @@ CASES = [
     ("--set slots=2 --set context=384 -- --kv-unified", "", "mask off"),
     ("--set draft_copy=0 --set gpu_layers=2 -- --no-kv-offload", "", "draft-copy unused"),
     ("--set cache_ram_mib=0", "", "parking off"),
-    ("--set draft_max=16", "", "draft-hand-over off"),
+    ("--set draft_max=32", "", "draft-hand-over off"),
     ("--set mmproj={projector}", "", "tokenise off"),
     ("--model {plain}/target.gguf --drafter {plain}/drafter.gguf", "", "gemm off"),
     ("--model {mixture} --set speculation=none", "", "state unused"),
@@ -56,6 +60,8 @@ def files(
         "inside": root / "target.gguf",
         "plain": tiny_model("q2_0"),
         "mixture": as_mixture(tiny_model("q2_0") / "target.gguf", root / "mixture.gguf"),
+        "blocks_of_512": with_hadamard_block(Gguf.read(target), 512).write(root / "512.gguf"),
+        "blocks_of_256": with_hadamard_block(Gguf.read(target), 256).write(root / "256.gguf"),
         "projector": projector(root / "mmproj.gguf", Gguf.read(target).keys["qwen35.embedding_length"][1]),
         "feed_forward_lora": write_adapter(Gguf.read(target), root / "feed-forward.gguf", {"blk.0.ffn_up": 4}),
         "embedding_lora": write_adapter(Gguf.read(target), root / "embedding.gguf", {"token_embd": 4}),

@@ -1,15 +1,21 @@
 """The memory plan, and what launch does with it."""
 
+import itertools
 import json
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pytest
 from rig import Rig, value_of, write_gguf
 
+from support.gguf_file import STRING, Gguf, Tensor
+from support.nvidia import set_cards
+from support.other_models import with_hadamard_block
 from support.sandbox import write
 
 MIB = 1 << 20
@@ -27,9 +33,8 @@ def off(plan: Any) -> set[str]:
 def test_three_long_slots_of_the_9b_match_an_operators_rtx_3090(rig: Rig, is_present: bool) -> None:
     model = rig.models / "9b/target.gguf" if is_present else "Ternary-Bonsai-2-9B-PQ2_0-MTP-Q8_0.gguf"
     settings = f"MODEL_FILE={model}\nCTX_SIZE=602112\nPARALLEL=3\nCACHE_TYPE_V=q8_0\nSPEC_TYPE=draft-mtp\n"
-    rig.install_build(defines={"GGML_CUDA_FA_ALL_QUANTS": "ON"})
     plan = rig.json("plan", "--profile", write(rig.root / "serve.env", settings))
-    assert (plan["tokens_per_slot"], plan["kv_bytes_per_token"]) == (200_704, 25_088)
+    assert (plan["tokens_per_slot"], plan["kv_bytes_per_token"], off(plan)) == (200_704, 25_088, set())
     assert (mib(plan, "device")["KV"], mib(plan, "device")["draft KV"]) == (14_406, 2_352)
 
 
@@ -127,11 +132,61 @@ def test_compute_holds_the_scratch_of_the_products_and_a_staged_layer_of_a_cache
 
 @pytest.mark.parametrize(
     ("profile", "vram"),
-    [("default", 24_000), ("two-slots", 24_000), ("12gb", 11_700), ("12gb-shared", 9_056), ("long", 11_756)],
+    [
+        ("default", 24_000),
+        ("two-slots", 24_000),
+        ("12gb", 11_700),
+        ("12gb-shared", 9_056),
+        ("long", 11_756),
+        ("8gb", 7_660),
+    ],
 )
 def test_built_in_profiles_fit_their_cards_before_any_download(rig: Rig, profile: str, vram: int) -> None:
     shutil.rmtree(rig.home)
     assert rig.json("plan", "--profile", profile, "--vram", vram)["fits"]
+
+
+@pytest.mark.parametrize("architecture", [86, 89])
+@pytest.mark.parametrize(("profile", "gib", "tokens"), [("8gb", 8, 32_768), ("long", 12, 262_144)])
+def test_the_profiles_that_fill_a_card_draft_on_every_fast_path_and_leave_the_driver_its_share(
+    rig: Rig, profile: str, gib: int, tokens: int, architecture: int
+) -> None:
+    rig.install_build(architectures=[architecture])
+    set_cards(rig, f"{architecture} {gib} Fake RTX")
+    plan = rig.json("plan", *rig.files, "--profile", profile)
+    assert (plan["tokens_per_slot"], off(plan), "draft KV" in mib(plan, "device")) == (tokens, set(), True)
+    assert plan["available"]["device_bytes"] - plan["device_total"]["peak_bytes"] >= 512 * MIB
+
+
+def test_any_pair_of_the_three_cache_types_keeps_every_fast_path_and_needs_no_wider_copy(rig: Rig) -> None:
+    row_bytes, compute = {"f16": 2048, "q8_0": 1088, "q4_0": 576}, set()
+    for keys, values in itertools.product(row_bytes, repeat=2):
+        plan = rig.json("plan", *rig.files, f"--set=cache_type_k={keys}", f"--set=cache_type_v={values}")
+        assert (off(plan), plan["findings"]) == (set(), [])
+        assert plan["kv_bytes_per_token"] == 16 * (row_bytes[keys] + row_bytes[values])
+        compute.add(mib(plan, "device")["compute"])
+    assert len(compute) == 1
+
+
+@pytest.mark.parametrize(
+    ("block", "halved", "lost"),
+    [
+        (512, None, set()),
+        (512, "blk.0.ffn_down.weight", {"matvec", "gemm"}),
+        (512, "blk.3.attn_output.weight", {"matvec", "gemm", "attention"}),
+        (256, None, {"matvec", "gemm", "attention"}),
+    ],
+)
+def test_the_products_take_blocks_of_512_in_widths_of_whole_chunks(
+    rig: Rig, tiny_model: Callable[[str], Path], block: int, halved: str | None, lost: set[str]
+) -> None:
+    model = with_hadamard_block(Gguf.read(tiny_model("ptq1_0") / "target.gguf"), block)
+    if halved:
+        whole = model.tensors[halved]
+        model.tensors[halved] = Tensor((whole.shape[0] // 2, whole.shape[1] * 2), whole.kind, whole.data)
+        model.keys["prism.hadamard.sign_mode"] = (STRING, "identity")
+    plan = rig.json("plan", "--model", model.write(rig.root / "model.gguf"), "--set", "speculation=none")
+    assert off(plan) & {"matvec", "gemm", "attention"} == lost
 
 
 def test_each_alternative_fits_and_is_the_largest_that_does(rig: Rig) -> None:

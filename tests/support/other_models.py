@@ -44,3 +44,8 @@ def as_mixture(dense_path, path):
         for name, shape in shapes.items():
             tensors[f"blk.{layer}.ffn_{name}.weight"] = Tensor.of(random.normal(0, 0.02, shape))
     return Gguf(keys | {"general.architecture": (STRING, "qwen35moe")}, tensors).write(path)
+
+
+def with_hadamard_block(model, size):
+    """The same weights under another rotation, so the model loads but forgets its planted language."""
+    return Gguf(model.keys | {"prism.hadamard.block_size": (U32, size)}, model.tensors)

@@ -69,8 +69,10 @@ impl Fit {
         let changes = self.alternatives.iter().zip(&self.alternative_costs);
         let changes: Vec<_> = changes.map(|(change, cost)| format!("\n  {change} (costs {cost})")).collect();
         let remedy = match changes.as_slice() {
-            [] => "no single change would fit: let `up` combine several, stop other programs, or try --profile 9b"
-                .to_owned(),
+            [] => {
+                "no single change would fit: let `up` combine several, stop other programs, or try --profile 8gb or 9b"
+                    .to_owned()
+            }
             changes => format!("any one of these would fit:{}", changes.concat()),
         };
         Some((problem, remedy))

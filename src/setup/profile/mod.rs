@@ -37,7 +37,7 @@ const MOST_DRAFTS: u64 = 31;
 /// A round has 64 columns, so many slots would seldom use a deeper journal than this.
 const MOST_DRAFTS_OF_MANY: u64 = 15;
 /// The name and text of each. A stored profile of the same name wins, so a new one never displaces the user's.
-pub const BUILT_IN: [(&str, &str); 12] = [
+pub const BUILT_IN: [(&str, &str); 13] = [
     (DEFAULT, include_str!("../../../launch/default.toml")),
     ("two-slots", include_str!("../../../launch/two-slots.toml")),
     ("12gb", include_str!("../../../launch/12gb.toml")),
@@ -50,6 +50,7 @@ pub const BUILT_IN: [(&str, &str); 12] = [
     ("bonsai-2.5", include_str!("../../../launch/bonsai-2.5.toml")),
     (DFLASH, include_str!("../../../launch/dflash.toml")),
     ("vision", include_str!("../../../launch/vision.toml")),
+    ("8gb", include_str!("../../../launch/8gb.toml")),
 ];
 const MAX_TEXT_BYTES: u64 = 256 << 10;
 
