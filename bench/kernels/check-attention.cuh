@@ -10,10 +10,13 @@
 
 namespace bench {
 
-constexpr cache_formats all_cache_formats[] = {{cache_format::f16, cache_format::f16},
-                                               {cache_format::q8_0, cache_format::q8_0},
-                                               {cache_format::q8_0, cache_format::q4_0},
-                                               {cache_format::q4_0, cache_format::q4_0}};
+inline const std::vector<cache_formats> all_cache_formats = [] {
+    std::vector<cache_formats> pairs;
+    for (int pair = 0; pair < 9; pair++) {
+        pairs.push_back({cache_format(pair / 3), cache_format(pair % 3)});
+    }
+    return pairs;
+}();
 
 inline std::string name_of(cache_formats formats) {
     const char *names[] = {"f16", "q8_0", "q4_0"};
@@ -41,7 +44,7 @@ inline void expect_same_levels(cache_format format, const buffer<uint8_t> &cache
 
 inline void check_rotate(cache_formats formats, int heads, int kv_heads, int tokens) {
     const float frequency_step = std::pow(1e7f, -2.0f / 64);
-    const bool spreads = formats.keys != cache_format::f16;
+    const bool spreads_keys = formats.keys != cache_format::f16, spreads_values = formats.values != cache_format::f16;
     const size_t q_count = size_t(tokens) * heads * attention_head,
                  kv_count = size_t(tokens) * kv_heads * attention_head;
     buffer<float> q(2 * q_count, normal()), k(kv_count, normal()), v(kv_count, normal()), out(q_count);
@@ -51,7 +54,7 @@ inline void check_rotate(cache_formats formats, int heads, int kv_heads, int tok
     buffer<uint8_t> k_cache(tokens * kv_heads * head_bytes(formats.keys)),
         v_cache(tokens * kv_heads * head_bytes(formats.values));
     run_on_both([&](side where) {
-        rotate_op op = {heads, kv_heads, tokens, 64, {11, 11, 10, 0}, frequency_step, 1e-6f, spreads, spreads, formats};
+        rotate_op op = {heads, kv_heads, tokens, 64, {11, 11, 10, 0}, frequency_step, 1e-6f, spreads_keys, spreads_values, formats};
         op.q = q.on(where);
         op.k = k.on(where);
         op.v = v.on(where);
@@ -68,12 +71,14 @@ inline void check_rotate(cache_formats formats, int heads, int kv_heads, int tok
     if (heads > 0) {
         expect_close(out.download(), out.host, 3e-3, what); // the angle is a float, as in upstream's kernel
     }
-    if (spreads) {
+    if (spreads_keys) {
         expect_same_levels(formats.keys, k_cache, what + ", keys");
+    } else {
+        expect_close(loaded(formats.keys, k_cache.download()), loaded(formats.keys, k_cache.host), 6e-3, what + ", keys");
+    }
+    if (spreads_values) {
         expect_same_levels(formats.values, v_cache, what + ", values");
     } else {
-        expect_close(loaded(formats.keys, k_cache.download()), loaded(formats.keys, k_cache.host), 6e-3,
-                     what + ", keys");
         expect(v_cache.download() == v_cache.host, what + ": values differ");
     }
 }
@@ -205,15 +210,16 @@ inline void check_attention(bool quick) {
         check_rotate(formats, 4, 2, 70);
         check_rotate(formats, 0, 4, 9);
         check_bundle(formats, 4, 2, {{4, 30}, {1, 0}, {3, 1100}});
-        check_bundle(formats, 4, 2, {{2, 254}, {13, 25}, {5, 3}});
+        check_bundle(formats, 4, 2, {{2, 254}, {13, 25}, {5, 3}, {32, 70}});
         check_attend(formats, 4, 2, 5, 2, 700, 3);
         check_attend(formats, 24, 4, 1, 1, 9, 32);
         check_attend(formats, 4, 2, 70, 2, 400, 2);
-        check_run(formats, 6, 1, 17, 0);
+        check_attend(formats, 2, 1, 40, 1, 2200, 1); // several stretches
+        check_run(formats, 6, 1, 33, 0);
         check_run(formats, 6, 1, 45, 700);
         check_run(formats, 6, 1, 2, 5000, 1500);
-        if (!quick) {
-            for (const int tokens : {1, 2, 3, 4, 5, 9, 16}) {
+        if (!quick && formats.keys == formats.values) {
+            for (const int tokens : {1, 3, 4, 5, 9, 16, 32}) {
                 check_attend(formats, 24, 4, tokens, 1, 5000, 32);
             }
             check_attend(formats, 16, 4, 3, 3, 2100, 20);

@@ -133,7 +133,7 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
 inline void check_products(bool quick) {
     for (const weight_format format : {weight_format::ptq1_0, weight_format::pq2_0, weight_format::q2_0}) {
         check_product(format, 1024, {1, 0, 0}, {1, 2, 17, 65});
-        check_product(format, 3072, {263, 9, 31}, {1, 3, 8, 9, 16, 17, 32, 33, 64, 65, 97});
+        check_product(format, 3072, {263, 9, 31}, {1, 3, 8, 9, 16, 17, 32, 33, 64, 65, 96, 97});
         check_product(format, 4096, {516, 0, 0}, {1, 5, 33, 131});
         check_product(format, 1024, {5200, 0, 0}, {1, 4, 7, 16, 21, 30}); // takes the taller tiles
         check_product(format, 5120, {272, 16, 48},
@@ -141,7 +141,7 @@ inline void check_products(bool quick) {
         check_product(format, 4096, {96, 32, 0}, {1, 8, 16, 17, 57});
         check_product(format, 2048, {999, 0, 0}, {1, 8}, 301);
         if (!quick) {
-            const std::vector<int> widths = {1, 4, 8, 13, 16, 32, 50, 130};
+            const std::vector<int> widths = {1, 4, 8, 13, 16, 32, 50, 84, 130};
             check_product(format, 5120, {10240, 6144, 0}, widths);
             check_product(format, 5120, {12288, 1024, 1024}, widths);
             check_product(format, 5120, {17408, 17408, 0}, widths);

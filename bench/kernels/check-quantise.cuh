@@ -40,8 +40,6 @@ inline void check_quantise(quantise_op shape) {
         op.signs = shape.columns == 3 ? nullptr : signs.on(where);
         op.side[0] = side_weights.on(where), op.side[1] = side_weights.on(where) + shape.side_rows * shape.width;
         op.side_out = side_out.on(where);
-        op.prefetch_kib = int16_t(shape.columns % 2 * 2048);
-        op.upcoming = {{4}, {reinterpret_cast<const uint8_t *>(weight.on(where))}};
         return op;
     };
     run_on_both(bind);
@@ -117,6 +115,7 @@ inline void check_quantisers(bool quick) {
         for (const auto [format, hadamard, widths] :
              {std::tuple(weight_format::ptq1_0, 1024, std::array{5120, 6144, 17408}),
               std::tuple(weight_format::pq2_0, 4096, std::array{4096, 4096, 12288}),
+              std::tuple(weight_format::pq2_0, 512, std::array{2048, 2048, 6144}),
               std::tuple(weight_format::q2_0, 1024, std::array{4096, 4096, 12288})}) {
             check_quantise({prologue::none, format, widths[0], columns, hadamard});
             check_quantise({prologue::none, format, widths[1], columns, hadamard, 16});

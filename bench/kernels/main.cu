@@ -1,6 +1,7 @@
 // Checks every kernel against its CPU function, then times it.
 #include "check-adapt.cuh"
 #include "check-fetch.cuh"
+#include "check-fusion.cuh"
 #include "check-mask.cuh"
 #include "timings.cuh"
 
@@ -21,6 +22,7 @@ int main(int argc, char **argv) {
         const bool quick = mode == "quick";
         bench::check_quantisers(quick);
         bench::check_products(quick);
+        bench::check_fusions(quick);
         bench::check_recurrences(quick);
         bench::check_attention(quick);
         bench::check_adapters();

@@ -27,6 +27,8 @@ AMBIENT_FEATURE(fuse_swiglu, "fuse-swiglu", nothing, "The quantiser computes the
                 "decoding is a few per cent slower")
 AMBIENT_FEATURE(fuse_gate, "fuse-gate", nothing, "The quantiser computes the gated norm or attention gate before it",
                 "decoding is several per cent slower")
+AMBIENT_FEATURE(fuse_quantiser, "fuse-quantiser", nothing, "A product of up to four columns quantises its own input",
+                "decoding is a few per cent slower")
 AMBIENT_FEATURE(state, "state", nothing, "The engine owns the recurrent state, with its kernel, journal and snapshots",
                 "decoding and prompts are about a fifth slower, and each draft costs a whole state in memory")
 AMBIENT_FEATURE(attention, "attention", matvec | gemm | fuse_gate, "All batches use the engine's attention kernels",
@@ -82,7 +84,7 @@ AMBIENT_FEATURE(draft_hand_over, "draft-hand-over", draft_fetch | state, "Drafts
 AMBIENT_FEATURE(draft_block, "draft-block", nothing, "Measured costs and chances cut a DFlash drafter's block",
                 "every round verifies the whole block")
 
-AMBIENT_GROUP(products, matvec | gemm | share | fuse_norm | fuse_swiglu | fuse_gate)
+AMBIENT_GROUP(products, matvec | gemm | share | fuse_norm | fuse_swiglu | fuse_gate | fuse_quantiser)
 AMBIENT_GROUP(graph, products | state | attention | embedding | mask | uploads | sift | bundles | captures)
 AMBIENT_GROUP(drafter, draft_graph | draft_layer | draft_chain | draft_head | draft_vocabulary | draft_length |
                        draft_copy | draft_fetch | draft_hand_over)
@@ -109,8 +111,7 @@ AMBIENT_OBSTACLE(recurrent_shape, stops, state, "it needs heads of 128 and a con
 AMBIENT_OBSTACLE(recurrent_type, stops, state, "the convolution or the gates are not F32")
 AMBIENT_OBSTACLE(unfit_output, stops, attention, "the engine's products do not take attention's output projection")
 AMBIENT_OBSTACLE(no_flash_attention, stops, attention | mask | draft_chain, "it needs flash attention")
-AMBIENT_OBSTACLE(cache_type, stops, attention,
-                 "it needs a KV cache of f16, q8_0 or q4_0, or q8_0 keys with q4_0 values")
+AMBIENT_OBSTACLE(cache_type, stops, attention, "it needs keys and values of f16, q8_0 or q4_0")
 AMBIENT_OBSTACLE(scaled_rope, stops, attention, "RoPE is scaled")
 AMBIENT_OBSTACLE(attention_shape, stops, attention, "it needs heads of 256, at most 8 to a key head, and F32 norms")
 AMBIENT_OBSTACLE(unified_cache, stops, mask | bundles, "the KV cache is unified")
@@ -138,7 +139,8 @@ AMBIENT_OBSTACLE(long_round, stops, draft_hand_over, "a round has over 31 drafts
 
 // What `limits` a feature concerns one tensor. The feature is reported as off, but those that need it go on.
 AMBIENT_OBSTACLE(unfolded_weight, limits, products, "a weight is not folded PTQ1_0, PQ2_0 or Q2_0")
-AMBIENT_OBSTACLE(rotation_shape, limits, products, "it needs Hadamard blocks of 1024 or 4096, and heads of 128")
+AMBIENT_OBSTACLE(rotation_shape, limits, products,
+                 "it needs Hadamard blocks of 512, 1024 or 4096, widths in multiples of 1024, and heads of 128")
 AMBIENT_OBSTACLE(distant_weight, limits, products, "a weight is on another device than the layers")
 AMBIENT_OBSTACLE(scaled_weight, limits, products, "a weight has a scale of its own")
 AMBIENT_OBSTACLE(norm_type, limits, fuse_norm, "it needs F32 norms on the layers' device")

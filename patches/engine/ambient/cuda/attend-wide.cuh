@@ -1,27 +1,28 @@
 // Attention for prompts. A row is one query head of one token, a warp takes 16 rows, and a thread block streams its
 // tiles of one key head past 128 of them. Tiles that lie wholly after its tokens are never read.
+//
+// A GeForce card multiplies twice as fast into F16 sums as into F32 ones. So the values are summed in F16 over a stretch
+// of keys, and the stretches in F32. The scores are summed in F32.
 #pragma once
 
 #include "ambient/cuda/cache-tiles.cuh"
 
 namespace ambient::cuda {
 
-constexpr int wide_warps = attend_op::wide_rows / 16;
+constexpr int stretch_tiles = 32;
 
-constexpr int wide_keys = 16; // at a time; the scores of a whole tile would not fit the registers
-
-template <cache_format Keys, cache_format Values> using wide_tiles = cache_tiles<Keys, Values, wide_warps, wide_warps>;
+// Weights are at most a sixteenth, so that a stretch's sum cannot overflow with values under 1,024.
+constexpr float weight_headroom = 2.7725887f;
 
 template <cache_format Keys, cache_format Values>
 __global__ void __launch_bounds__(32 * wide_warps, 1) attend_wide_kernel(const attend_op op) {
-    constexpr int steps = attention_head / 16, eighths = wide_keys / 8;
+    constexpr int steps = attention_head / 16, eighths = attention_tile / 8;
     extern __shared__ __align__(16) uint8_t shared[];
     const int lane = threadIdx.x % 32, c = lane % 4, group = op.heads / op.kv_heads, part = blockIdx.y;
     const int kv_head = blockIdx.x % op.kv_heads, first_row = blockIdx.x / op.kv_heads * attend_op::wide_rows;
     const token_run run = op.run(blockIdx.z);
 
     // A lane has two rows, eight apart. Those past the end repeat the last token, and are not stored.
-    // They are worked out anew at each use, since the loop has no register to keep them in.
     const auto row_of = [&](int half) {
         const int thread = int(kept(threadIdx.x));
         return first_row + thread / 32 * 16 + 8 * half + thread % 32 / 4;
@@ -38,7 +39,7 @@ __global__ void __launch_bounds__(32 * wide_warps, 1) attend_wide_kernel(const a
         }
         return;
     }
-    const wide_tiles<Keys, Values> tiles(op, shared, run.stream, kv_head, walk);
+    const cache_tiles<Keys, Values> tiles(op, shared, run.stream, kv_head, walk);
 
     uint32_t query[steps][4];
 #pragma unroll
@@ -52,17 +53,35 @@ __global__ void __launch_bounds__(32 * wide_warps, 1) attend_wide_kernel(const a
     }
 
     // Index i of four is row i / 2 of the lane's two, and key or dimension 2 * c + i % 2 of eight.
-    float values[2 * steps][4] = {}, peak[2] = {-INFINITY, -INFINITY}, total[2] = {};
+    uint32_t values[2 * steps][2]; // a pair of dimensions for each row
+    float peak[2] = {-INFINITY, -INFINITY}, total[2] = {};
+    float carried[2] = {}; // what the earlier stretches' sums are still to be multiplied by
+    const auto end_stretch = [&](bool is_first) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            auto *out = reinterpret_cast<float2 *>(op.out[head_index(half) * op.parts + part].values + 2 * c);
+            if (row_of(half) < run.count * group) {
+                float2 earlier[2 * steps];
+#pragma unroll
+                for (int i = 0; i < 2 * steps; i++) {
+                    earlier[i] = is_first ? float2{} : out[4 * i];
+                }
+#pragma unroll
+                for (int i = 0; i < 2 * steps; i++) {
+                    const float2 sum = __half22float2(halves_of(values[i][half]));
+                    out[4 * i] = {fmaf(earlier[i].x, carried[half], sum.x), fmaf(earlier[i].y, carried[half], sum.y)};
+                }
+            }
+            carried[half] = 1;
+        }
+    };
     const int seen_by_all = op.runs ? run.earlier + token_of(first_row) + 1 : 0;
-    uint32_t stage = 0;
-#pragma unroll 1
-    for (unsigned done = 0; done < walk.count * attention_tile; done += wide_keys) {
-        const int index = done / attention_tile, in_tile = done % attention_tile;
-        stage = in_tile == 0 ? tiles.stage(index) : stage + wide_keys * wide_row_bytes;
+    const auto add_tile = [&](int index) {
+        const auto stage = tiles.stage(index);
         float scores[eighths][4] = {};
 #pragma unroll
         for (int s = 0; s < steps; s += 2) {
-            const uint32_t row = (stage + swizzled(lane % 8, 2 * s % 8 + lane / 8)) + s / 4 * 128;
+            const uint32_t row = (stage.keys + swizzled(lane % 8, 2 * s % 8 + lane / 8)) + s / 4 * 128;
 #pragma unroll
             for (int n = 0; n < eighths; n++) {
                 uint32_t keys[4];
@@ -71,7 +90,7 @@ __global__ void __launch_bounds__(32 * wide_warps, 1) attend_wide_kernel(const a
                 mma_f16(scores[n], query[s + 1], {keys[2], keys[3]});
             }
         }
-        if (const int first_key = walk.first_key(index) + in_tile; first_key + wide_keys > seen_by_all) {
+        if (const int first_key = walk.first_key(index); first_key + attention_tile > seen_by_all) {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
                 const int in_run = token_of(row_of(half)), key = first_key + 2 * (kept(threadIdx.x) % 4);
@@ -96,14 +115,16 @@ __global__ void __launch_bounds__(32 * wide_warps, 1) attend_wide_kernel(const a
         float shrink[2];
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            float highest = peak[half];
+            float highest = -INFINITY;
 #pragma unroll
             for (int k = 0; k < 2 * eighths; k++) {
                 highest = fmaxf(highest, scores[k / 2][2 * half + k % 2]);
             }
-            highest = lane_max<4>(highest);
+            highest = fmaxf(lane_max<4>(highest) + weight_headroom, peak[half]);
             const float origin = highest == -INFINITY ? 0.0f : highest;
-            shrink[half] = highest == peak[half] ? 1.0f : __expf(peak[half] - origin);
+            // Everything shrinks by the same rounded factor.
+            shrink[half] = highest == peak[half] ? 1.0f : __half2float(__float2half_rn(__expf(peak[half] - origin)));
+            carried[half] *= shrink[half];
             peak[half] = highest;
             total[half] *= shrink[half];
 #pragma unroll
@@ -114,8 +135,9 @@ __global__ void __launch_bounds__(32 * wide_warps, 1) attend_wide_kernel(const a
         }
         if (__any_sync(whole_warp, shrink[0] != 1.0f || shrink[1] != 1.0f)) {
 #pragma unroll
-            for (int i = 0; i < 8 * steps; i++) {
-                values[i / 4][i % 4] *= shrink[i % 4 / 2];
+            for (int i = 0; i < 4 * steps; i++) {
+                uint32_t &sums = values[i / 2][i % 2];
+                sums = bits_of(__hmul2(halves_of(sums), __float2half2_rn(shrink[i % 2])));
             }
         }
 #pragma unroll
@@ -126,27 +148,31 @@ __global__ void __launch_bounds__(32 * wide_warps, 1) attend_wide_kernel(const a
 #pragma unroll
             for (int s = 0; s < steps; s++) {
                 uint32_t v[4];
-                load_matrices_transposed(v, (stage + swizzled(lane % 16, 2 * s % 8 + lane / 16)) + s / 4 * 128 +
-                                                wide_tile_bytes + 8 * n * wide_row_bytes);
+                load_matrices_transposed(v, (stage.values + swizzled(lane % 16, 2 * s % 8 + lane / 16)) + s / 4 * 128 +
+                                                8 * n * wide_row_bytes);
                 mma_f16(values[2 * s], weights, {v[0], v[1]});
                 mma_f16(values[2 * s + 1], weights, {v[2], v[3]});
             }
         }
+    };
+#pragma unroll 1
+    for (int first = 0; first < walk.count; first += stretch_tiles) {
+#pragma unroll
+        for (int i = 0; i < 4 * steps; i++) {
+            values[i / 2][i % 2] = 0;
+        }
+#pragma unroll 1
+        for (int index = first; index < min(first + stretch_tiles, walk.count); index++) {
+            add_tile(index);
+        }
+        end_stretch(first == 0);
     }
 
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         const float sum = lane_sum<4>(total[half]);
-        if (row_of(half) < run.count * group) {
-            attention_part &out = op.out[head_index(half) * op.parts + part];
-#pragma unroll
-            for (int i = 0; i < 2 * steps; i++) {
-                *reinterpret_cast<float2 *>(out.values + 8 * i + 2 * c) = {values[i][2 * half],
-                                                                           values[i][2 * half + 1]};
-            }
-            if (c == 0) {
-                store4(&out.peak, {peak[half], sum, 0.0f, 0.0f});
-            }
+        if (c == 0 && row_of(half) < run.count * group) {
+            store4(&op.out[head_index(half) * op.parts + part].peak, {peak[half], sum, 0.0f, 0.0f});
         }
     }
 }

@@ -27,21 +27,44 @@ bool claims(const ggml_tensor *node, ggml_backend_dev_t device) {
            });
 }
 
+// Runs the product's deferred quantiser, unless the product can.
+static product_duties prepare_product(const ggml_tensor *node, const launch_target &target) {
+    using traits = op_traits<project_op>;
+    product_duties duties = {decode<quantise_op>(node->src[traits::quantiser])};
+    if (node->src[traits::held_inputs]) {
+        duties.signals = can_fuse(duties.input, decode<project_op>(node)) ? signals_of(target.stream) : nullptr;
+        if (!duties.signals) {
+            run(duties.input, target);
+        }
+    }
+    for (int i = 0; i < traits::most_next_matrices; i++) {
+        if (const ggml_tensor *matrix = node->src[traits::next_matrices + i]) {
+            duties.next.weights.rows[i] = int32_t(matrix->ne[1]);
+            duties.next.weights.weights[i] = static_cast<const uint8_t *>(matrix->data);
+            duties.next.row_bytes = int(matrix->nb[1]);
+            duties.next.bytes = duties.input.prefetch_kib * 1024;
+        }
+    }
+    return duties;
+}
+
 bool compute(ggml_backend_cuda_context &ctx, const ggml_tensor *node) {
     if (!is_ours(node) || !(node->flags & GGML_TENSOR_FLAG_COMPUTE)) {
         return false;
     }
     const launch_target target = {ctx.stream(), ctx.device, ggml_cuda_info().devices[ctx.device].nsm};
-    const auto run_with_scratch = [&](const auto &op) {
+    const auto run_with_scratch = [&](const auto &op, const auto &...more) {
         ggml_cuda_pool_alloc<uint8_t> scratch(ctx.pool());
-        run(op, needs_scratch(op) ? scratch.alloc(scratch_bytes) : nullptr, target);
+        run(op, needs_scratch(op) ? scratch.alloc(scratch_bytes) : nullptr, target, more...);
     };
     switch (params_of(node).id) {
     case op_id::quantise:
-        run(decode<quantise_op>(node), target);
+        if (const auto op = decode<quantise_op>(node); !op.is_deferred) {
+            run(op, target);
+        }
         break;
     case op_id::project:
-        run_with_scratch(decode<project_op>(node));
+        run_with_scratch(decode<project_op>(node), prepare_product(node, target));
         break;
     case op_id::adapt:
         run(decode<adapt_op>(node), target);

@@ -1,4 +1,4 @@
-// Brings a thread block's tiles of keys and values into shared memory as F16, whatever the cache holds.
+// Brings a prompt's tiles of keys and values into shared memory as F16, whatever the cache holds.
 //
 // A quantised tile is copied as it is, and widened once for all warps while they work on the tile before it. So the
 // card's memory sees only the small form, and no F16 copy of the cache exists.
@@ -17,9 +17,7 @@ __device__ __forceinline__ int swizzled(int row, int piece) { return row * wide_
 
 // Two levels that lie in the mantissas of `biased`, times their scale.
 __device__ __forceinline__ uint32_t scaled_levels(uint32_t biased, float bias, uint32_t scale) {
-    const auto halves = [](const uint32_t &bits) { return *reinterpret_cast<const __half2 *>(&bits); };
-    const __half2 result = __hmul2(__hsub2(halves(biased), __float2half2_rn(bias)), halves(scale));
-    return *reinterpret_cast<const uint32_t *>(&result);
+    return bits_of(__hmul2(__hsub2(halves_of(biased), __float2half2_rn(bias)), halves_of(scale)));
 }
 
 // Two blocks, since that is the least that lies in whole words. `store(piece, its eight values)`.
@@ -52,26 +50,75 @@ __device__ __forceinline__ void widen_blocks(const uint32_t *packed, Store store
     }
 }
 
-// The last `Movers` of the block's `Warps` do the work. A staged tile is its keys, then its values.
-template <cache_format Keys, cache_format Values, int Warps, int Movers> class cache_tiles {
-    static constexpr bool is_packed = Keys != cache_format::f16;
-    static constexpr int keys_bytes = attention_tile * head_bytes(Keys);
-    static constexpr int stage_bytes = keys_bytes + attention_tile * head_bytes(Values);
-    static constexpr int widened_bytes = is_packed ? 4 * wide_tile_bytes : 0;
-    static constexpr int stages = (max_shared_bytes - widened_bytes) / stage_bytes;
+constexpr int wide_warps = attend_op::wide_rows / 16;
+
+// The keys' or the values' part of shared memory, in which `Ahead` tiles can be on their way.
+template <cache_format Format, int Ahead> struct tile_ring {
+    static constexpr bool is_packed = Format != cache_format::f16;
+    static constexpr int wide_tiles = is_packed ? 2 : Ahead + 1, packed_bytes = attention_tile * head_bytes(Format);
+    static constexpr int bytes = wide_tiles * wide_tile_bytes + (is_packed ? Ahead * packed_bytes : 0);
+
+    __device__ __forceinline__ static uint32_t wide_at(unsigned index) { return index % wide_tiles * wide_tile_bytes; }
+
+    __device__ __forceinline__ static uint32_t packed_at(unsigned index) {
+        return wide_tiles * wide_tile_bytes + index % Ahead * packed_bytes;
+    }
+
+    // `head` is that of the tile's first key.
+    __device__ __forceinline__ static void request(uint32_t ring, int index, const uint8_t *cache, uint32_t head,
+                                                   int kv_heads) {
+        constexpr int row_bytes = head_bytes(Format), row_lanes = is_packed ? wide_warps : 32;
+        const int row = kept(threadIdx.x) / row_lanes, first = kept(threadIdx.x) % row_lanes * 16;
+        const uint8_t *from = advanced(cache + first, row_bytes, head + row * kv_heads);
+        if constexpr (is_packed) {
+#pragma unroll
+            for (int at = 0; at < row_bytes; at += row_lanes * 16) {
+                copy_async_if(ring + packed_at(index) + row * row_bytes + first + at, from + at, first + at < row_bytes);
+            }
+        } else {
+#pragma unroll
+            for (int r = 0; r < attention_tile; r += wide_warps) {
+                copy_async(ring + wide_at(index) + swizzled(row, first / 16) + r * row_bytes,
+                           advanced(from, r * row_bytes, kv_heads));
+            }
+        }
+    }
+
+    // By 128 threads. Eight lanes take eight rows, which keeps their reads and their writes free of bank conflicts.
+    __device__ __forceinline__ static void widen(uint8_t *ring, int index) {
+        if constexpr (is_packed) {
+            const uint32_t own = kept(threadIdx.x), row = own % 128 / 32 * 8 + own % 8, pair = own % 32 / 8;
+            const uint8_t *from = ring + packed_at(index) + row * head_bytes(Format) + pair * 2 * block_bytes(Format);
+            widen_blocks<Format>(reinterpret_cast<const uint32_t *>(from), [&](int piece, uint4 halves) {
+                *reinterpret_cast<uint4 *>(ring + wide_at(index) + swizzled(row, piece) + pair * 128) = halves;
+            });
+        }
+    }
+};
+
+template <cache_format Keys, cache_format Values> class cache_tiles {
+    static constexpr bool has_room_for_three = tile_ring<Keys, 3>::bytes + tile_ring<Values, 3>::bytes <= max_shared_bytes;
+    static constexpr int ahead = has_room_for_three ? 3 : 2;
+    using keys = tile_ring<Keys, ahead>;
+    using values = tile_ring<Values, ahead>;
+    static constexpr bool widens = keys::is_packed || values::is_packed;
 
   public:
-    static constexpr int shared_bytes = widened_bytes + stages * stage_bytes;
+    static constexpr int shared_bytes = keys::bytes + values::bytes;
+    static_assert(shared_bytes <= max_shared_bytes);
+
+    struct addresses {
+        uint32_t keys, values;
+    };
 
     __device__ __forceinline__ cache_tiles(const attend_op &op, uint8_t *shared, int stream, int kv_head,
                                            tile_walk walk)
-        : op(op), shared(shared), walk(walk), mover(int(threadIdx.x) - 32 * (Warps - Movers)),
-          first_head(uint32_t(op.head_at(stream, mover / row_lanes, kv_head))) {
-        for (int index = 0; index < stages - !is_packed; index++) {
+        : op(op), shared(shared), walk(walk), first_head(uint32_t(op.head_at(stream, 0, kv_head))) {
+        for (int index = 0; index < ahead; index++) {
             request(index);
         }
-        if constexpr (is_packed) {
-            await_copies<stages - 1>();
+        if constexpr (widens) {
+            await_copies<ahead - 1>();
             __syncthreads();
             widen_keys(0);
         }
@@ -79,74 +126,35 @@ template <cache_format Keys, cache_format Values, int Warps, int Movers> class c
 
     // All threads call it for each index in turn. The tile before is then gone.
     // Warps that share a scheduler widen on either side of the barrier, so that one computes while the other widens.
-    __device__ __forceinline__ uint32_t stage(int index) const {
-        if constexpr (is_packed) {
-            if (mover >= 32 * Movers - 128) {
-                widen<Values>(index, keys_bytes, wide_tile_bytes);
-            }
+    __device__ __forceinline__ addresses stage(int index) const {
+        if (threadIdx.x >= 128) {
+            values::widen(shared + keys::bytes, index);
         }
-        await_copies<stages - 2>();
+        await_copies<ahead - 1 - widens>();
         __syncthreads();
-        request(index + stages - !is_packed);
-        if constexpr (is_packed) {
-            widen_keys(index + 1);
-        }
-        return shared_address(shared) + index % (is_packed ? 2 : stages) * 2 * wide_tile_bytes;
+        request(index + ahead);
+        widen_keys(index + 1);
+        return {shared_address(shared) + keys::wide_at(index), shared_address(shared) + keys::bytes + values::wide_at(index)};
     }
 
   private:
-    static constexpr int row_lanes = is_packed ? Movers : 32; // that copy one row
-
     const attend_op &op;
     uint8_t *const shared;
     const tile_walk walk;
-    const int mover;
-    const uint32_t first_head; // that this thread would copy from the cache's first tile
-
-    template <cache_format Format>
-    __device__ __forceinline__ void copy_tile(uint32_t to, const uint8_t *cache, int first_key) const {
-        constexpr int bytes = head_bytes(Format);
-        const int row = kept(mover) / row_lanes, first = kept(mover) % row_lanes * 16;
-        const uint8_t *from = advanced(cache + first, bytes, first_head + first_key * op.kv_heads);
-        if constexpr (is_packed) {
-#pragma unroll
-            for (int at = 0; at < bytes; at += row_lanes * 16) {
-                copy_async_if(to + row * bytes + first + at, from + at, first + at < bytes);
-            }
-        } else {
-#pragma unroll
-            for (int r = 0; r < attention_tile; r += Movers) {
-                copy_async(to + swizzled(row + r % 8, first / 16) + r / 8 * 8 * bytes,
-                           advanced(from, r * bytes, op.kv_heads));
-            }
-        }
-    }
+    const uint32_t first_head;
 
     __device__ __forceinline__ void request(int index) const {
-        if (index < walk.count && mover >= 0) {
-            const uint32_t to = shared_address(shared) + widened_bytes + index % stages * stage_bytes;
-            copy_tile<Keys>(to, op.k_cache, walk.first_key(index));
-            copy_tile<Values>(to + keys_bytes, op.v_cache, walk.first_key(index));
+        if (index < walk.count) {
+            const uint32_t head = first_head + walk.first_key(index) * op.kv_heads;
+            keys::request(shared_address(shared), index, op.k_cache, head, op.kv_heads);
+            values::request(shared_address(shared) + keys::bytes, index, op.v_cache, head, op.kv_heads);
         }
         commit_copies();
     }
 
-    // Eight lanes take eight rows, which keeps both their reads and their writes free of bank conflicts.
-    template <cache_format Format>
-    __device__ __forceinline__ void widen(int index, int packed_at, int widened_at) const {
-        static_assert(Movers == 4 || Movers == 8);
-        const uint8_t *from = shared + widened_bytes + index % stages * stage_bytes + packed_at;
-        uint8_t *to = shared + index % 2 * 2 * wide_tile_bytes + widened_at;
-        const uint32_t own = kept(mover), row = own % 128 / 32 * 8 + own % 8, pair = own % 32 / 8;
-        from += row * head_bytes(Format) + pair * 2 * block_bytes(Format);
-        widen_blocks<Format>(reinterpret_cast<const uint32_t *>(from), [&](int piece, uint4 halves) {
-            *reinterpret_cast<uint4 *>(to + swizzled(row, piece) + pair * 128) = halves;
-        });
-    }
-
     __device__ __forceinline__ void widen_keys(int index) const {
-        if (index < walk.count && mover >= 0 && mover < 128) {
-            widen<Keys>(index, 0, 0);
+        if (index < walk.count && threadIdx.x < 128) {
+            keys::widen(shared, index);
         }
     }
 };

@@ -1,9 +1,11 @@
 // Ternary GEMM for wide batches, straight from the packed weights.
 //
 // Each warp unpacks its rows into registers, a block at a time, and runs them past all the tile's columns, so unpacked
-// weights never touch shared memory. Where the tiles alone would leave multiprocessors idle, the width is split too.
+// weights never touch shared memory. The tiles of the last wave would leave multiprocessors idle, so their
+// width is split too.
 #pragma once
 
+#include "ambient/cuda/fusion.cuh"
 #include "ambient/cuda/launch.cuh"
 #include "ambient/cuda/rows.cuh"
 #include "ambient/cuda/ternary.cuh"
@@ -13,11 +15,11 @@ namespace ambient::cuda {
 constexpr int gemm_run_blocks = 4; // weights are staged in runs, activations block by block
 
 // Each of four warps takes four sets of eight rows, and looks for the end of its columns every `stride`.
-template <weight_format Format> struct gemm_shape {
+template <weight_format Format, int Columns> struct gemm_shape {
     static constexpr const char *name = "gemm";
     static constexpr weight_format format = Format;
     static constexpr int threads = 128, sets = 4, warp_rows = 8 * sets, rows = threads / 32 * warp_rows;
-    static constexpr int columns = 64, stride = 16;
+    static constexpr int columns = Columns, stride = 16;
     static constexpr int run_bytes = gemm_run_blocks * block_bytes(Format);
     static constexpr int piece_bytes = run_bytes % 16 == 0 ? 16 : 8;
     static constexpr int weight_bytes = rows * run_bytes;
@@ -25,68 +27,76 @@ template <weight_format Format> struct gemm_shape {
     static constexpr int shared_bytes = weight_bytes + 2 * input_bytes;
     static constexpr int resident = blocks_on_rtx(threads, shared_bytes);
 
-    // Chooses the slices too. Costs are in the time that one more thread block on a multiprocessor adds for one weight
-    // block, fitted to measurements on the 27B's shapes.
+    static constexpr int slab_floats = rows * columns;
+
+    // Slices fill the last wave, if each keeps enough work to pay for its slab.
     static tiling deal(const project_op &op, int multiprocessors) {
-        tiling best = {row_split::in_shares_of(op.stack, rows), ceil_div(op.columns, columns)};
-        const int tiles = best.blocks(), runs = op.width / block_weights / gemm_run_blocks;
-        const double slab = double(op.total_rows()) * op.columns / multiprocessors / 1500;
-        const auto cost = [&](int slices) {
-            const double busiest = ceil_div(tiles * slices, multiprocessors) + 0.7;
-            return busiest * (ceil_div(runs, slices) * gemm_run_blocks + 2) + (slices > 1 ? 4 + slices * slab : 0);
-        };
-        const size_t fitting = scratch_bytes / sizeof(float) / op.total_rows() / op.columns;
-        const int most = op.total_rows() % 4 == 0 ? int(std::min<size_t>(std::min(runs, 8), fitting)) : 1;
-        for (int slices = 2; slices <= most; slices++) {
-            best.slices = cost(slices) < cost(best.slices) ? slices : best.slices;
-        }
-        return best;
+        constexpr int fewest_runs = 2;
+        tiling dealt = {row_split::in_shares_of(op.stack, rows), ceil_div(op.columns, columns)};
+        const int tiles = dealt.tiles(), wave = multiprocessors * resident, left = tiles % wave;
+        const int runs = op.width / block_weights / gemm_run_blocks;
+        const int slabs = std::min<size_t>(wave, scratch_bytes / sizeof(float) / slab_floats);
+        dealt.slices = left == 0 ? 1 : std::max(std::min(slabs / left, runs / fewest_runs), 1);
+        dealt.sliced_tiles = dealt.slices > 1 ? left : 0;
+        return dealt;
     }
 
-    static void start(const project_op &op, const tiling &dealt, void *scratch, const launch_target &target);
+    static void start(const project_op &op, const tiling &dealt, void *scratch, const product_duties &, const launch_target &target);
 };
 
-// A thread block's columns. They are dealt evenly, so that no thread block waits for a fuller one.
-struct column_share {
-    int first, count;
-
-    __device__ __forceinline__ column_share(const project_op &op, int each)
-        : first(blockIdx.x * each), count(min(each, op.columns - first)) {}
+struct gemm_plan {
+    tiling dealt;
+    int whole_tiles; // the first ones, which are not sliced
+    int columns_each;
+    float *slabs; // [sliced tile][slice][column][row]
 };
 
-// Calls visit(sum, its place in `results`, whether it has one) for each of this lane's sums.
+// A tile's rows and columns. The columns are dealt evenly, so that no thread block waits for a fuller one.
+struct gemm_tile : row_share {
+    int first_column, columns;
+
+    __device__ __forceinline__ gemm_tile(const project_op &op, const gemm_plan &plan, unsigned index)
+        : row_share(op.stack, plan.dealt.split, index / plan.dealt.column_tiles),
+          first_column(index % plan.dealt.column_tiles * plan.columns_each),
+          columns(min(plan.columns_each, op.columns - first_column)) {}
+};
+
+// Calls visit(sum, its place, whether it has one) for each of this lane's sums. `results` is the tile's first.
 template <typename Shape, typename Float, typename Sums, typename Visit>
-__device__ __forceinline__ void for_each_result(const project_op &op, const row_split &split, int columns_each,
-                                                Float *results, Sums &sums, Visit visit) {
-    const row_share tile(op.stack, split, blockIdx.y);
-    const int row = threadIdx.x / 32 * Shape::warp_rows + threadIdx.x % 32 / 4;
-    const column_share mine(op, columns_each);
-    const int first_column = threadIdx.x % 4 * 2;
-    results += tile.result(mine.first + first_column, op.columns) + row;
+__device__ __forceinline__ void for_each_result(const gemm_tile &tile, Float *results, int height, Sums &sums,
+                                                Visit visit) {
+    const int row = threadIdx.x / 32 * Shape::warp_rows + threadIdx.x % 32 / 4, first_column = threadIdx.x % 4 * 2;
+    results += first_column * height + row;
 #pragma unroll
     for (int i = 0; i < Shape::columns / 4; i++) {
-        const int column = i / 2 * 8 + i % 2, rows = first_column + column < mine.count ? tile.rows - row : 0;
+        const int column = i / 2 * 8 + i % 2, rows = first_column + column < tile.columns ? tile.rows - row : 0;
 #pragma unroll
         for (int set = 0; set < Shape::sets; set++) {
-            visit(sums[i / 2][set / 2][set % 2 * 2 + i % 2], results + column * tile.height + 8 * set, 8 * set < rows);
+            visit(sums[i / 2][set / 2][set % 2 * 2 + i % 2], results + column * height + 8 * set, 8 * set < rows);
         }
     }
 }
 
-// With gridDim.z > 1, slice z of the width goes to slab z of `slabs`; otherwise the results are final.
+// The thread blocks after the whole tiles' each take a slice of the width, and write it to a slab.
 template <typename Shape>
 __global__ void __launch_bounds__(Shape::threads, Shape::resident)
-    gemm_kernel(const __grid_constant__ project_op op, const row_split split, int columns_each, float *slabs) {
+    gemm_kernel(const __grid_constant__ project_op op, const __grid_constant__ gemm_plan plan) {
     constexpr int column_sets = Shape::columns / 8, weight_block = block_bytes(Shape::format);
     extern __shared__ __align__(16) uint8_t shared[];
     uint8_t *const inputs = shared + Shape::weight_bytes;
 
     const int thread = threadIdx.x, my_rows = thread / 32 * Shape::warp_rows, g = thread % 32 / 4, c = thread % 4;
-    const row_share tile(op.stack, split, blockIdx.y);
-    const auto [first_column, columns] = column_share(op, columns_each);
+    const int slab = int(blockIdx.x) - plan.whole_tiles;
+    const unsigned slices = slab < 0 ? 1 : plan.dealt.slices, slice = slab < 0 ? 0 : slab % slices;
+    const auto own_tile = [&] {
+        const int index = kept(blockIdx.x), past = index - plan.whole_tiles; // or it takes registers in the loop
+        return gemm_tile(op, plan, past < 0 ? index : plan.whole_tiles + past / plan.dealt.slices);
+    };
+    const gemm_tile tile = own_tile();
+    const int first_column = tile.first_column, columns = tile.columns;
     const int runs = op.width / block_weights / gemm_run_blocks;
-    const unsigned first_block = runs * blockIdx.z / gridDim.z * gemm_run_blocks;
-    const unsigned end_block = runs * (blockIdx.z + 1) / gridDim.z * gemm_run_blocks;
+    const unsigned first_block = runs * slice / slices * gemm_run_blocks;
+    const unsigned end_block = runs * (slice + 1) / slices * gemm_run_blocks;
 
     // Each warp stages its own rows, a few whole runs with each instruction. One stage is enough, and lets a further
     // thread block in: a run's last block is in registers while the next run arrives.
@@ -122,9 +132,9 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
     const unpacker<Shape::format> unpack(c);
     float sums[column_sets][Shape::sets / 2][4] = {};
     // The sums start from the residual: at the end, nothing would hide the wait for it.
-    if (op.residual && gridDim.z == 1) {
+    if (op.residual && slab < 0) {
         for_each_result<Shape>(
-            op, split, columns_each, op.residual, sums,
+            tile, op.residual + tile.result(first_column, op.columns), tile.height, sums,
             [](float &sum, const float *at, bool exists) { sum = load_if(at, exists) * (1 / dot_unit); });
     }
 #pragma unroll 1
@@ -168,34 +178,47 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
         }
     }
 
-    float *out = gridDim.z == 1 ? op.out : slabs + size_t(blockIdx.z) * op.total_rows() * op.columns;
-    for_each_result<Shape>(op, split, columns_each, out, sums,
+    const gemm_tile done = own_tile();
+    float *out = slab < 0 ? op.out + done.result(done.first_column, op.columns) : plan.slabs + slab * Shape::slab_floats;
+    for_each_result<Shape>(done, out, slab < 0 ? done.height : Shape::rows, sums,
                            [](float &sum, float *at, bool exists) { store_if(at, sum * dot_unit, exists); });
 }
 
-static __global__ void add_slabs_kernel(const float *slabs, int count, size_t floats, const float *residual,
-                                        float *out) {
-    const size_t at = (size_t(blockIdx.x) * blockDim.x + threadIdx.x) * 4;
-    if (at < floats) {
-        float4 sum = residual ? load4(residual + at) : float4{};
-#pragma unroll 4
-        for (int slab = 0; slab < count; slab++) {
-            sum = fma4(load4(slabs + slab * floats + at), 1.0f, sum);
+constexpr int slab_columns_at_once = 4;
+
+template <typename Shape>
+__global__ void __launch_bounds__(Shape::rows)
+    add_slabs_kernel(const __grid_constant__ project_op op, const __grid_constant__ gemm_plan plan) {
+    const gemm_tile tile(op, plan, plan.whole_tiles + blockIdx.x);
+    const int first = blockIdx.y * slab_columns_at_once, columns = threadIdx.x < tile.rows ? tile.columns - first : 0;
+    const size_t result = tile.result(tile.first_column + first, op.columns) + threadIdx.x;
+    const float *from = plan.slabs + blockIdx.x * plan.dealt.slices * Shape::slab_floats + first * Shape::rows + threadIdx.x;
+    float sums[slab_columns_at_once];
+#pragma unroll
+    for (int i = 0; i < slab_columns_at_once; i++) {
+        sums[i] = load_if(op.residual + result + i * tile.height, op.residual && i < columns);
+    }
+#pragma unroll 6
+    for (int slice = 0; slice < plan.dealt.slices; slice++) {
+#pragma unroll
+        for (int i = 0; i < slab_columns_at_once; i++) {
+            sums[i] += load_if(from + slice * Shape::slab_floats + i * Shape::rows, i < columns);
         }
-        store4(out + at, sum);
+    }
+#pragma unroll
+    for (int i = 0; i < slab_columns_at_once; i++) {
+        store_if(op.out + result + i * tile.height, sums[i], i < columns);
     }
 }
 
-template <weight_format Format>
-void gemm_shape<Format>::start(const project_op &op, const tiling &dealt, void *scratch, const launch_target &target) {
-    float *slabs = static_cast<float *>(scratch);
-    const dim3 grid(dealt.column_tiles, dealt.split.count, dealt.slices);
-    const int columns_each = ceil_div(op.columns, dealt.column_tiles * stride) * stride;
-    launch<gemm_kernel<gemm_shape>>(target, grid, threads, shared_bytes, op, dealt.split, columns_each, slabs);
-    if (dealt.slices > 1) {
-        const size_t floats = size_t(op.total_rows()) * op.columns;
-        launch<add_slabs_kernel>(target, unsigned((floats + 1023) / 1024), 256, 0, slabs, dealt.slices, floats,
-                                 op.residual, op.out);
+template <weight_format Format, int Columns>
+void gemm_shape<Format, Columns>::start(const project_op &op, const tiling &dealt, void *scratch, const product_duties &, const launch_target &target) {
+    const gemm_plan plan = {dealt, dealt.tiles() - dealt.sliced_tiles,
+                            ceil_div(op.columns, dealt.column_tiles * stride) * stride, static_cast<float *>(scratch)};
+    launch<gemm_kernel<gemm_shape>>(target, dealt.blocks(), threads, shared_bytes, op, plan);
+    if (dealt.sliced_tiles > 0) {
+        const dim3 grid(dealt.sliced_tiles, ceil_div(std::min(plan.columns_each, op.columns), slab_columns_at_once));
+        launch<add_slabs_kernel<gemm_shape>>(target, grid, rows, 0, op, plan);
     }
 }
 

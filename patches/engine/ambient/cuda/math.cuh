@@ -95,10 +95,9 @@ __device__ __forceinline__ float inverse_rms(float squares, int count, float eps
     return rsqrtf(fmaf(squares, 1.0f / float(count), epsilon));
 }
 
-__device__ __forceinline__ uint32_t pack_f16(float low, float high) {
-    const __half2 pair = __floats2half2_rn(low, high);
-    return *reinterpret_cast<const uint32_t *>(&pair);
-}
+__device__ __forceinline__ __half2 halves_of(uint32_t bits) { return *reinterpret_cast<const __half2 *>(&bits); }
+__device__ __forceinline__ uint32_t bits_of(__half2 pair) { return *reinterpret_cast<const uint32_t *>(&pair); }
+__device__ __forceinline__ uint32_t pack_f16(float low, float high) { return bits_of(__floats2half2_rn(low, high)); }
 
 // Calls visit(set of rows, first of eight columns, column among them, sum) for a lane's part of mma results.
 template <int Sets, int ColumnSets, int Pairs, typename Visit>

@@ -5,6 +5,7 @@
 // those of matvec.cuh, in the same order.
 #pragma once
 
+#include "ambient/cuda/fusion.cuh"
 #include "ambient/cuda/launch.cuh"
 #include "ambient/cuda/prefix.cuh"
 #include "ambient/cuda/rows.cuh"
@@ -30,14 +31,15 @@ template <weight_format Format, int Columns, int Chunks> struct tall_shape {
     };
     static constexpr int stages = std::min((max_shared_bytes - int(sizeof(fixed_part))) / stage_bytes, 5);
     static constexpr int shared_bytes = stages * stage_bytes + sizeof(fixed_part);
-    static constexpr int lead = std::min(Columns <= 4 ? 2 : 1, stages - 1); // stages asked for before the input
+    static constexpr bool may_fuse = Columns <= fewest_columns(Format);
+    static constexpr int lead = std::min(may_fuse ? fused_lead_stages : 1, stages - 1); // stages asked for before the input
     static_assert(stages >= 2);
 
     static tiling deal(const project_op &op, int multiprocessors) {
         return tiling::in_one_wave<tall_shape>(op, multiprocessors, tall_rows);
     }
 
-    static void start(const project_op &op, const tiling &dealt, void *, const launch_target &target);
+    static void start(const project_op &op, const tiling &dealt, void *, const product_duties &duties, const launch_target &target);
 };
 
 inline bool is_tall(const project_op &op) {
@@ -47,7 +49,7 @@ inline bool is_tall(const project_op &op) {
 
 template <typename Shape>
 __global__ void __launch_bounds__(Shape::threads, Shape::resident)
-    tall_kernel(const __grid_constant__ project_op op, const row_split split) {
+    tall_kernel(const __grid_constant__ project_op op, const row_split split, const __grid_constant__ product_duties duties) {
     constexpr int pieces_each = ceil_div(Shape::stage_pieces, Shape::threads),
                   ring_bytes = Shape::stages * Shape::stage_bytes;
     extern __shared__ __align__(16) uint8_t shared[];
@@ -77,10 +79,14 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
 
     // A load waits behind all the weights already asked for, so the input comes second. Columns past the batch's end
     // repeat the last, and are not stored.
+    fused_input<Shape::may_fuse> fused(duties);
+    const auto request_lead = [&] {
 #pragma unroll
-    for (int stage = 0; stage < Shape::lead; stage++) {
-        request(stage * Shape::stage_bytes);
-    }
+        for (int stage = 0; stage < Shape::lead; stage++) {
+            request(stage * Shape::stage_bytes);
+        }
+    };
+    fused.exists() ? fused.make(shared + ring_bytes - Shape::stage_bytes, request_lead) : request_lead();
     typename Shape::sums sums;
     typename Shape::sums::operands input[Shape::chunks];
     float2 lifts[Shape::chunks];
@@ -142,15 +148,19 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
         spent = stage;
         stage = stage == ring_bytes - Shape::stage_bytes ? 0 : stage + Shape::stage_bytes;
     }
+    if (blockIdx.y == 0) {
+        duties.next.start(blockIdx.x, gridDim.x);
+    }
     __syncthreads();
     store(share.rows - tall_rows);
+    fused.leave();
 }
 
 template <weight_format Format, int Columns, int Chunks>
-void tall_shape<Format, Columns, Chunks>::start(const project_op &op, const tiling &dealt, void *,
+void tall_shape<Format, Columns, Chunks>::start(const project_op &op, const tiling &dealt, void *, const product_duties &duties,
                                                 const launch_target &target) {
     launch<tall_kernel<tall_shape>>(target, dim3(dealt.split.count, dealt.column_tiles), threads, shared_bytes, op,
-                                    dealt.split);
+                                    dealt.split, duties);
 }
 
 } // namespace ambient::cuda

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "ambient/cuda/dense.cuh"
+#include "ambient/cuda/fusion.cuh"
 #include "ambient/cuda/launch.cuh"
 #include "ambient/cuda/prefix.cuh"
 #include "ambient/cuda/rows.cuh"
@@ -46,7 +47,7 @@ template <weight_format Format, int Columns, int Sets, int Chunks = 1, bool Inde
         return tiling::in_one_wave<matvec_shape>(op, multiprocessors, 8);
     }
 
-    static void start(const project_op &op, const tiling &dealt, void *, const launch_target &target);
+    static void start(const project_op &op, const tiling &dealt, void *, const product_duties &duties, const launch_target &target);
 };
 
 // A thread's part in filling the stages. The activations share the queue: a plain load would wait behind all the
@@ -69,10 +70,12 @@ template <typename Shape> class stage_filler {
 
     // Asks for the next step, if there is one. It does not branch, so the assembler can spread it among the arithmetic.
     __device__ __forceinline__ void request(uint32_t stage_offset) const {
-        // A row's last stage may hold only one chunk of two.
-        const bool is_whole = Shape::chunks == 1 || chunk + 1 < chunks;
-        const int my_rows = is_whole || threadIdx.x % to_row < Shape::row_pieces / 2 ? rows_left : 0;
-        const int my_input = is_whole || threadIdx.x < Shape::threads / 2 ? input_left : 0;
+        request_weights(stage_offset);
+        request_input(stage_offset);
+    }
+
+    __device__ __forceinline__ void request_weights(uint32_t stage_offset) const {
+        const int my_rows = is_whole() || threadIdx.x % to_row < Shape::row_pieces / 2 ? rows_left : 0;
 #pragma unroll
         for (int i = 0; i < rows_each; i++) {
             const uint8_t *from = rows[i] + chunk * (Shape::run_bytes / Shape::chunks);
@@ -84,6 +87,10 @@ template <typename Shape> class stage_filler {
                                                   exists && i * rows_at_once < my_rows);
             }
         }
+    }
+
+    __device__ __forceinline__ void request_input(uint32_t stage_offset) const {
+        const int my_input = is_whole() || threadIdx.x < Shape::threads / 2 ? input_left : 0;
         const uint8_t *from = input + chunk * input_stride;
 #pragma unroll
         for (int at = 0; at < Shape::input_bytes; at += to_block * 16) {
@@ -117,6 +124,9 @@ template <typename Shape> class stage_filler {
     const uint8_t *rows[rows_each], *input;
     uint32_t weights_to, input_to, chunk = 0;
     int tile = 0, rows_left, input_left;
+
+    // A row's last stage may hold only one chunk of two.
+    __device__ __forceinline__ bool is_whole() const { return Shape::chunks == 1 || chunk + 1 < chunks; }
 
     __device__ __forceinline__ void aim() {
         const int first = tile + threadIdx.x / to_row, piece = threadIdx.x % to_row;
@@ -222,14 +232,29 @@ __device__ __forceinline__ void add_chunk(typename Shape::sums &sums, const uint
 
 template <typename Shape>
 __global__ void __launch_bounds__(Shape::threads, Shape::resident)
-    matvec_kernel(const __grid_constant__ project_op op, const row_split split) {
+    matvec_kernel(const __grid_constant__ project_op op, const row_split split, const __grid_constant__ product_duties duties) {
     extern __shared__ __align__(16) uint8_t shared[];
     const row_share share(op.stack, split, blockIdx.x);
     stage_filler<Shape> filler(op, share, shared);
-    uint32_t stage = 0, spent = 0;
+    constexpr uint32_t last_stage = Shape::shared_bytes - Shape::stage_bytes;
+    fused_input<!Shape::is_indexed && Shape::columns <= fewest_columns(Shape::format)> fused(duties);
+    uint32_t stage = 0, spent = 0, with_weights = 0;
+    if (fused.exists()) {
+        fused.make(shared + last_stage, [&] {
+            stage_filler<Shape> ahead = filler;
 #pragma unroll 1
-    for (; spent < Shape::shared_bytes - Shape::stage_bytes; spent += Shape::stage_bytes) {
-        filler.request(spent);
+            for (; with_weights < min(fused_lead_stages, Shape::stages - 1) * Shape::stage_bytes; with_weights += Shape::stage_bytes) {
+                ahead.request_weights(with_weights);
+                ahead.advance();
+            }
+        });
+    }
+#pragma unroll 1
+    for (; spent < last_stage; spent += Shape::stage_bytes) {
+        if (spent >= with_weights) {
+            filler.request_weights(spent);
+        }
+        filler.request_input(spent);
         filler.advance();
     }
 #pragma unroll 1
@@ -251,7 +276,7 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
                 filler.request(spent);
             }
             spent = stage;
-            stage = stage == Shape::shared_bytes - Shape::stage_bytes ? 0 : stage + Shape::stage_bytes;
+            stage = stage == last_stage ? 0 : stage + Shape::stage_bytes;
             filler.advance();
         };
         int left = unsigned(op.width) / chunk_weights;
@@ -262,15 +287,19 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
         if (Shape::chunks > 1 && left > 0) {
             step(1);
         }
+        if (tile + Shape::rows >= share.rows && blockIdx.y == 0) {
+            duties.next.start(blockIdx.x, gridDim.x);
+        }
         results.store(sums, reinterpret_cast<float *>(shared + spent));
     }
+    fused.leave();
 }
 
 template <weight_format Format, int Columns, int Sets, int Chunks, bool Indexed>
-void matvec_shape<Format, Columns, Sets, Chunks, Indexed>::start(const project_op &op, const tiling &dealt, void *,
+void matvec_shape<Format, Columns, Sets, Chunks, Indexed>::start(const project_op &op, const tiling &dealt, void *, const product_duties &duties,
                                                                  const launch_target &target) {
     launch<matvec_kernel<matvec_shape>>(target, dim3(dealt.split.count, dealt.column_tiles), threads, shared_bytes, op,
-                                        dealt.split);
+                                        dealt.split, duties);
 }
 
 } // namespace ambient::cuda

@@ -82,6 +82,9 @@ template <int Sets> struct prefix_sums {
     }
 };
 
+// Of a format's narrowest tile.
+AMBIENT_SHARED constexpr int fewest_columns(weight_format format) { return format == weight_format::ptq1_0 ? 4 : 8; }
+
 template <weight_format Format, int Sets, int Columns>
 using ternary_sums = std::conditional_t<Format == weight_format::ptq1_0 && Columns == 4, prefix_sums<Sets>,
                                         digit_sums<Format, Sets, Columns>>;

@@ -38,12 +38,13 @@ void with_narrow_tile(const project_op &op, int multiprocessors, Use use) {
 }
 
 template <weight_format F, typename Use> void with_ternary_tile(const project_op &op, int multiprocessors, Use use) {
-    constexpr int fewest = F == weight_format::ptq1_0 ? 4 : 8;
+    constexpr int fewest = fewest_columns(F);
     const int columns_each = ceil_div(op.columns, ceil_div(op.columns, 32));
     if (op.chosen) {
         op.columns <= fewest ? use(matvec_shape<F, fewest, 4, 1, true>()) : use(matvec_shape<F, 8, 4, 1, true>());
     } else if (op.columns > invariant_columns) {
-        use(gemm_shape<F>());
+        // One tile for all columns unpacks each weight once.
+        op.columns <= 96 ? use(gemm_shape<F, 96>()) : use(gemm_shape<F, 64>());
     } else if (columns_each <= fewest) {
         with_narrow_tile<F, fewest>(op, multiprocessors, use);
     } else if (columns_each <= 8) {
@@ -88,13 +89,15 @@ inline std::string describe_tile(const project_op &op, int multiprocessors) {
     char line[200];
     with_tile(op, multiprocessors, [&](auto shape) {
         const tiling dealt = shape.deal(op, multiprocessors);
-        const double work = double(op.total_rows()) / dealt.split.each * dealt.column_tiles * dealt.slices;
+        const double work = double(op.total_rows()) / dealt.split.each * dealt.column_tiles;
+        const double longest = ceil_div(dealt.tiles() - dealt.sliced_tiles, multiprocessors) +
+                               double(ceil_div(dealt.sliced_tiles * dealt.slices, multiprocessors)) / dealt.slices;
         std::snprintf(
             line, sizeof line,
             "%s %d x %d, %d columns: %s %d x %d, %d bytes, %d at once, %d blocks on %d multiprocessors, %.0f%% full",
             name_of(op.format), op.total_rows(), op.width, op.columns, shape.name, shape.rows, shape.columns,
             shape.shared_bytes, shape.resident, dealt.blocks(), multiprocessors,
-            100 * work / multiprocessors / ceil_div(dealt.blocks(), multiprocessors));
+            100 * work / multiprocessors / longest);
     });
     return line;
 }
@@ -110,12 +113,12 @@ inline void print_tile_once(const std::string &line) {
 
 inline bool needs_scratch(const project_op &op) { return op.columns > invariant_columns; }
 
-inline void run(const project_op &op, void *scratch, const launch_target &target) {
+inline void run(const project_op &op, void *scratch, const launch_target &target, const product_duties &duties = {}) {
     if (prints_tiles()) {
         print_tile_once(describe_tile(op, target.multiprocessors));
     }
     with_tile(op, target.multiprocessors,
-              [&](auto shape) { shape.start(op, shape.deal(op, target.multiprocessors), scratch, target); });
+              [&](auto shape) { shape.start(op, shape.deal(op, target.multiprocessors), scratch, duties, target); });
 }
 
 } // namespace ambient::cuda

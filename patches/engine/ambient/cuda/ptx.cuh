@@ -107,6 +107,13 @@ __device__ __forceinline__ void mma_f16(float (&sum)[4], const uint32_t (&a)[4],
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
+// The same into pairs of F16.
+__device__ __forceinline__ void mma_f16(uint32_t (&sum)[2], const uint32_t (&a)[4], const uint32_t (&b)[2]) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3,%4,%5}, {%6,%7}, {%0,%1};"
+        : "+r"(sum[0]), "+r"(sum[1])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
 __device__ __forceinline__ void load_matrices(uint32_t (&to)[4], uint32_t row_address) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
@@ -121,9 +128,15 @@ __device__ __forceinline__ void load_matrices_transposed(uint32_t (&to)[4], uint
                  : "memory");
 }
 
-__device__ __forceinline__ uint32_t transpose_matrix(uint32_t fragment) {
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(fragment));
-    return fragment;
+// What another thread block wrote before it set these bits is visible afterwards.
+__device__ __forceinline__ uint32_t load_acquired(const uint32_t *from) {
+    uint32_t bits;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(bits) : "l"(from) : "memory");
+    return bits;
+}
+
+__device__ __forceinline__ void set_released(uint32_t *to, uint32_t bits) {
+    asm volatile("red.release.gpu.global.or.b32 [%0], %1;" ::"l"(to), "r"(bits) : "memory");
 }
 
 // Spelled out because fast math would flush the subnormal operand to zero.

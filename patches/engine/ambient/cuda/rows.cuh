@@ -28,13 +28,14 @@ struct row_split {
     }
 };
 
-// A product's thread blocks: one for each share of the rows, tile of the columns and slice of the width.
+// A product's thread blocks: one for each share of the rows and tile of the columns, or several if its width is sliced.
 struct tiling {
     row_split split;
     int column_tiles;
-    int slices = 1;
+    int sliced_tiles = 0, slices = 1; // the last tiles, and the slices of each
 
-    int blocks() const { return split.count * column_tiles * slices; }
+    int tiles() const { return split.count * column_tiles; }
+    int blocks() const { return tiles() + sliced_tiles * (slices - 1); }
 
     // For thread blocks that each walk through many tiles of rows: as many as the card holds at once.
     template <typename Shape> static tiling in_one_wave(const project_op &op, int multiprocessors, int unit) {

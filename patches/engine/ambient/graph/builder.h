@@ -116,6 +116,8 @@ class builder : public llm_build_delta_net_base {
   private:
     std::unique_ptr<uploads_input> uploads; // null where that is left to ggml
     ggml_tensor *row_numbers = nullptr;
+    ggml_tensor *deferred_quantiser = nullptr; // until a product reads it
+    ggml_tensor *last_product = nullptr;
 
     ggml_tensor *unpack(ggml_tensor *table, ggml_tensor *packed);
     std::optional<fold> folding(const ggml_tensor *weight) const;

@@ -3,6 +3,8 @@
 #include "ambient/graph/adapters.h"
 #include "ambient/graph/builder.h"
 
+#include <utility>
+
 namespace ambient {
 
 ggml_tensor *builder::quantise(pending_input &input, const std::vector<matrix> &readers,
@@ -19,16 +21,15 @@ ggml_tensor *builder::quantise(pending_input &input, const std::vector<matrix> &
     op.is_spread = source.is_spread;
     op.parts = source.kind == prologue::attention_join ? int16_t(source.x->ne[1]) : 0;
     op.prefetch_kib = int16_t(is_round ? options().prefetch_kib : 0);
+    op.is_deferred = is_round && enabled(feature::fuse_quantiser);
     op.epsilon = norm_rms_eps;
 
     ggml_tensor *first = side.empty() ? nullptr : side[0].weight, *second = side.empty() ? nullptr : side[1].weight;
     const int64_t floats =
         op_traits<quantise_op>::record_bytes(op) / sizeof(float) + (first ? 2 * first->ne[1] * op.columns : 0);
-    std::vector<ggml_tensor *> sources = {source.x, source.gate, source.weight, folded.signs, first, second};
-    for (size_t i = 0; op.prefetch_kib > 0 && i < readers.size(); i++) {
-        sources.push_back(readers[i].weight);
-    }
-    return ggml_set_name(node(op, sources, {floats, 1, 1}), "ambient_quantise");
+    ggml_tensor *quantised = node(op, {source.x, source.gate, source.weight, folded.signs, first, second}, {floats, 1, 1});
+    deferred_quantiser = op.is_deferred ? quantised : nullptr;
+    return ggml_set_name(quantised, "ambient_quantise");
 }
 
 std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, weight_format format,
@@ -43,7 +44,15 @@ std::vector<ggml_tensor *> builder::multiply(ggml_tensor *quantised, weight_form
         sources[i] = matrices[i].weight;
         op.stack.rows[i] = int32_t(chosen ? ggml_nelements(chosen) : matrices[i].weight->ne[1]);
     }
+    if (std::exchange(deferred_quantiser, nullptr) == quantised) {
+        sources.insert(sources.end(), {quantised->src[0], quantised->src[1]});
+    }
     ggml_tensor *all = ggml_set_name(node(op, sources, {op.total_rows(), columns, 1}), "ambient_project");
+    using traits = op_traits<project_op>;
+    if (last_product && is_round && !chosen) {
+        std::copy_n(sources.begin(), traits::most_next_matrices, last_product->src + traits::next_matrices);
+    }
+    last_product = all;
     // Straight away, so that the quantised input is released before anything else is computed.
     ggml_build_forward_expand(gf, all);
     return matrices.size() == 1 ? std::vector{all} : one_after_another(all, op.stack.rows, matrices.size(), columns);

@@ -36,9 +36,6 @@ AMBIENT_SHARED int level_of(cache_format format, float value, float scale) {
 
 struct cache_formats {
     cache_format keys, values;
-
-    // Each pair has kernels of its own. Keys are never the coarser, since they matter more.
-    constexpr bool has_kernels() const { return keys == values || (keys == cache_format::q8_0 && keys < values); }
 };
 
 } // namespace ambient

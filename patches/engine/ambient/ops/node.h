@@ -67,11 +67,7 @@ struct op_traits<quantise_op> : carried_as<op_id::quantise, offsetof(quantise_op
     }
 
     static void bind(quantise_op &op, const ggml_tensor *node) {
-        bind_sources(node, op.x, op.gate, op.weight, op.signs, op.side[0], op.side[1], op.upcoming.weights[0],
-                     op.upcoming.weights[1], op.upcoming.weights[2]);
-        for (int i = 0; i < max_matrices; i++) {
-            op.upcoming.rows[i] = node->src[6 + i] ? int32_t(node->src[6 + i]->ne[1]) : 0;
-        }
+        bind_sources(node, op.x, op.gate, op.weight, op.signs, op.side[0], op.side[1]);
         const ggml_tensor *side = node->src[4];
         op.out = node->data;
         op.side_rows = side ? int32_t(side->ne[1]) : 0;
@@ -82,6 +78,11 @@ struct op_traits<quantise_op> : carried_as<op_id::quantise, offsetof(quantise_op
 
 template <>
 struct op_traits<project_op> : carried_as<op_id::project, offsetof(project_op, stack) + sizeof(matrix_stack::rows)> {
+    // Further sources, which only a card reads. The first product of a deferred quantiser holds that one's inputs, so
+    // that they stay allocated. Any product may name the next one's first matrices, to be prefetched.
+    static constexpr int quantiser = 3, held_inputs = 6, next_matrices = 8, most_next_matrices = 2;
+    static_assert(next_matrices + most_next_matrices <= GGML_MAX_SRC);
+
     static void bind(project_op &op, const ggml_tensor *node) {
         bind_sources(node, op.stack.weights[0], op.stack.weights[1], op.stack.weights[2], op.in, op.residual,
                      op.chosen);

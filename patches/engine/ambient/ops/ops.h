@@ -50,11 +50,12 @@ struct quantise_op {
     weight_format format;
     int32_t width;
     int32_t columns;
-    int32_t hadamard;  // 1024 or 4096; 0 for a dense format
+    int32_t hadamard;  // 512, 1024 or 4096; 0 for a dense format
     int16_t key_heads; // to group heads of delta_head values by; 0 for no permutation
     int16_t parts;
-    int16_t prefetch_kib; // of `upcoming`
-    int16_t is_spread;    // the parts are of values that the cache holds transformed
+    int16_t prefetch_kib; // of the next weights, which the products that read this start on; changes no result
+    bool is_deferred; // a backend may leave it to the first product that reads it
+    bool is_spread;    // the parts are of values that the cache holds transformed
     float epsilon;
     const float *x;
     const float *gate;
@@ -67,9 +68,6 @@ struct quantise_op {
     bool side_is_bf16; // or else F32
     const void *side[2];
     float *side_out; // [matrix][column][row]
-
-    // The weights that are read next. The card may start on them meanwhile, which changes no result.
-    matrix_stack upcoming;
 
     // The element of the prologue's result that lands at `i`.
     AMBIENT_SHARED int source_of(int i) const {
