@@ -45,12 +45,15 @@ pub fn query() -> Result<Option<Gpus>> {
     Ok(Some(Gpus { driver, cards: cards.into_iter().collect::<Result<_>>()? }))
 }
 
-pub fn inventory() -> Result<Option<Inventory>> {
-    let nvml = Nvml::init().or_else(|error| match error {
+pub(super) fn library() -> Result<Nvml, NvmlError> {
+    Nvml::init().or_else(|error| match error {
         NvmlError::LibloadingError(_) => Nvml::builder().lib_path(OsStr::new(WSL_LIBRARY)).init(),
         error => Err(error),
-    });
-    match nvml.and_then(|nvml| describe(&nvml)) {
+    })
+}
+
+pub fn inventory() -> Result<Option<Inventory>> {
+    match library().and_then(|nvml| describe(&nvml)) {
         Ok(inventory) => Ok(Some(inventory)),
         Err(NvmlError::LibloadingError(_)) => Ok(None),
         Err(error) => Err(explain(&error)),

@@ -2,6 +2,7 @@
 
 pub mod belongings;
 pub mod child;
+pub mod clocks;
 pub mod digest;
 pub mod download;
 pub mod files;

@@ -5,7 +5,7 @@ use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::base::register;
 use crate::build::store::{Backend, Store};
-use crate::setup::invocation::Invocation;
+use crate::setup::invocation::{Invocation, bare_command};
 use crate::setup::placement::Placement;
 use crate::setup::profile::{self, Passed, Purpose};
 use crate::setup::request::{Latitude, Request};
@@ -33,7 +33,7 @@ pub fn exec(home: &Home, arguments: Vec<String>) -> Result<Infallible> {
 
     // Without our defaults there would be no model, or none of what the chosen profile says.
     let needs_defaults = name.is_some() || (profile.model.is_none() && purpose != Purpose::OwnModels);
-    let (mut command, mut card) = (Command::new(&server), None);
+    let (mut command, mut card) = (bare_command(&server), None);
     command.args(&request.arguments);
     if purpose == Purpose::Chat || (needs_defaults && purpose != Purpose::Printing) {
         let prepared = prepare(home, &request);

@@ -6,7 +6,7 @@ use super::{Setup, defaults};
 use crate::base::hint::Hint;
 use anyhow::{Result, anyhow};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The launcher could not reach a server that was given one of these.
@@ -50,7 +50,7 @@ impl Invocation {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(&self.program);
+        let mut command = bare_command(&self.program);
         // These were read into the profile, and are now among the arguments.
         for name in SETTINGS.iter().filter_map(Setting::server_variable) {
             command.env_remove(name);
@@ -59,6 +59,14 @@ impl Invocation {
         command.args(&self.arguments).envs(&self.variables).envs(keys);
         command
     }
+}
+
+/// A server's command, before any argument.
+pub fn bare_command(server: &Path) -> Command {
+    let mut command = Command::new(server);
+    // Desktops set this to save power during video, and it lets the card's clocks fall under CUDA.
+    command.env_remove("CUDA_DISABLE_PERF_BOOST");
+    command
 }
 
 pub fn require_watchable(setup: &Setup) -> Result<()> {

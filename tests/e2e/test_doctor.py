@@ -1,6 +1,7 @@
 """`doctor`, and the checks that `up` makes before its long steps."""
 
 import json
+import re
 import socket
 from pathlib import Path
 
@@ -32,6 +33,28 @@ def test_a_sound_machine_is_described_and_told_what_is_left_to_do(sandbox, docto
     assert "fix: run `ambient-engine build`" in report
     subjects = {line[8:18].strip() for line in report.splitlines()}
     assert subjects >= {"driver", "card", "nvcc", "compiler", "cmake", "disk", "memory", "port"}
+
+
+@pytest.mark.parametrize(
+    ("card", "reading", "remedies"),
+    [
+        ({"busy": 99}, "memory at 10501 of 10501 MHz, PCIe generation 4 of 4, 16 of 16 lanes (under load)", []),
+        ({"busy": 99, "mhz": 10_251}, "memory at 10251 of", ["2.4% under.*0x166c5e"]),
+        ({"busy": 99, "mhz": 5001}, "memory at 5001 of", ["52.4% under.*--reset-memory-clocks"]),
+        ({"busy": 99, "generation": 1, "lanes": 4}, "4 of 16 lanes", ["1 of 4.*firmware", "4 of 16.*x16 slot"]),
+        ({"busy": 30, "mhz": 405, "generation": 1, "lanes": 8}, "not judged); `ambient-engine bench` reads", []),
+        ({"busy": None, "mhz": 405}, "not judged", []),
+        ({"busy": 99, "generation": None, "lanes": 0}, "memory at 10501 of 10501 MHz (under load)", []),
+        ({"busy": 99, "mhz": None, "generation": None, "lanes": None}, "the driver does not report them", []),
+    ],
+)
+def test_the_memory_clock_and_the_link_are_judged_only_under_load(sandbox, doctor, card, reading, remedies):
+    nvidia.install_driver(sandbox)
+    nvidia.set_clocks(sandbox, **card)
+    first, *warnings = (check for check in sandbox.json(*doctor) if check["subject"] == "clocks")
+    assert first["status"] == "ok" and reading in first["detail"]
+    for check, remedy in zip(warnings, remedies, strict=True):
+        assert check["status"] == "warning" and re.search(remedy, " ".join([check["detail"], *check["fixes"]]))
 
 
 def test_a_driver_upgraded_without_a_reboot_is_named(sandbox, doctor):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.nvidia import install_driver
+from support.nvidia import install_driver, set_clocks
 from support.sandbox import write
 
 
@@ -80,6 +80,26 @@ def test_a_soak_reads_the_card_and_the_host(yard):
     assert [reading["after"] for reading in build["memory"]] == stages
     assert all(reading["device_mib"] == 0 < reading["host_mib"] for reading in build["memory"])
     assert "leaves no room" in yard.fails("bench", *yard.files, "--depths", 40_000)
+
+
+def test_bench_reports_the_cards_clock_and_link_and_judges_them_only_under_load(yard):
+    def bench(**card):
+        set_clocks(yard, **card)
+        printed = yard.ok("bench", *yard.files, "--size", 1024, "--runs", 1, "--turns", 0, "--out", "out").stdout
+        return printed, json.loads((yard.root / "out/bench.json").read_text())
+
+    install_driver(yard)
+    yard.fake("build", backend="cuda")
+    printed, report = bench(busy=95, mhz=10_251, lanes=4)
+    assert report["clocks"]["memory_mhz"] == {"current": 10_251, "max": 10_501} and len(report["findings"]) == 2
+    for text in (printed, (yard.root / "out/bench.html").read_text()):
+        assert "card: memory at 10251 of 10501 MHz, PCIe generation 4 of 4, 4 of 16 lanes (under load)" in text
+        assert "0x166c5e" in text and "x16 slot" in text
+
+    printed, report = bench(busy=0, mhz=405, generation=1)
+    assert "not judged" in printed and "warning" not in printed and report["findings"] == []
+    printed, report = bench(busy=None, mhz=None, generation=None, lanes=None)
+    assert "card:" not in printed and report["clocks"] is None
 
 
 def test_an_endpoint_without_timings_is_timed_by_the_clock(yard):

@@ -7,7 +7,7 @@ import pytest
 from rig import Rig
 
 from support.nvidia import LOST_CARD, install_driver, set_cards
-from support.sandbox import free_port
+from support.sandbox import free_port, write
 
 P40, RTX_3090, RTX_4090 = "61 24 Tesla P40", "86 20 RTX 3090", "89 22 RTX 4090"
 
@@ -86,3 +86,13 @@ def test_service_writes_a_unit_for_each_card_that_can_serve(rig: Rig) -> None:
         unit = units[f"ambient-engine-{port}.service"]
         assert f"Environment=CUDA_VISIBLE_DEVICES={card}\n" in unit
         assert re.findall(r"port=(\d+)", unit)[-1] == str(port)
+
+
+def test_a_desktops_switch_for_low_clocks_reaches_the_server_only_from_its_profile(rig: Rig) -> None:
+    name = "CUDA_DISABLE_PERF_BOOST"
+    rig.env[name] = "1"
+    with rig.serving():
+        rig.dropped_in("-m", rig.target)
+    rig.dropped_in("-m", rig.target, "--embeddings")
+    with rig.serving("--profile", write(rig.root / "quiet.toml", f'[env]\n{name} = "1"')):
+        assert [start["env"].get(name) for start in rig.starts] == [None, None, None, "1"]

@@ -27,6 +27,14 @@ def set_cards(sandbox: Sandbox, *cards: str) -> list[str]:
     return [f"GPU-{index:04}-fake" for index in range(len(cards))]
 
 
+def set_clocks(
+    sandbox: Sandbox, busy: int | None, mhz: int | None = 10_501, generation: int | None = 4, lanes: int | None = 16
+) -> None:
+    """Every card is so many percent busy, and could reach the defaults. The driver does not support what is None."""
+    figures = [busy, mhz, 10_501, generation, 4, lanes, 16]
+    sandbox.env["FAKE_CLOCKS"] = " ".join(str(-1 if figure is None else figure) for figure in figures)
+
+
 def toolkit(root: Path, version: str, architectures: str = "80 86 89 90", gcc: int = 99, error: str = "") -> Path:
     """An nvcc that describes itself, and whose every compile succeeds or prints `error`."""
     write(root / "include/crt/host_config.h", f"#if __GNUC__ > {gcc}\n")

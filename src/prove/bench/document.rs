@@ -26,7 +26,7 @@ impl Measurements {
         };
         Document {
             title: "ambient-engine bench".to_owned(),
-            summary: self.headline().into_iter().chain(self.roles().map(describe)).collect(),
+            summary: self.headline().into_iter().chain(self.roles().map(describe)).chain(self.card()).collect(),
             sections: vec![
                 self.by_depth(),
                 self.ratios(),
@@ -55,6 +55,12 @@ impl Measurements {
         let first_token = ordinary.and_then(|event| event.first_token_ms);
         parts.extend(first_token.map(|ms| format!("An ordinary turn's first token takes {} ms.", figure(ms.median))));
         (!parts.is_empty()).then(|| parts.join(" "))
+    }
+
+    fn card(&self) -> impl Iterator<Item = String> {
+        let remedies =
+            self.findings.0.iter().flat_map(|it| [format!("warning: {}", it.message), format!("hint: {}", it.fix)]);
+        self.clocks.map(|clocks| format!("card: {clocks}")).into_iter().chain(remedies)
     }
 
     /// A depth has one name on the page: the length that the subject's prompt really had.

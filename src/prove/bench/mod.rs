@@ -20,6 +20,8 @@ pub use statistics::{Decoding, NOISE, Spread};
 
 use super::workload::replay::{Event, Replay};
 use super::workload::{Scale, Wire, streamed};
+use crate::base::clocks::{Clocks, Watch};
+use crate::base::finding::Findings;
 use crate::base::hint::Hint;
 use crate::base::progress::say;
 use anyhow::{Context, Result, anyhow};
@@ -64,6 +66,10 @@ pub struct Measurements {
     pub rooms: usize,
     /// The subject, then its baseline if there is one.
     pub results: Vec<Measured>,
+    /// Of the subject's card, where that is one card of this machine.
+    pub clocks: Option<Clocks>,
+    /// What held that card back.
+    pub findings: Findings,
 }
 
 #[derive(Default, Serialize)]
@@ -98,6 +104,7 @@ pub fn run(contenders: Vec<Contender>, size: Option<u64>, options: &Options) -> 
     // Our own servers start empty, so they can be given the same text on every day.
     let session = if contenders.iter().all(|contender| contender.prepared().is_some()) { 0 } else { new_session() };
 
+    let watch = contenders[0].prepared().and_then(|prepared| prepared.placement.pinned_card()).map(Watch::start);
     let (mut lineup, mut scales) = (Lineup::new(contenders), Vec::new());
     for (index, result) in results.iter_mut().enumerate() {
         let (contender, name) = (lineup.turn_of(index), result.identity.name.clone());
@@ -136,7 +143,9 @@ pub fn run(contenders: Vec<Contender>, size: Option<u64>, options: &Options) -> 
         let day = day::measure(lineup.turn_of(index), &scales[index], session + 700, slots.unwrap_or(1));
         result.day = day.context(name.clone())?;
     }
-    Ok(Measurements { size, runs: options.runs, rooms, results })
+    let clocks = watch.and_then(Watch::finish);
+    let findings = clocks.as_ref().map(Clocks::findings).unwrap_or_default();
+    Ok(Measurements { size, runs: options.runs, rooms, results, clocks, findings })
 }
 
 fn depths(options: &Options, size: u64, context: u64) -> Result<Vec<u64>> {

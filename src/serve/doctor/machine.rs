@@ -1,6 +1,7 @@
 //! Cards, disk and memory.
 
 use super::{Diagnosis, Status};
+use crate::base::clocks::Clocks;
 use crate::base::home::Home;
 use crate::base::{files, gpu, host};
 use crate::build::compile::{architecture, cmake};
@@ -24,6 +25,7 @@ pub fn gpus(report: &mut Diagnosis) -> CudaNeeds {
     for card in cards {
         let (free, total) = (HumanBytes(card.free_bytes), HumanBytes(card.total_bytes));
         report.ok("card", format!("{} {}, sm_{}, {free} free of {total}", card.uuid, card.name, card.architecture));
+        clocks(report, &card.uuid);
     }
     let inventory = gpu::inventory().ok().flatten().filter(|_| gpus.is_some());
     for error in inventory.iter().flat_map(|inventory| &inventory.cards).filter_map(|card| card.as_ref().err()) {
@@ -38,6 +40,15 @@ pub fn gpus(report: &mut Diagnosis) -> CudaNeeds {
         architecture::WITHOUT_A_CARD.to_vec()
     });
     CudaNeeds { architectures, driver: gpus.map(|gpus| gpus.driver) }
+}
+
+fn clocks(report: &mut Diagnosis, uuid: &str) {
+    let Some(clocks) = Clocks::now(uuid) else { return report.ok("clocks", "the driver does not report them") };
+    let advice = if clocks.under_load { "" } else { "; `ambient-engine bench` reads them under load" };
+    report.ok("clocks", format!("{clocks}{advice}"));
+    for finding in clocks.findings().0 {
+        report.add(Status::Warning, "clocks", finding.message, finding.fix);
+    }
 }
 
 pub fn disk(report: &mut Diagnosis, home: &Home, profile: &Profile, is_built: bool) -> Result<()> {
