@@ -41,7 +41,8 @@ def perplexity():
     chunk, batch, width = (int(option(flag)) for flag in ("-c", "-b", "-ub"))
     is_narrow = width <= 16
     shapes = {"wrong": True, "wrong-decoding": is_narrow, "wrong-8": 4 < width <= 8, "wrong-slots": batch > chunk}
-    shapes |= {"wrong-32": 24 < width <= 64, "wrong-split": 64 < width < 128, "wrong-deep": is_narrow and chunk > 3072}
+    shapes |= {"wrong-32": 24 < width <= 64, "wrong-split": 64 < width < 128}
+    shapes["wrong-deep"] = width <= 32 and chunk > 3072
     shapes["wrong-q8"] = option("--cache-type-k") == "q8_0"
     is_wrong = any(shapes.get(fault) for fault in FAULTS)
     if "no-logits" in FAULTS:
@@ -174,7 +175,7 @@ class Server(ThreadingHTTPServer):
 
 
 if "--help" in sys.argv or "--version" in sys.argv:
-    print("\n".join(FLAGS.split()))
+    print("\n".join(FLAGS.split() + ["--spec-draft-costs"] * ("plans-drafts" in FAULTS)))
 elif "--list-devices" in sys.argv:
     print("CUDA0: Fake RTX (24576 MiB, 24576 MiB free)")
 elif "--chunks" in sys.argv:

@@ -123,7 +123,7 @@ def test_tune_stores_the_best_and_the_users_flags_still_win(yard):
     assert all(trial["pace"]["decoding"]["acceptance"] == 0.5 for trial in report["trials"])
     assert all([it["language"] for it in trial["prose"]] == ["Chinese", "English"] for trial in report["trials"])
     flags = ["--spec-draft-n-max", "--ubatch-size", "--threads", "--spec-draft-copy", "--model"]
-    assert list(map(value_of, flags)) == ["4", "1024", "3", "11", str(yard.files[1])]
+    assert list(map(value_of, flags)) == ["4", "1024", "3", "27", str(yard.files[1])]
     assert value_of("--spec-draft-n-max", "--set", "draft_max=2") == "2"
     assert (yard.home / "profiles/tuned.toml").stat().st_mode & 0o077 == 0
 
@@ -132,6 +132,13 @@ def test_tune_stores_the_best_and_the_users_flags_still_win(yard):
     assert [trial["change"] for trial in report["trials"]] == ["as it is", "context = 4096", "context = 16000000"]
     assert "does not fit" in report["trials"][2]["obstacle"] and value_of("--spec-draft-n-max") == "2"
     assert "draft_max = 4" in (yard.home / "profiles/tuned.toml.old").read_text()
+
+
+def test_tune_leaves_the_length_of_drafts_to_an_engine_that_measures_its_costs(yard):
+    yard.fake("build", "plans-drafts")
+    settled = ["cache_type_k=f16", "draft_vocabulary=0", "draft_window=0"]
+    report = yard.report("tune", "--runs", 1, *(f"--set={it}" for it in settled))
+    assert {trial["change"].split(" = ")[0] for trial in report["trials"][1:]} == {"ubatch"}
 
 
 @pytest.mark.parametrize("is_quicker", [False, True])

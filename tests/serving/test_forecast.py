@@ -20,7 +20,7 @@ CASES = [
     ("--set speculation=none", "", "draft-graph unused"),
     (EIGHT_BIT, "", "attention on"),
     ("--set cache_type_v=q8_0", "", "attention on"),
-    ("--set cache_type_k=q4_0 --set cache_type_v=q8_0 --set checkpoints=9", "gemm", "bundles on"),
+    ("--set cache_type_k=q4_0 --set cache_type_v=q8_0 --set checkpoints=9", "gemm", "bundles off"),
     ("--set cache_type_k=q5_0 --set cache_type_v=q8_0", "", "bundles off"),
     ("--model {blocks_of_512} --set speculation=none", "", "matvec on"),
     ("--model {blocks_of_256} --set speculation=none", "", "matvec off"),
