@@ -9,6 +9,7 @@ from support.room import Room
 from support.turns import ask, ordinary_turn
 
 PAIRS = [("q8_0", "q8_0"), ("q8_0", "q4_0"), ("q4_0", "q4_0")]
+OTHER_PAIRS = [("f16", "q8_0"), ("f16", "q4_0"), ("q8_0", "f16"), ("q4_0", "f16"), ("q4_0", "q8_0")]
 TOKENS = 80
 # Any change to attention rounds the activations anew, which is most of what q8_0 seems to lose.
 TIMES_UPSTREAMS_LOSS = 1.25
@@ -31,7 +32,19 @@ def test_a_type_loses_no_more_than_with_upstreams_attention(decode, folded_slim,
         assert run(16, cache=PAIRS[0]).distance_to(upstreams) > loss / 2
 
 
-@pytest.mark.parametrize("pair", PAIRS, ids="/".join)
+@pytest.mark.parametrize("pair", OTHER_PAIRS, ids="/".join)
+def test_keys_and_values_may_have_any_two_types(decode, folded_slim, pair):
+    def run(width, disable="", cache=pair):
+        return decode(folded_slim, width, disable, tokens=TOKENS, cache=cache)
+
+    exact = run(16, cache=("f16", "f16"))
+    loss = run(16, "attention").distance_to(exact)
+    for ours in (run(16), run(TOKENS)):
+        assert " is off" not in ours.log and 0 < ours.distance_to(exact) < TIMES_UPSTREAMS_LOSS * loss
+    assert np.array_equal(run(16).logits, run(3).logits)
+
+
+@pytest.mark.parametrize("pair", [*PAIRS, OTHER_PAIRS[0]], ids="/".join)
 def test_drafts_and_the_store_change_no_bit(engine_server, folded_slim, pair):
     settings = {"cache_type_k": pair[0], "cache_type_v": pair[1], "ubatch": 16, "batch": 64}
     settings |= {"draft_cache_type_k": pair[0], "draft_cache_type_v": pair[1]}

@@ -37,6 +37,16 @@ def test_that_agreement_needs_the_signs_and_the_permutation(decode, target, unfo
     assert broken.distance_to(decode(unfolded, WIDE, "all")) > 10 * TOLERANCE
 
 
+@pytest.mark.parametrize("width", [NARROW, WIDE])
+def test_the_products_take_hadamard_blocks_of_512(decode, target, tmp_path, width):
+    model = Gguf.read(target)
+    model.keys["prism.hadamard.block_size"] = (model.keys["prism.hadamard.block_size"][0], 512)
+    halved = model.write(tmp_path / "halved.gguf")
+    ours = decode(halved, width)
+    assert " is off" not in ours.log and 0 < ours.distance_to(decode(halved, WIDE, "all")) < TOLERANCE
+    assert ours.distance_to(decode(target, width)) > 10 * TOLERANCE
+
+
 def test_each_half_of_a_q2_0_block_has_its_own_scale(decode, tiny_model, adapter, tmp_path):
     even = tiny_model("q2_0-folded") / "target.gguf"
     model = Gguf.read(even)

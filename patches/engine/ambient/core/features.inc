@@ -59,6 +59,8 @@ AMBIENT_FEATURE(hang_ups, "hang-ups", nothing, "The server looks for a closed co
                 "an abandoned request holds its slot for a second or more")
 AMBIENT_FEATURE(hand_offs, "hand-offs", nothing, "The task queue stays on the decoding thread while slots generate",
                 "a round is a few per cent slower")
+AMBIENT_FEATURE(render, "render", nothing, "The chat template renders a conversation once, if its end allows that",
+                "each request waits for two more renderings")
 AMBIENT_FEATURE(tokenise, "tokenise", nothing, "Tokenised messages and lines of history are cached",
                 "the whole prompt is tokenised again for each request")
 AMBIENT_FEATURE(detokenise, "detokenise", nothing, "OpenAI replies do not turn the prompt back into text",

@@ -43,6 +43,7 @@ void text_sources::begin(const token_id *text, size_t count, prompt_parts given,
     parts.all = std::min(given.all, count);
     parts.before_last_message = std::min(given.before_last_message, parts.all);
     parts.instructions = std::min(given.instructions, parts.all);
+    first_unsaved = std::max(parts.all + 1, count) - 1;
     known = std::move(earlier);
     context.assign(text, count);
     const token_list unnumbered = forms.without_line_numbers(conversation());
@@ -86,7 +87,7 @@ copy_guess text_sources::follow(token_id token) {
 void text_sources::finish() {
     constexpr size_t lead = 8;
     const token_id *first = text().data();
-    known->add_reply(first + parts.all - std::min(parts.all, lead), first + text().size());
+    known->add_reply(first + first_unsaved - std::min(first_unsaved, lead), first + text().size());
     known = nullptr;
 }
 

@@ -57,6 +57,7 @@ class LLAMA_API text_sources {
 
     rewriter &forms;
     prompt_parts parts = {};
+    size_t first_unsaved = 0; // a reply that was parked has saved its start
     token_index context, rewritten;
     bool has_escaped = false;
     std::shared_ptr<experience> known;

@@ -138,7 +138,8 @@ template <typename Slot> class slot_drafting {
 
     void begin_if_new(const Slot &slot) {
         if (std::exchange(tasks[slot.id], slot.task->id) != slot.task->id) {
-            rounds.begin(slot.id, tokens_from(slot, 0, true), parts_of(*slot.task), slot.task->params.cache_prompt);
+            const bool shares = slot.task->params.cache_prompt && limits().may_copy;
+            rounds.begin(slot.id, tokens_from(slot, 0, true), parts_of(*slot.task), shares);
         }
     }
 
