@@ -113,6 +113,8 @@ def test_a_drafter_that_is_never_accepted_is_refused(yard, real):
 
 
 def test_bench_reads_a_real_servers_timings(yard, real):
+    # At a processor's own costs, the engine drafts only what is sure to be accepted.
+    yard.env["AMBIENT_DRAFT_COSTS"] = "1=4,32=8,step=0.25"
     options = ["--runs", 1, "--turns", 0, "--depths", 150, "--set", "slots=2"]
     [build] = yard.report("bench", real("good"), *SMALL, *options)["results"]
     (one, two), beside = build["company"]["at_once"], build["company"]["beside"]
