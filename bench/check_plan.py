@@ -22,6 +22,7 @@ PROFILES = {
     "two-slots": "--set slots=2 --set ubatch=1024 --set device_checkpoints=4",
     "8-bit": "--set context=131072 --set cache_type_k=q8_0 --set cache_type_v=q8_0 --set speculation=none",
     "12gb-shared": "--profile 12gb-shared",
+    "8gb": "--profile 8gb",
     "long": "--profile long",
     "some-layers": "--set gpu_layers=40",
     "no-kv-offload": "-- --no-kv-offload",

@@ -31,6 +31,7 @@ class timings {
         std::printf("read ceiling: %.0f GB/s\n\n%-34s %9s %7s %8s\n", ceiling, "kernel", "us", "GB/s", "ceiling");
         products();
         quantisers();
+        fusions();
         recurrence();
         attention();
         adapters();
@@ -120,6 +121,25 @@ class timings {
         }
     }
 
+    void fusions() {
+        for (const int columns : {1, 4}) {
+            quantise_op input = {prologue::swiglu, {}, 17408, columns, 1024};
+            input.x = input.gate = input.signs = floats.device, input.out = records.device;
+            project_op op = {{}, 17408, columns, {{5120}}, records.device, nullptr, nullptr, results.device};
+            const size_t bytes = size_t(op.total_rows()) * op.row_bytes();
+            for (cuda::fusion_signals *signals : {cuda::signals_of(card().stream), (cuda::fusion_signals *)nullptr}) {
+                const double time = microseconds([&] {
+                    op.stack.weights[0] = take_cold(bytes);
+                    if (!signals) {
+                        cuda::run(input, card());
+                    }
+                    cuda::run(op, nullptr, card(), {input, signals, {}});
+                });
+                report(text("swiglu and ffn down x %d, %s", columns, signals ? "fused" : "apart"), time, bytes);
+            }
+        }
+    }
+
     void recurrence() {
         recurrent_rig rig{{16, 48, 15}, widest};
         const auto time = [&](const std::string &name, int tokens, int sequences) {
@@ -164,7 +184,7 @@ class timings {
 
     void attention() {
         for (const int keys : {1024, 10240, 102400}) {
-            for (const int tokens : {1, 4, 8, 84, 512}) {
+            for (const int tokens : {1, 4, 16, 84, 512}) {
                 const buffer<token_run> run(1, [&](size_t) { return token_run{0, tokens, 0, keys - tokens}; });
                 const int parts =
                     tokens > narrow_columns ? attend_op::wide_parts(24, 4, tokens, 1) : max_attention_parts;

@@ -41,7 +41,7 @@ def perplexity():
     chunk, batch, width = (int(option(flag)) for flag in ("-c", "-b", "-ub"))
     is_narrow = width <= 16
     shapes = {"wrong": True, "wrong-decoding": is_narrow, "wrong-8": 4 < width <= 8, "wrong-slots": batch > chunk}
-    shapes |= {"wrong-32": 24 < width <= 64, "wrong-split": 64 < width < 128}
+    shapes |= {"wrong-24": 16 < width <= 24, "wrong-32": 24 < width <= 64, "wrong-split": 64 < width < 128}
     shapes["wrong-deep"] = width <= 32 and chunk > 3072
     shapes["wrong-q8"] = option("--cache-type-k") == "q8_0"
     is_wrong = any(shapes.get(fault) for fault in FAULTS)

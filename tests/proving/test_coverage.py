@@ -20,6 +20,7 @@ def ungated(yard, *args, **variables):
     ("fault", "needs", "check"),
     [
         ("wrong-8", [], "8 columns"),
+        ("wrong-24", [], "24 columns"),
         ("wrong-32", [], "32 columns"),
         ("wrong-split", [], "short batches"),
         ("wrong-deep", FULL, "long context"),
@@ -41,7 +42,7 @@ def test_every_run_for_logits_gets_the_profiles_flags_and_those_that_the_fork_ne
     commands = ["|".join(json.loads(line)) for line in (yard.root / "commands").read_text().splitlines()]
     flags = [f'--lora-scaled|"{lora}:0.5"', "--cache-type-v|q8_0", "--flash-attn|on", "--kv-unified"]
     # The build and the reference each run once with f16, to show what the cache's type costs.
-    assert (len(commands), sum("-ctv|f16" in command for command in commands)) == (14, 2)
+    assert (len(commands), sum("-ctv|f16" in command for command in commands)) == (15, 2)
     assert all(flag in command for command in commands for flag in [*flags, "--fit|off", "--no-repack"])
 
 

@@ -9,9 +9,9 @@ pub const NARROW: u64 = 32;
 const TILE: u64 = 16;
 /// Attention gives each of its parts a second tile of keys past this many.
 const ATTENTION_LOOPS: u64 = 1024;
-/// Attention uses its three stages again past 3,072 keys, and does nothing new after that.
+/// Attention uses its stages again past 3,072 keys, and does nothing new after that.
 const DEEPEST: u64 = 3072 + 256;
-/// One of the GEMM's column tiles and a part of the next. A batch this short is split along the width.
+/// Most of the GEMM's tile for an ordinary turn. A batch this short is split along the width.
 const SHORT_BATCH: u64 = 80;
 const SHORTEST_CHUNK: u64 = 128;
 const LONGEST_CHUNK: u64 = 512;
@@ -84,7 +84,8 @@ impl Shapes {
             ("decoding", short, 1, 4, 1),
             ("8 columns", short, 5, 8, 5),
             ("16 columns", short, 9, TILE, 13),
-            ("32 columns", short, TILE + 1, 64, 29),
+            ("24 columns", short, TILE + 1, 24, 21),
+            ("32 columns", short, 25, 64, 29),
             ("short batches", short, NARROW + 1, SHORT_BATCH, NARROW + 1),
         ] {
             let steps = Steps::mixed(width.min(ubatch), rest, passage);
@@ -159,7 +160,7 @@ mod tests {
     use super::*;
 
     fn kernel(width: u64) -> usize {
-        [4, 8, TILE, NARROW].iter().filter(|&&columns| width > columns).count()
+        [4, 8, TILE, 24, NARROW].iter().filter(|&&columns| width > columns).count()
     }
 
     /// The position and the step's width of each scored token.
@@ -174,7 +175,7 @@ mod tests {
         let widths_past = |keys| -> BTreeSet<_> {
             shapes.probes.iter().flat_map(scored).filter(|it| it.0 >= keys).map(|it| it.1).collect()
         };
-        assert!(widths_past(0).is_superset(&[1, 4, 5, 8, 13, 16, 29, 33, 64, 80, 512].into()));
+        assert!(widths_past(0).is_superset(&[1, 4, 5, 8, 13, 16, 21, 24, 29, 33, 64, 80, 512].into()));
         assert!(widths_past(3072).is_superset(&[1, 32, 33, 80].into()));
         assert_eq!(shapes.reach, wanted);
     }

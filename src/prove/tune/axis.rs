@@ -45,7 +45,10 @@ impl Axis {
         let mut axes = vec![Self::new(BOTH_CACHE_TYPES, ["f16", "q8_0"])];
         let lengths = (2..=5).chain(models.dflash().map(Dflash::most_drafts).filter(|&it| it > 5));
         // An engine that measures its costs chooses each round's length itself.
-        let is_open = models.speculation.is_some() && !server.setup.server.is_known_to_have(COSTS_FLAG);
+        let plans_rounds = server.setup.server.is_known_to_have(COSTS_FLAG)
+            && (models.drafts_with_mtp() || models.dflash().is_some())
+            && profile.draft_min_probability.is_none_or(|least| least <= 0.0);
+        let is_open = models.speculation.is_some() && !plans_rounds;
         axes.extend(is_open.then(|| Self::new("draft_max", lengths)));
         if models.drafts_with_mtp() && *has_engine {
             let embedding = models.target.header().ok().and_then(|header| header.tensor(inspect::EMBEDDING));

@@ -17,7 +17,7 @@ struct engine_options {
     int32_t draft_vocabulary = 0; // draft among this many tokens that the model has lately ranked high; 0 for all
     int32_t draft_window = 0;     // of the last tokens, which the drafter attends to; 0 for all
     int32_t copied_drafts = 0;    // that a round may have beyond the drafter's usual number
-    int32_t prefetch_kib = 4096;  // of the next weights, which the card starts on as a product ends
+    int32_t prefetch_kib = 2048;  // of the next weights, which the card starts on as a product ends
     int32_t queue_limit = 64;     // requests that may wait ahead of a new one; 0 for any number
     int32_t disk_mib = 8192;
     disk_contents disk_keeps = disk_contents::instructions;

@@ -70,7 +70,7 @@ template <cache_format Keys, cache_format Values, int Eights> struct attend_shap
     };
 
     static constexpr int stage_bytes = keys::bytes + values::bytes;
-    static constexpr int stages = std::min((max_shared_bytes - int(sizeof(exchange))) / stage_bytes, 6);
+    static constexpr int stages = std::min((max_shared_bytes - int(sizeof(exchange))) / stage_bytes, 4);
     static constexpr int shared_bytes = sizeof(exchange) + stages * stage_bytes;
     static_assert(stages >= 2);
 };
@@ -121,7 +121,7 @@ template <typename Shape> __global__ void __launch_bounds__(32 * attend_warps, 1
         return;
     }
 
-    const uint32_t first_head = uint32_t(op.head_at(run.stream, threadIdx.x / 8, kv_head));
+    const uint32_t first_head = kept(uint32_t(op.head_at(run.stream, threadIdx.x / 8, kv_head)));
     const auto request = [&](int index, uint32_t stage) {
         const uint32_t to = shared_address(shared) + stage;
         keys::request(to, op.k_cache, first_head + walk.first_key(index) * op.kv_heads, index < walk.count);

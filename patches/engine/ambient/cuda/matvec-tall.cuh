@@ -54,24 +54,31 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
                   ring_bytes = Shape::stages * Shape::stage_bytes;
     extern __shared__ __align__(16) uint8_t shared[];
     auto &fixed = *reinterpret_cast<typename Shape::fixed_part *>(shared + ring_bytes);
+    __builtin_assume(threadIdx.x < Shape::threads);
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const row_share share(op.stack, split, blockIdx.x);
     const int first_column = blockIdx.y * Shape::columns, columns = min(Shape::columns, op.columns - first_column);
 
+    // The threads copy a stage in the order in which it lies. Where registers are short, each stays in one row instead,
+    // so that its pieces' places follow from the first.
+    constexpr bool stays_in_row = Shape::columns == 32 && pieces_each > 5;
+    constexpr int step = stays_in_row ? Shape::threads / tall_rows : Shape::threads;
+    const int first_piece = threadIdx.x / step * Shape::row_pieces + threadIdx.x % step;
+    const int reach = (stays_in_row ? Shape::row_pieces : Shape::stage_pieces) - threadIdx.x % step;
     uint32_t pieces_to[pieces_each];
 #pragma unroll
     for (int i = 0; i < pieces_each; i++) {
-        const unsigned piece = i * Shape::threads + threadIdx.x;
-        pieces_to[i] = kept(shared_address(shared) + piece / Shape::row_pieces * Shape::row_stride +
+        const unsigned piece = first_piece + i * step;
+        pieces_to[i] = stays_in_row && i > 0 ? pieces_to[0] + i * step * 16
+                                             : kept(shared_address(shared) + piece / Shape::row_pieces * Shape::row_stride +
                             piece % Shape::row_pieces * 16);
     }
-    const uint8_t *from = share.row(0, Shape::row_bytes) + threadIdx.x * 16;
-    int pieces_left = share.rows * Shape::row_pieces - threadIdx.x;
+    const uint8_t *from = share.row(0, Shape::row_bytes) + first_piece * 16;
+    int pieces_left = share.rows * Shape::row_pieces - first_piece;
     const auto request = [&](uint32_t stage) {
 #pragma unroll
         for (int i = 0; i < pieces_each; i++) {
-            copy_async_if(pieces_to[i] + stage, from + i * Shape::threads * 16,
-                          min(pieces_left, Shape::stage_pieces - int(threadIdx.x)) > i * Shape::threads);
+            copy_async_if(pieces_to[i] + stage, from + i * step * 16, min(pieces_left, reach) > i * step);
         }
         commit_copies();
         from += Shape::stage_pieces * 16, pieces_left -= Shape::stage_pieces;

@@ -195,7 +195,14 @@ __device__ __forceinline__ void solve_run(const sequence_view &view, int head, i
     __syncwarp();
 }
 
-static __global__ void __launch_bounds__(32 * prepare_warps, 2)
+// The assembler for newer cards needs more registers than two thread blocks leave.
+#if __CUDA_ARCH__ >= 1000
+constexpr int prepare_resident = 1;
+#else
+constexpr int prepare_resident = 2;
+#endif
+
+static __global__ void __launch_bounds__(32 * prepare_warps, prepare_resident)
     recur_prepare_kernel(const __grid_constant__ recur_op op, const prepared_runs runs) {
     constexpr int pieces = run_tokens / prepare_piece;
     __shared__ run_vectors vectors;
