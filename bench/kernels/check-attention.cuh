@@ -54,7 +54,8 @@ inline void check_rotate(cache_formats formats, int heads, int kv_heads, int tok
     buffer<uint8_t> k_cache(tokens * kv_heads * head_bytes(formats.keys)),
         v_cache(tokens * kv_heads * head_bytes(formats.values));
     run_on_both([&](side where) {
-        rotate_op op = {heads, kv_heads, tokens, 64, {11, 11, 10, 0}, frequency_step, 1e-6f, spreads_keys, spreads_values, formats};
+        rotate_op op = {heads, kv_heads,     tokens,         64,     {11, 11, 10, 0}, frequency_step,
+                        1e-6f, spreads_keys, spreads_values, formats};
         op.q = q.on(where);
         op.k = k.on(where);
         op.v = v.on(where);
@@ -74,7 +75,8 @@ inline void check_rotate(cache_formats formats, int heads, int kv_heads, int tok
     if (spreads_keys) {
         expect_same_levels(formats.keys, k_cache, what + ", keys");
     } else {
-        expect_close(loaded(formats.keys, k_cache.download()), loaded(formats.keys, k_cache.host), 6e-3, what + ", keys");
+        expect_close(loaded(formats.keys, k_cache.download()), loaded(formats.keys, k_cache.host), 6e-3,
+                     what + ", keys");
     }
     if (spreads_values) {
         expect_same_levels(formats.values, v_cache, what + ", values");

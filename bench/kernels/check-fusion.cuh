@@ -11,7 +11,8 @@ inline void check_fusion(quantise_op input, std::array<int, 3> rows) {
     const bool joins = input.kind == prologue::attention_join;
     buffer<float> x(joins ? count / attention_head * input.parts * part_floats : count, normal(1, 0.3f));
     buffer<float> gate(2 * count, normal()), weight(input.width, normal(1, 0.2f)), signs(input.width, random_sign);
-    buffer<float> side_weights(2 * input.side_rows * input.width, normal()), side_out(2 * input.side_rows * input.columns);
+    buffer<float> side_weights(2 * input.side_rows * input.width, normal()),
+        side_out(2 * input.side_rows * input.columns);
     buffer<uint8_t> records(count / block_weights * record_bytes(input.format));
     input.epsilon = 1e-6f;
     input.x = x.device, input.gate = gate.device, input.weight = weight.device, input.signs = signs.device;
@@ -30,7 +31,8 @@ inline void check_fusion(quantise_op input, std::array<int, 3> rows) {
     cuda::run(op, nullptr, card());
     const std::vector<float> apart = out.download(), side_apart = side_out.download();
 
-    const std::string what = text("fusion %d, %d x %d, %d columns", int(input.kind), op.total_rows(), op.width, op.columns);
+    const std::string what =
+        text("fusion %d, %d x %d, %d columns", int(input.kind), op.total_rows(), op.width, op.columns);
     // The last has more thread blocks than the card can run at once, so that some never see all the bits.
     for (const int multiprocessors : {card().multiprocessors, 82, 3, 4 * card().multiprocessors}) {
         require(cudaMemset(out.device, 0xff, out.bytes()));

@@ -63,7 +63,6 @@ pub fn of(setup: &Setup) -> Forecast {
         ("unified_cache", passed.unifies_cache()),
         ("no_checkpoints", profile.checkpoints == 0),
         ("no_pages", profile.cache_ram_mib == Some(0) || profile.flash_attention == "off"),
-        ("projector", models.projector.is_some()),
         ("mtp_layers", drafter.is_some_and(|drafter| drafter.dimension("nextn_predict_layers") != Some(1))),
         ("least_probability", has_least_probability),
         ("chain_size", 2 * profile.draft_max >= ubatch),

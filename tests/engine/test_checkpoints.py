@@ -175,6 +175,11 @@ def test_checkpoints_work_before_and_after_an_image(engine_server, tmp_path):
         assert_like_cold(server, speaker, warm)
         speaker.start[-1]["content"] = picture(2)
         assert_like_cold(server, speaker, ask(server, speaker))
+        # Without a picture, the prompt does not pass through the projector's tokeniser.
+        speaker.start[-1]["content"] = "[NOTES]"
+        plain = ask(server, speaker)
+        assert plain["timings"]["cache_n"] > 0
+        assert_like_cold(server, speaker, plain)
 
 
 def test_a_mixture_of_experts_gets_the_same_checkpoints(engine_server, tiny_model, tmp_path):

@@ -30,7 +30,9 @@ def test_it_is_the_one_that_the_whole_history_gives(engine_server, templates, te
 @pytest.fixture(scope="module")
 def is_fixed(program):
     judge = program("programs/generation_prompt.cpp")
-    return lambda source: subprocess.run([judge], input=source, text=True, capture_output=True, check=True).stdout == "1"
+    return lambda source: (
+        subprocess.run([judge], input=source, text=True, capture_output=True, check=True).stdout == "1"
+    )
 
 
 def test_qwens_template_is_rendered_once(is_fixed, qwen_template):

@@ -33,7 +33,7 @@ CASES = [
     ("--set draft_copy=0 --set gpu_layers=2 -- --no-kv-offload", "", "draft-copy unused"),
     ("--set cache_ram_mib=0", "", "parking off"),
     ("--set draft_max=32", "", "draft-hand-over off"),
-    ("--set mmproj={projector}", "", "tokenise off"),
+    ("--set mmproj={projector}", "", "tokenise on"),
     ("--model {plain}/target.gguf --drafter {plain}/drafter.gguf", "", "gemm off"),
     ("--model {mixture} --set speculation=none", "", "state unused"),
     ("--model {inside} --set draft_vocabulary=3072", "sampling", "draft-vocabulary on"),

@@ -125,7 +125,6 @@ AMBIENT_OBSTACLE(late_adapter, stops, checkpoints, "an adapter starts to act ins
 AMBIENT_OBSTACLE(other_memory, stops, checkpoints, "the model's memory is of another kind")
 AMBIENT_OBSTACLE(drafter_memory, stops, checkpoints, "the drafter keeps more than a KV cache")
 AMBIENT_OBSTACLE(no_pages, stops, parking, "it needs flash attention, and cache_ram_mib (--cache-ram) other than 0")
-AMBIENT_OBSTACLE(projector, stops, tokenise, "a projector is loaded")
 AMBIENT_OBSTACLE(mtp_layers, stops, draft_graph, "it needs one MTP layer")
 AMBIENT_OBSTACLE(drafter_type, stops, draft_layer,
                  "it needs Q4_0, Q8_0, Q4_K or Q6_K weights, and widths in multiples of 1024")

@@ -1,8 +1,8 @@
 // Attention for prompts. A row is one query head of one token, a warp takes 16 rows, and a thread block streams its
 // tiles of one key head past 128 of them. Tiles that lie wholly after its tokens are never read.
 //
-// A GeForce card multiplies twice as fast into F16 sums as into F32 ones. So the values are summed in F16 over a stretch
-// of keys, and the stretches in F32. The scores are summed in F32.
+// A GeForce card multiplies twice as fast into F16 sums as into F32 ones. So the values are summed in F16 over a
+// stretch of keys, and the stretches in F32. The scores are summed in F32.
 #pragma once
 
 #include "ambient/cuda/cache-tiles.cuh"

@@ -95,7 +95,8 @@ struct attend_groups {
     uint32_t inverse; // 2^16 / heads, rounded up
 };
 
-template <typename Shape> __global__ void __launch_bounds__(32 * attend_warps, 1) attend_kernel(const attend_op op, const attend_groups groups) {
+template <typename Shape>
+__global__ void __launch_bounds__(32 * attend_warps, 1) attend_kernel(const attend_op op, const attend_groups groups) {
     using keys = typename Shape::keys;
     using values = typename Shape::values;
     constexpr int eights = Shape::eights;
@@ -112,7 +113,8 @@ template <typename Shape> __global__ void __launch_bounds__(32 * attend_warps, 1
     const auto in_run = [&](int column) { return uint32_t(first_column + min(column, columns - 1)); };
     const auto token_of = [&](int column) { return int(in_run(column) * groups.inverse >> 16); };
     const auto head_of = [&](int column) {
-        return uint32_t(run.first * op.heads + kv_head * group + token_of(column) * (op.heads - group) + in_run(column));
+        return uint32_t(run.first * op.heads + kv_head * group + token_of(column) * (op.heads - group) +
+                        in_run(column));
     };
     if (walk.count == 0 || columns <= 0) {
         if (int(threadIdx.x) < min(columns, Shape::columns)) {
@@ -285,14 +287,16 @@ template <typename Shape> __global__ void __launch_bounds__(32 * attend_warps, 1
 template <typename Shape> void launch_narrow(const attend_op &op, const launch_target &target) {
     const int group = op.heads / op.kv_heads;
     const dim3 grid(op.kv_heads * ceil_div(op.tokens * group, Shape::columns), op.parts, op.streams);
-    launch<attend_kernel<Shape>>(target, grid, 32 * attend_warps, Shape::shared_bytes, op, attend_groups{group, uint32_t(ceil_div(1 << 16, group))});
+    launch<attend_kernel<Shape>>(target, grid, 32 * attend_warps, Shape::shared_bytes, op,
+                                 attend_groups{group, uint32_t(ceil_div(1 << 16, group))});
 }
 
 template <cache_format Keys, cache_format Values> void launch_attend(const attend_op &op, const launch_target &target) {
     const int columns = op.tokens * op.heads / op.kv_heads;
     if (op.tokens > narrow_columns) {
         const dim3 grid(op.kv_heads * ceil_div(columns, attend_op::wide_rows), op.parts, op.streams);
-        launch<attend_wide_kernel<Keys, Values>>(target, grid, 32 * wide_warps, cache_tiles<Keys, Values>::shared_bytes, op);
+        launch<attend_wide_kernel<Keys, Values>>(target, grid, 32 * wide_warps, cache_tiles<Keys, Values>::shared_bytes,
+                                                 op);
     } else if (columns > 24) {
         launch_narrow<attend_shape<Keys, Values, 6>>(op, target);
     } else {

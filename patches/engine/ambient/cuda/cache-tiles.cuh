@@ -73,7 +73,8 @@ template <cache_format Format, int Ahead> struct tile_ring {
         if constexpr (is_packed) {
 #pragma unroll
             for (int at = 0; at < row_bytes; at += row_lanes * 16) {
-                copy_async_if(ring + packed_at(index) + row * row_bytes + first + at, from + at, first + at < row_bytes);
+                copy_async_if(ring + packed_at(index) + row * row_bytes + first + at, from + at,
+                              first + at < row_bytes);
             }
         } else {
 #pragma unroll
@@ -97,7 +98,8 @@ template <cache_format Format, int Ahead> struct tile_ring {
 };
 
 template <cache_format Keys, cache_format Values> class cache_tiles {
-    static constexpr bool has_room_for_three = tile_ring<Keys, 3>::bytes + tile_ring<Values, 3>::bytes <= max_shared_bytes;
+    static constexpr bool has_room_for_three =
+        tile_ring<Keys, 3>::bytes + tile_ring<Values, 3>::bytes <= max_shared_bytes;
     static constexpr int ahead = has_room_for_three ? 3 : 2;
     using keys = tile_ring<Keys, ahead>;
     using values = tile_ring<Values, ahead>;
@@ -134,7 +136,8 @@ template <cache_format Keys, cache_format Values> class cache_tiles {
         __syncthreads();
         request(index + ahead);
         widen_keys(index + 1);
-        return {shared_address(shared) + keys::wide_at(index), shared_address(shared) + keys::bytes + values::wide_at(index)};
+        return {shared_address(shared) + keys::wide_at(index),
+                shared_address(shared) + keys::bytes + values::wide_at(index)};
     }
 
   private:

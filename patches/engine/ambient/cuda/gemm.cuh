@@ -41,7 +41,8 @@ template <weight_format Format, int Columns> struct gemm_shape {
         return dealt;
     }
 
-    static void start(const project_op &op, const tiling &dealt, void *scratch, const product_duties &, const launch_target &target);
+    static void start(const project_op &op, const tiling &dealt, void *scratch, const product_duties &,
+                      const launch_target &target);
 };
 
 struct gemm_plan {
@@ -179,7 +180,8 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
     }
 
     const gemm_tile done = own_tile();
-    float *out = slab < 0 ? op.out + done.result(done.first_column, op.columns) : plan.slabs + slab * Shape::slab_floats;
+    float *out =
+        slab < 0 ? op.out + done.result(done.first_column, op.columns) : plan.slabs + slab * Shape::slab_floats;
     for_each_result<Shape>(done, out, slab < 0 ? done.height : Shape::rows, sums,
                            [](float &sum, float *at, bool exists) { store_if(at, sum * dot_unit, exists); });
 }
@@ -192,7 +194,8 @@ __global__ void __launch_bounds__(Shape::rows)
     const gemm_tile tile(op, plan, plan.whole_tiles + blockIdx.x);
     const int first = blockIdx.y * slab_columns_at_once, columns = threadIdx.x < tile.rows ? tile.columns - first : 0;
     const size_t result = tile.result(tile.first_column + first, op.columns) + threadIdx.x;
-    const float *from = plan.slabs + blockIdx.x * plan.dealt.slices * Shape::slab_floats + first * Shape::rows + threadIdx.x;
+    const float *from =
+        plan.slabs + blockIdx.x * plan.dealt.slices * Shape::slab_floats + first * Shape::rows + threadIdx.x;
     float sums[slab_columns_at_once];
 #pragma unroll
     for (int i = 0; i < slab_columns_at_once; i++) {
@@ -212,7 +215,8 @@ __global__ void __launch_bounds__(Shape::rows)
 }
 
 template <weight_format Format, int Columns>
-void gemm_shape<Format, Columns>::start(const project_op &op, const tiling &dealt, void *scratch, const product_duties &, const launch_target &target) {
+void gemm_shape<Format, Columns>::start(const project_op &op, const tiling &dealt, void *scratch,
+                                        const product_duties &, const launch_target &target) {
     const gemm_plan plan = {dealt, dealt.tiles() - dealt.sliced_tiles,
                             ceil_div(op.columns, dealt.column_tiles * stride) * stride, static_cast<float *>(scratch)};
     launch<gemm_kernel<gemm_shape>>(target, dealt.blocks(), threads, shared_bytes, op, plan);

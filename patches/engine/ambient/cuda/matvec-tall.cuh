@@ -32,14 +32,16 @@ template <weight_format Format, int Columns, int Chunks> struct tall_shape {
     static constexpr int stages = std::min((max_shared_bytes - int(sizeof(fixed_part))) / stage_bytes, 5);
     static constexpr int shared_bytes = stages * stage_bytes + sizeof(fixed_part);
     static constexpr bool may_fuse = Columns <= fewest_columns(Format);
-    static constexpr int lead = std::min(may_fuse ? fused_lead_stages : 1, stages - 1); // stages asked for before the input
+    static constexpr int lead =
+        std::min(may_fuse ? fused_lead_stages : 1, stages - 1); // stages asked for before the input
     static_assert(stages >= 2);
 
     static tiling deal(const project_op &op, int multiprocessors) {
         return tiling::in_one_wave<tall_shape>(op, multiprocessors, tall_rows);
     }
 
-    static void start(const project_op &op, const tiling &dealt, void *, const product_duties &duties, const launch_target &target);
+    static void start(const project_op &op, const tiling &dealt, void *, const product_duties &duties,
+                      const launch_target &target);
 };
 
 inline bool is_tall(const project_op &op) {
@@ -49,7 +51,8 @@ inline bool is_tall(const project_op &op) {
 
 template <typename Shape>
 __global__ void __launch_bounds__(Shape::threads, Shape::resident)
-    tall_kernel(const __grid_constant__ project_op op, const row_split split, const __grid_constant__ product_duties duties) {
+    tall_kernel(const __grid_constant__ project_op op, const row_split split,
+                const __grid_constant__ product_duties duties) {
     constexpr int pieces_each = ceil_div(Shape::stage_pieces, Shape::threads),
                   ring_bytes = Shape::stages * Shape::stage_bytes;
     extern __shared__ __align__(16) uint8_t shared[];
@@ -69,9 +72,10 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
 #pragma unroll
     for (int i = 0; i < pieces_each; i++) {
         const unsigned piece = first_piece + i * step;
-        pieces_to[i] = stays_in_row && i > 0 ? pieces_to[0] + i * step * 16
-                                             : kept(shared_address(shared) + piece / Shape::row_pieces * Shape::row_stride +
-                            piece % Shape::row_pieces * 16);
+        pieces_to[i] = stays_in_row && i > 0
+                           ? pieces_to[0] + i * step * 16
+                           : kept(shared_address(shared) + piece / Shape::row_pieces * Shape::row_stride +
+                                  piece % Shape::row_pieces * 16);
     }
     const uint8_t *from = share.row(0, Shape::row_bytes) + first_piece * 16;
     int pieces_left = share.rows * Shape::row_pieces - first_piece;
@@ -164,8 +168,8 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
 }
 
 template <weight_format Format, int Columns, int Chunks>
-void tall_shape<Format, Columns, Chunks>::start(const project_op &op, const tiling &dealt, void *, const product_duties &duties,
-                                                const launch_target &target) {
+void tall_shape<Format, Columns, Chunks>::start(const project_op &op, const tiling &dealt, void *,
+                                                const product_duties &duties, const launch_target &target) {
     launch<tall_kernel<tall_shape>>(target, dim3(dealt.split.count, dealt.column_tiles), threads, shared_bytes, op,
                                     dealt.split, duties);
 }

@@ -47,7 +47,8 @@ template <weight_format Format, int Columns, int Sets, int Chunks = 1, bool Inde
         return tiling::in_one_wave<matvec_shape>(op, multiprocessors, 8);
     }
 
-    static void start(const project_op &op, const tiling &dealt, void *, const product_duties &duties, const launch_target &target);
+    static void start(const project_op &op, const tiling &dealt, void *, const product_duties &duties,
+                      const launch_target &target);
 };
 
 // A thread's part in filling the stages. The activations share the queue: a plain load would wait behind all the
@@ -232,7 +233,8 @@ __device__ __forceinline__ void add_chunk(typename Shape::sums &sums, const uint
 
 template <typename Shape>
 __global__ void __launch_bounds__(Shape::threads, Shape::resident)
-    matvec_kernel(const __grid_constant__ project_op op, const row_split split, const __grid_constant__ product_duties duties) {
+    matvec_kernel(const __grid_constant__ project_op op, const row_split split,
+                  const __grid_constant__ product_duties duties) {
     extern __shared__ __align__(16) uint8_t shared[];
     const row_share share(op.stack, split, blockIdx.x);
     stage_filler<Shape> filler(op, share, shared);
@@ -243,7 +245,8 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
         fused.make(shared + last_stage, [&] {
             stage_filler<Shape> ahead = filler;
 #pragma unroll 1
-            for (; with_weights < min(fused_lead_stages, Shape::stages - 1) * Shape::stage_bytes; with_weights += Shape::stage_bytes) {
+            for (; with_weights < min(fused_lead_stages, Shape::stages - 1) * Shape::stage_bytes;
+                 with_weights += Shape::stage_bytes) {
                 ahead.request_weights(with_weights);
                 ahead.advance();
             }
@@ -296,7 +299,8 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
 }
 
 template <weight_format Format, int Columns, int Sets, int Chunks, bool Indexed>
-void matvec_shape<Format, Columns, Sets, Chunks, Indexed>::start(const project_op &op, const tiling &dealt, void *, const product_duties &duties,
+void matvec_shape<Format, Columns, Sets, Chunks, Indexed>::start(const project_op &op, const tiling &dealt, void *,
+                                                                 const product_duties &duties,
                                                                  const launch_target &target) {
     launch<matvec_kernel<matvec_shape>>(target, dim3(dealt.split.count, dealt.column_tiles), threads, shared_bytes, op,
                                         dealt.split, duties);

@@ -12,7 +12,8 @@ AMBIENT_SHARED int side_tiles(const quantise_op &op, int tile) {
     return 2 * ceil_div(op.side_rows, tile) * ceil_div(op.columns, tile);
 }
 
-template <int Warps, int Tile> __device__ __forceinline__ void multiply_side(const quantise_op &op, int index, side_sums<Warps> &of_warps) {
+template <int Warps, int Tile>
+__device__ __forceinline__ void multiply_side(const quantise_op &op, int index, side_sums<Warps> &of_warps) {
     const int column_tiles = ceil_div(op.columns, Tile), matrix = index % 2;
     const int first_column = index / 2 % column_tiles * Tile, first_row = index / 2 / column_tiles * Tile;
     const void *weights = matrix ? op.side[1] : op.side[0];

@@ -46,7 +46,8 @@ __device__ __forceinline__ float4 join_attention(const quantise_op &op, int colu
 
 // Elements i to i + 3 of the prologue's result.
 template <int Warps>
-__device__ __forceinline__ float4 run_prologue(const quantise_op &op, prologue kind, int column, int i, float (&sums)[Warps]) {
+__device__ __forceinline__ float4 run_prologue(const quantise_op &op, prologue kind, int column, int i,
+                                               float (&sums)[Warps]) {
     const size_t start = size_t(column) * op.width;
     if (kind == prologue::attention_gate || kind == prologue::attention_join) {
         const float4 gate = load4(op.gate + 2 * start + i + (i / attention_head + 1) * attention_head);

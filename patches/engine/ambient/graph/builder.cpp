@@ -84,7 +84,8 @@ obstacle builder::product_obstacle(const matrix &candidate) const {
         return obstacle::unfolded_weight;
     }
     return first_of({
-        {folded->block_size != 512 && folded->block_size != 1024 && folded->block_size != 4096, obstacle::rotation_shape},
+        {folded->block_size != 512 && folded->block_size != 1024 && folded->block_size != 4096,
+         obstacle::rotation_shape},
         {candidate.weight->ne[0] % chunk_weights != 0, obstacle::rotation_shape},
         {folded->head_size != 0 && folded->head_size != delta_head, obstacle::rotation_shape},
         {!is_resident(model, candidate.weight), obstacle::distant_weight},
@@ -134,8 +135,8 @@ bool builder::fuses(const pending_input &input) const {
 // The quantiser reads the side matrices once for every few columns, which does not pay in a wide batch.
 bool builder::takes_side(const pending_input &input, const std::vector<matrix> &side) const {
     constexpr int most_columns = 192;
-    return side.size() == 2 && input.kind == prologue::rms_norm && fuses(input) &&
-           input.columns() <= most_columns && ggml_are_same_shape(side[0].weight, side[1].weight) &&
+    return side.size() == 2 && input.kind == prologue::rms_norm && fuses(input) && input.columns() <= most_columns &&
+           ggml_are_same_shape(side[0].weight, side[1].weight) &&
            std::all_of(side.begin(), side.end(), [&](const matrix &thin) {
                const ggml_type type = thin.weight->type;
                return type == side[0].weight->type && (type == GGML_TYPE_BF16 || type == GGML_TYPE_F32) &&

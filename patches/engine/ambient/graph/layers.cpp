@@ -31,8 +31,7 @@ obstacle layer_builder::rotation_obstacle(int index, const cache_view *cache) co
     const cache_rotations spread = rotations_of(*cache, index);
     const auto has_size = [](const ggml_tensor *transform, int size) { return !transform || transform->ne[0] == size; };
     const bool reads_cache = cache_format_of(keys->type) && cache_format_of(values->type) &&
-                             has_size(spread.keys, key_spread) &&
-                             has_size(spread.values, value_spread);
+                             has_size(spread.keys, key_spread) && has_size(spread.values, value_spread);
     const bool is_scaled = ext_factor != 0.0f || freq_scale != 1.0f || attn_factor != 1.0f;
     const bool fits = n_embd_head_k == attention_head && n_embd_head_v == attention_head &&
                       n_head <= max_attention_group * n_head_kv && is_plain_f32(layer.attn_q_norm) &&

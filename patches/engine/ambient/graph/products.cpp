@@ -27,7 +27,8 @@ ggml_tensor *builder::quantise(pending_input &input, const std::vector<matrix> &
     ggml_tensor *first = side.empty() ? nullptr : side[0].weight, *second = side.empty() ? nullptr : side[1].weight;
     const int64_t floats =
         op_traits<quantise_op>::record_bytes(op) / sizeof(float) + (first ? 2 * first->ne[1] * op.columns : 0);
-    ggml_tensor *quantised = node(op, {source.x, source.gate, source.weight, folded.signs, first, second}, {floats, 1, 1});
+    ggml_tensor *quantised =
+        node(op, {source.x, source.gate, source.weight, folded.signs, first, second}, {floats, 1, 1});
     deferred_quantiser = op.is_deferred ? quantised : nullptr;
     return ggml_set_name(quantised, "ambient_quantise");
 }

@@ -54,8 +54,8 @@ struct quantise_op {
     int16_t key_heads; // to group heads of delta_head values by; 0 for no permutation
     int16_t parts;
     int16_t prefetch_kib; // of the next weights, which the products that read this start on; changes no result
-    bool is_deferred; // a backend may leave it to the first product that reads it
-    bool is_spread;    // the parts are of values that the cache holds transformed
+    bool is_deferred;     // a backend may leave it to the first product that reads it
+    bool is_spread;       // the parts are of values that the cache holds transformed
     float epsilon;
     const float *x;
     const float *gate;

@@ -28,7 +28,6 @@ findings findings_of(const served_contexts &served) {
     all.meet(unless(draft_vocabulary::narrows(*model, options().draft_vocabulary), obstacle::no_shortlist));
     all.meet(unless(options().copied_drafts > 0, obstacle::no_copies));
     all.meet(unless(enabled(feature::matvec) || enabled(feature::gemm), obstacle::products_disabled));
-    all.meet(unless(!served.has_projector, obstacle::projector));
     all.meet(served.checkpoint_obstacle);
     all.meet(served.parking_obstacle);
     all.meet(unless(served.drafts_blocks, obstacle::no_block));

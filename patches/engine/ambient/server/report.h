@@ -13,7 +13,6 @@ struct served_contexts {
     llama_context *model;
     llama_context *drafter; // may be null
     bool drafts_with_mtp;
-    bool has_projector;
     obstacle checkpoint_obstacle;
     obstacle parking_obstacle = obstacle::none;
     bool drafts_blocks = false;

@@ -26,7 +26,7 @@ template <typename Slot> class server_steps {
     void loaded(std::vector<Slot> &slots, common_params &params, std::unique_ptr<server_prompt_cache> &host_cache) {
         const Slot &any = slots.front();
         served = {any.ctx_tgt, any.ctx_dft, any.ctx_dft && uses(params, COMMON_SPECULATIVE_TYPE_DRAFT_MTP),
-                  any.mctx != nullptr, checkpoint_obstacle(any.ctx_tgt, any.ctx_dft, params)};
+                  checkpoint_obstacle(any.ctx_tgt, any.ctx_dft, params)};
         if (enabled(feature::checkpoints) && needs_checkpoints(served.model) &&
             served.checkpoint_obstacle == obstacle::none) {
             std::vector<slot_parts> parts;

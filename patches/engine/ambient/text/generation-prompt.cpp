@@ -19,9 +19,20 @@ bool has_fixed_generation_prompt(const std::string &source) {
         return false;
     }
     static const std::regex pieces(R"(\{%-?\s*((?:end)?if)\b|'[^'\n{}]*'|(\w+))");
-    static const std::set<std::string> harmless = {
-        "add_generation_prompt", "enable_thinking", "tools", "if", "elif", "else", "is", "not", "and", "or", "defined",
-        "undefined", "true", "false"};
+    static const std::set<std::string> harmless = {"add_generation_prompt",
+                                                   "enable_thinking",
+                                                   "tools",
+                                                   "if",
+                                                   "elif",
+                                                   "else",
+                                                   "is",
+                                                   "not",
+                                                   "and",
+                                                   "or",
+                                                   "defined",
+                                                   "undefined",
+                                                   "true",
+                                                   "false"};
     int depth = 0;
     for (std::sregex_iterator piece(source.begin() + start, source.end(), pieces), end; piece != end; ++piece) {
         depth += ((*piece)[1] == "if") - ((*piece)[1] == "endif");
