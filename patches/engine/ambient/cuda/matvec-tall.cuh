@@ -122,7 +122,7 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
     // A step's sums are added up during the next, so that one barrier serves both.
     constexpr int columns_at_once = Shape::threads / tall_rows;
     const int my_column = threadIdx.x / tall_rows, my_row = threadIdx.x % tall_rows;
-    float *const out = op.out + share.result(first_column + my_column, op.columns) + my_row;
+    const uint32_t out = uint32_t(share.result(first_column + my_column, op.columns)) + my_row;
     const auto store = [&](int row) {
 #pragma unroll
         for (int first = 0; first < Shape::columns; first += columns_at_once) {
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(Shape::threads, Shape::resident)
                 for (int other = 1; other < chunk_blocks; other++) {
                     sum += sums[other * tall_rows];
                 }
-                store_if(out + first * share.height + row, fmaf(sum, dot_unit, 0.0f),
+                store_if(op.out + (out + first * share.height + row), fmaf(sum, dot_unit, 0.0f),
                          first + my_column < columns && row >= 0);
             }
         }
