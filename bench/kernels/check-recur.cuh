@@ -79,7 +79,8 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
         require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
         int half = 0, live = start ? 0 : -1;
         for (int at = start; at < tokens;) {
-            const int count = std::min<int>(1 + random_bits() % 7, tokens - at), kept = std::min(count, layout.depth);
+            const int count = std::min<int>(1 + random_bits() % std::max(7, layout.depth + 1), tokens - at),
+                      kept = std::min(count, layout.depth);
             const int rejected = at + count == tokens ? 0 : random_bits() % (kept + 1);
             rig.control.host[0] = {0, half, live, 0, count, at + count == tokens, {count - 1}, {last.device}};
             rig.run_stepwise(at, count);
@@ -173,11 +174,12 @@ inline void check_any_depth_after_a_prompt() {
 
 inline void check_recurrences(bool quick) {
     check_any_depth_after_a_prompt();
-    check_wide_recurrence({2, 6, 3}, {17, 32, 2, 67, 1}, 2);
+    check_wide_recurrence({2, 6, 3}, {33, 17, 32, 2, 67, 1}, 2);
     check_wide_recurrence({1, 2, 0}, {48, 1, 1, 33}, 1);
     check_wide_recurrence({1, 11, 20}, {40, 18, 17, 4}, 1);
     check_recurrence({2, 6, 15}, 70);
     check_recurrence({2, 6, 3}, 70);
+    check_recurrence({2, 6, 31}, 140);
     check_recurrence({1, 2, 0}, 10);
     if (!quick) {
         check_wide_recurrence({16, 48, 15}, {512, 17, 4, 100}, 1);

@@ -139,8 +139,7 @@ struct recurrent_layout {
             return {half, -live, false};
         }
         // The wide kernel rounds otherwise than a replay, so what a prompt leaves must not depend on the depth.
-        // A lone token has no draft to take back.
-        const int revocable = tokens == 1 || (is_prompt && tokens > narrow_columns) ? 0 : depth;
+        const int revocable = is_prompt && tokens > narrow_columns ? 0 : depth;
         return {1 - half, tokens > revocable ? tokens - revocable : 0, true};
     }
 
