@@ -121,7 +121,8 @@ def test_a_server_whose_drafter_could_not_be_set_up_answers_without_drafts(cpu_b
 
 
 def test_text_and_acceptance_after_a_restore_are_those_of_a_cold_run(engine_server):
-    with engine_server("draft-length") as server:
+    """Only narrow runs promise the same bits however a prompt is cut."""
+    with engine_server("draft-length", ubatch=16, batch=64) as server:
         speaker = speakers()[0]
         talk(server, speaker)
         speaker.speak()

@@ -228,6 +228,10 @@ bool sequence_memory::save_pages(transfer &copies, llama_seq_id sequence, checkp
         for_each_run(sequence, indices, [&](ggml_tensor *tensor, size_t offset, size_t at, size_t bytes) {
             copies.copy_out(tensor, offset, *page.rows, at, bytes);
         });
+        // A chain of drafts enters the sequence's last rows again, so no round may run beside a copy of those.
+        if (drafter && end + narrow_columns > int64_t(models.size())) {
+            page.rows->await();
+        }
         owner.pages.push_back(std::make_shared<kv_page>(std::move(page)));
         note_mirror(sequence, owner, owner.pages.size() - 1);
     }

@@ -11,8 +11,9 @@
 namespace ambient {
 namespace {
 
-// A sequence that gets no drafts has its rows entered so many at a time.
-constexpr int32_t most_waiting_rows = 192;
+// A sequence that gets no drafts has its rows entered so many at a time. The store takes a page as final once 128
+// tokens follow it, so the drafter's cache must lag by less, a round's drafts included.
+constexpr int32_t most_waiting_rows = 64;
 
 // With enough to outlast the rejection of a long draft.
 constexpr int32_t tail_rows = most_waiting_rows + 32;

@@ -339,6 +339,11 @@ template <typename Slot> bool is_beyond_samplers(const Slot &slot, int32_t token
            !slot.prompt.tokens.has_mtmd && enabled(feature::sampling);
 }
 
+// Whether a chat prompt goes to the projector's tokeniser, which remembers no message.
+inline bool needs_projector(task_response_type type, const void *projector, size_t media) {
+    return type != TASK_RESPONSE_TYPE_NONE && projector && (media > 0 || !enabled(feature::tokenise));
+}
+
 // Only native and verbose replies show the prompt, and only if they want that field.
 inline std::string prompt_for_reply(const server_task &task, const llama_context *context) {
     const std::vector<std::string> &fields = task.params.response_fields;
