@@ -1,8 +1,7 @@
 // Checks that a product which quantises its own input gives the bits of the two kernels apart, at any occupancy.
 #pragma once
 
-#include "check-project.cuh"
-#include "check-quantise.cuh"
+#include "harness.cuh"
 
 namespace bench {
 

@@ -1,26 +1,28 @@
-// Buffers that live on both sides, a tally of checks, and timing with a cold cache.
+// The checks' way to a CUDA card, and timing with a cold cache.
 #pragma once
 
-#include "ambient/cuda/launch.cuh"
-#include "ambient/ops/ops.h"
-#include "ggml.h"
+#pragma nv_diag_suppress 1675 // the CPU functions have pragmas for GCC
 
-#include <algorithm>
-#include <cmath>
-#include <cstdio>
+#include "ambient/checks/all.h"
+#include "ambient/cuda/adapt.cuh"
+#include "ambient/cuda/attend.cuh"
+#include "ambient/cuda/fetch.cuh"
+#include "ambient/cuda/mask.cuh"
+#include "ambient/cuda/pick.cuh"
+#include "ambient/cuda/project.cuh"
+#include "ambient/cuda/quantise.cuh"
+#include "ambient/cuda/rank.cuh"
+#include "ambient/cuda/recur.cuh"
+#include "ambient/cuda/rotate.cuh"
+
 #include <cstdlib>
-#include <cstring>
-#include <cuda_fp16.h>
 #include <functional>
-#include <random>
-#include <string>
-#include <thread>
-#include <utility>
-#include <vector>
+#include <type_traits>
 
 namespace bench {
 
 using namespace ambient;
+using namespace ambient::checks;
 
 inline void require(cudaError_t status) {
     if (status != cudaSuccess) {
@@ -39,104 +41,9 @@ inline const cuda::launch_target &card() {
     return target;
 }
 
-inline std::mt19937 random_bits(1);
-
-enum class side { host, device };
-
-// Exactly sized, so that compute-sanitizer sees any overrun. It starts as NaN, which exposes unwritten output.
-template <typename T> struct buffer {
-    std::vector<T> host;
-    T *device = nullptr;
-
-    explicit buffer(size_t count) : host(count) {
-        std::memset(static_cast<void *>(host.data()), 0xff, bytes());
-        require(cudaMalloc(&device, bytes()));
-        require(cudaMemset(device, 0xff, bytes()));
-    }
-    template <typename Make> buffer(size_t count, Make make) : buffer(count) {
-        for (size_t i = 0; i < count; i++) {
-            host[i] = make(i);
-        }
-        upload();
-    }
-    buffer(const buffer &) = delete;
-    ~buffer() { cudaFree(device); }
-
-    size_t bytes() const { return host.size() * sizeof(T); }
-    T *on(side where) { return where == side::host ? host.data() : device; }
-    void upload() { require(cudaMemcpy(device, host.data(), bytes(), cudaMemcpyHostToDevice)); }
-
-    std::vector<T> download() const {
-        std::vector<T> copy(host.size());
-        require(cudaGetLastError());
-        require(cudaMemcpy(copy.data(), device, bytes(), cudaMemcpyDeviceToHost));
-        return copy;
-    }
-};
-
 inline void *scratch() {
     static buffer<uint8_t> space(cuda::scratch_bytes);
     return space.device;
-}
-
-inline auto normal(float mean = 0, float deviation = 1) {
-    return [values = std::normal_distribution<float>(mean, deviation)](size_t) mutable { return values(random_bits); };
-}
-
-template <typename Op> void run_reference(const Op &op) {
-    const int count = std::max(1u, std::thread::hardware_concurrency());
-    std::vector<std::thread> threads;
-    for (int i = 0; i < count; i++) {
-        threads.emplace_back([&, i] { cpu::run(op, i, count); });
-    }
-    for (std::thread &thread : threads) {
-        thread.join();
-    }
-}
-
-// `bind` gives the operation with its operands on one side. Its kernel is found through `card()`'s namespace.
-template <typename Bind> void run_on_both(Bind bind) {
-    run_reference(bind(side::host));
-    run(bind(side::device), card());
-}
-
-template <typename... Args> std::string text(const char *format, Args... args) {
-    char line[200];
-    std::snprintf(line, sizeof line, format, args...);
-    return line;
-}
-
-inline int passed = 0, failed = 0;
-
-inline void expect(bool holds, const std::string &what) {
-    (holds ? passed : failed)++;
-    if (!holds) {
-        std::printf("FAILED %s\n", what.c_str());
-    }
-}
-
-// The worst error over the reference's RMS; infinite for a NaN on either side.
-// A few sums may cancel by chance, so their RMS counts as at least `least_rms`.
-inline double worst_error(const std::vector<float> &got, const std::vector<float> &reference, double least_rms = 0) {
-    double squares = 0, worst = 0;
-    for (size_t i = 0; i < reference.size(); i++) {
-        const double error = std::abs(double(got[i]) - reference[i]);
-        squares += double(reference[i]) * reference[i];
-        worst = std::isnan(error) ? INFINITY : std::max(worst, error);
-    }
-    return worst / std::max(std::sqrt(squares / reference.size()), least_rms);
-}
-
-inline void expect_close(const std::vector<float> &got, const std::vector<float> &reference, double tolerance,
-                         const std::string &what, double least_rms = 0) {
-    const double relative = worst_error(got, reference, least_rms);
-    expect(relative <= tolerance, text("%s: error %.2g of the RMS, limit %.2g", what.c_str(), relative, tolerance));
-}
-
-inline uint16_t to_half(float value) { return __half_as_ushort(__float2half_rn(value)); }
-
-template <typename T> bool same_bits(const T *a, const T *b, size_t count) {
-    return std::memcmp(a, b, count * sizeof(T)) == 0;
 }
 
 // Several times any card's L2 cache. Timed launches take their large operand from it in turn, so each finds it cold.
@@ -190,3 +97,45 @@ inline double microseconds(const std::function<void()> &enqueue, int calls = 64)
 }
 
 } // namespace bench
+
+namespace ambient::checks {
+
+void *allocate(size_t bytes, side place) {
+    void *address = nullptr;
+    bench::require(place == side::host ? cudaMallocHost(&address, bytes) : cudaMalloc(&address, bytes));
+    return address;
+}
+
+void release(void *address) {
+    cudaPointerAttributes found;
+    bench::require(cudaPointerGetAttributes(&found, address));
+    bench::require(found.type == cudaMemoryTypeHost ? cudaFreeHost(address) : cudaFree(address));
+}
+
+void copy_to_card(void *to, const void *from, size_t bytes) {
+    bench::require(cudaGetLastError());
+    bench::require(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
+}
+
+void copy_from_card(void *to, const void *from, size_t bytes) { copy_to_card(to, from, bytes); }
+
+template <typename Op> void launch(const Op &op) {
+    if constexpr (std::is_same_v<Op, recur_op>) {
+        cuda::run(op, bench::scratch(), bench::card());
+    } else {
+        cuda::run(op, bench::card());
+    }
+}
+
+int product_tilings() { return 4; }
+
+// As on cards of other sizes.
+void launch_product(const project_op &op, int tiling) {
+    const int multiprocessors[] = {bench::card().multiprocessors, 82, 128, 3};
+    cuda::run(op, bench::scratch(), {bench::card().stream, 0, multiprocessors[tiling]});
+}
+
+bool rounds_wide_recurrences() { return true; }
+void launch_stepwise(const recur_op &op) { cuda::launch_stepwise(op, bench::card()); }
+
+} // namespace ambient::checks

@@ -1,8 +1,5 @@
 // Checks every kernel against its CPU function, then times it.
-#include "check-adapt.cuh"
-#include "check-fetch.cuh"
 #include "check-fusion.cuh"
-#include "check-mask.cuh"
 #include "timings.cuh"
 
 int main(int argc, char **argv) {
@@ -20,15 +17,13 @@ int main(int argc, char **argv) {
     std::printf("%s, %d multiprocessors, random data\n", properties.name, properties.multiProcessorCount);
     if (mode != "time") {
         const bool quick = mode == "quick";
-        bench::check_quantisers(quick);
-        bench::check_products(quick);
+        for (const bench::check_group &group : bench::common_checks) {
+            group.run(quick);
+        }
+        bench::check_halves(1024, 1);
+        bench::check_halves(5120, 5);
+        bench::check_dense_products(quick);
         bench::check_fusions(quick);
-        bench::check_recurrences(quick);
-        bench::check_attention(quick);
-        bench::check_adapters();
-        bench::check_masks();
-        bench::check_rankings(quick);
-        bench::check_fetches();
         std::printf("%d passed, %d failed\n", bench::passed, bench::failed);
     }
     if (bench::failed == 0 && (mode == "all" || mode == "time")) {

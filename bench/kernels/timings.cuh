@@ -1,12 +1,7 @@
 // Times each kernel on the 27B's shapes, with its large operand cold, beside a kernel that only reads.
 #pragma once
 
-#include "check-adapt.cuh"
-#include "check-attention.cuh"
-#include "check-project.cuh"
-#include "check-quantise.cuh"
-#include "check-rank.cuh"
-#include "check-recur.cuh"
+#include "harness.cuh"
 #include "tiles.cuh"
 
 namespace bench {

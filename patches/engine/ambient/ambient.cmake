@@ -68,3 +68,12 @@ if (TARGET ggml-cuda)
     set_property(SOURCE ${AMBIENT_DIR}/cuda/backend.cu ${AMBIENT_TREE}/ggml/src/ggml-cuda/ggml-cuda.cu
                  TARGET_DIRECTORY ggml-cuda APPEND PROPERTY INCLUDE_DIRECTORIES ${AMBIENT_TREE})
 endif()
+
+if (TARGET ggml-vulkan)
+    include(${AMBIENT_DIR}/vulkan/build.cmake)
+    ambient_add(ggml-vulkan vulkan/backend.cpp)
+    target_link_libraries(ggml-vulkan PRIVATE $<BUILD_INTERFACE:$<LINK_ONLY:ambient-vulkan>>)
+    set_property(SOURCE ${AMBIENT_DIR}/vulkan/backend.cpp ${AMBIENT_TREE}/ggml/src/ggml-vulkan/ggml-vulkan.cpp
+                 TARGET_DIRECTORY ggml-vulkan APPEND PROPERTY INCLUDE_DIRECTORIES ${AMBIENT_TREE})
+    add_dependencies(llama ambient-check-shaders)
+endif()

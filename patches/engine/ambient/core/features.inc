@@ -100,11 +100,13 @@ AMBIENT_OBSTACLE(other_tokeniser, idles, tokenise, "the tokeniser is of another 
 AMBIENT_OBSTACLE(drafter_inside, idles, draft_head, "the drafter is inside the model")
 AMBIENT_OBSTACLE(no_shortlist, idles, draft_vocabulary, "--spec-draft-vocab is 0, or most of the vocabulary")
 AMBIENT_OBSTACLE(no_copies, idles, draft_copy, "--spec-draft-copy is 0")
+AMBIENT_OBSTACLE(no_fusion, idles, fuse_quantiser, "on Vulkan, the quantiser is a shader of its own")
+AMBIENT_OBSTACLE(no_dense_product, idles, draft_layer, "on Vulkan, llama.cpp's shaders multiply those matrices")
 
 // What `stops` a feature also stops those that need it.
 AMBIENT_OBSTACLE(all_disabled, stops, graph | draft_graph, "AMBIENT_DISABLE is all")
 AMBIENT_OBSTACLE(spread_layers, stops, graph | draft_graph, "the layers are spread over several devices")
-AMBIENT_OBSTACLE(other_backend, stops, graph | draft_graph, "the engine has kernels for CUDA and the CPU only")
+AMBIENT_OBSTACLE(other_backend, stops, graph | draft_graph, "the engine has no kernels for this device or its driver")
 AMBIENT_OBSTACLE(caches_on_host, stops, graph | draft_graph, "the caches are kept off the GPU")
 AMBIENT_OBSTACLE(merged_matrices, stops, graph | draft_graph, "the file has merged matrices or a classifier")
 AMBIENT_OBSTACLE(sliding_window, stops, graph | draft_graph, "the model has sliding-window attention")

@@ -37,6 +37,9 @@ void hand_over::send(amendment given, bool is_first) {
 const std::vector<llama_token> &hand_over::receive(bool is_awaited) {
     if (amend) {
         drafter->synchronize();
+        if (drafted) {
+            ggml_backend_event_synchronize(drafted.get()); // or Vulkan would keep an event for every chain
+        }
         auto *first = static_cast<llama_token *>(ggml_backend_buffer_get_base(host_buffer.get()));
         received.assign(first, first + on_device->ne[0]);
         std::exchange(amend, nullptr)(received, is_awaited);

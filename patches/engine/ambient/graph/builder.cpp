@@ -99,6 +99,11 @@ bool builder::is_dense(const matrix &candidate) const {
         candidate.weight == model.layers[n_layer].nextn.shared_head_head) {
         return false;
     }
+    quantise_op to_halves = {};
+    to_halves.format = weight_format::q8_0;
+    if (!has_kernel(own.device, to_halves)) {
+        return allows(feature::draft_layer, obstacle::no_dense_product);
+    }
     const bool fits = dense_format(candidate.weight) && !is_rotated(model, candidate.weight);
     const obstacle found = fits ? unless(!is_adapted(candidate), obstacle::adapted_drafter) : obstacle::drafter_type;
     // The processor keeps some types in an order of its own, for kernels that are faster there. That is no loss.

@@ -89,12 +89,14 @@ class round_input : public llm_graph_input_i {
     const action act;
 };
 
-// Sends other inputs to the card behind one wait, where ggml's scheduler waits twice for each. Must come after them.
+// Sends other inputs to the card together, where ggml's scheduler waits twice for each. Must come after them.
 class uploads_input : public llm_graph_input_i {
   public:
     explicit uploads_input(ggml_backend_t backend) : backend(backend) {}
 
     void set_input(const llama_ubatch *) override {
+        // Some Vulkan cards copy on a queue of their own, which would not wait for the batch that still uses this memory.
+        ggml_backend_synchronize(backend);
         for (const auto &[on_host, on_device] : pairs) {
             if (on_device->buffer) {
                 ggml_backend_tensor_set_async(backend, on_device, on_host->data, 0, ggml_nbytes(on_host));

@@ -57,8 +57,7 @@ class drafter_input : public llm_graph_input_i {
         return given ? given : zeros.data();
     }
 
-    // A prompt's rows go to the card from where they lie. On the backend's own stream, since the previous batch may
-    // still be using this memory.
+    // A prompt's rows go to the card from where they lie, once the previous batch has stopped using this memory.
     void upload_hidden(const llama_ubatch &ubatch) const {
         const int64_t count = hidden->ne[1] - unread_rows, width = hidden->ne[0];
         if (ggml_backend_buffer_is_host(hidden->buffer)) {
@@ -67,6 +66,7 @@ class drafter_input : public llm_graph_input_i {
             }
             return;
         }
+        ggml_backend_synchronize(backend);
         for (int64_t first = 0, end = 1; first < count; first = end++) {
             while (end < count && source(ubatch, end) == source(ubatch, end - 1) + width) {
                 end++;

@@ -1,19 +1,11 @@
 #include "ambient/graph/placement.h"
 
-#include "ambient/ops/layout.h"
-
 #include <algorithm>
-#include <cstring>
 
 namespace ambient {
 namespace {
 
 bool is_cpu(ggml_backend_dev_t device) { return ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU; }
-
-bool is_cuda(ggml_backend_dev_t device) {
-    const ggml_backend_reg_t backend = ggml_backend_dev_backend_reg(device);
-    return backend && std::strcmp(ggml_backend_reg_name(backend), "CUDA") == 0;
-}
 
 // Newer trees load files in which the matrices that share an input are one tensor.
 bool has_merged_matrices(const llama_layer &layer) {
@@ -42,7 +34,7 @@ obstacle engine_obstacle(const llama_model &model, const llama_cparams &cparams)
     return first_of({
         {disabled_features() == all_features, obstacle::all_disabled},
         {is_spread(model), obstacle::spread_layers},
-        {!is_cpu(device) && !is_cuda(device), obstacle::other_backend},
+        {!has_kernel(device, mask_op()), obstacle::other_backend},
         {!is_cpu(device) && !cparams.offload_kqv, obstacle::caches_on_host},
         {is_merged || model.cls_out, obstacle::merged_matrices},
         {model.hparams.swa_type != LLAMA_SWA_TYPE_NONE, obstacle::sliding_window},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ambient/core/findings.h"
+#include "ambient/ops/node.h"
 #include "llama-cparams.h"
 #include "llama-model.h"
 
@@ -14,6 +15,14 @@ obstacle engine_obstacle(const llama_model &model, const llama_cparams &cparams)
 obstacle state_obstacle(const llama_model &model);
 
 inline ggml_backend_dev_t engine_device(const llama_model &model) { return model.dev_layer(0); }
+
+// Whether the device's backend would run such an operation.
+template <typename Op> bool has_kernel(ggml_backend_dev_t device, const Op &op) {
+    ggml_tensor node = {};
+    node.op = GGML_OP_CUSTOM;
+    encode(&node, op);
+    return ggml_backend_dev_supports_op(device, &node);
+}
 
 // Whether our nodes can read `tensor` where it lies, as plain bytes.
 bool is_resident(const llama_model &model, const ggml_tensor *tensor);

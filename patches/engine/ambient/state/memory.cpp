@@ -64,8 +64,9 @@ recurrent_memory::recurrent_memory(const llama_model &model, const llama_memory_
     if (!buffer) {
         throw std::runtime_error("out of memory for the recurrent state; use fewer slots or shorter drafts");
     }
+    // Vulkan deals large tensors out to several buffers, and each then has its own already.
     for (ggml_tensor *cache : caches) {
-        cache->buffer = buffer.get();
+        cache->buffer = cache->buffer ? cache->buffer : buffer.get();
     }
     LLAMA_LOG_INFO("ambient: %10s RS buffer size = %8.2f MiB (%zu sequences, journal of %d)\n",
                    ggml_backend_buft_name(type), ggml_backend_buffer_get_size(buffer.get()) / 1048576.0,
@@ -105,8 +106,8 @@ void recurrent_memory::copy(llama_seq_id from, llama_seq_id to) {
     await_kernels();
     const size_t floats = layout.row_floats();
     for (size_t layer = 0; layer < caches.size(); layer++) {
-        ggml_tensor source = floats_at(buffer.get(), row(layer, from), floats);
-        ggml_tensor target = floats_at(buffer.get(), row(layer, to), floats);
+        ggml_tensor source = floats_at(caches[layer]->buffer, row(layer, from), floats);
+        ggml_tensor target = floats_at(caches[layer]->buffer, row(layer, to), floats);
         ggml_backend_tensor_copy(&source, &target);
     }
 }

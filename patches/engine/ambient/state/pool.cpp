@@ -26,7 +26,7 @@ pool_memory pool_memory::of(ggml_backend_dev_t device) {
         return free;
     };
     return {ggml_backend_dev_buffer_type(device), ggml_backend_dev_host_buffer_type(device), free_bytes,
-            std::make_shared<host_tier>(device)};
+            std::make_shared<host_tier>(device), device};
 }
 
 snapshot_pool::snapshot_pool(pool_memory memory, size_t floats, size_t capacity)
@@ -37,7 +37,8 @@ snapshot_pool::snapshot_pool(pool_memory memory, size_t floats, size_t capacity)
 // Where no pages can be locked, ggml hands out ordinary ones, which no kernel can reach.
 ggml_backend_buffer_ptr snapshot_pool::allocate(ggml_backend_buffer_type_t type) const {
     ggml_backend_buffer_ptr buffer(type ? ggml_backend_buft_alloc_buffer(type, bytes()) : nullptr);
-    return buffer && ggml_backend_buffer_get_type(buffer.get()) == type ? std::move(buffer) : nullptr;
+    const bool is_of_type = buffer && ggml_backend_buffer_get_type(buffer.get()) == type;
+    return is_of_type && memory.address_of(buffer.get()) ? std::move(buffer) : nullptr;
 }
 
 // A snapshot that nobody else holds leaves its buffer to the next, once no copy reads it. The others are put in the

@@ -1,6 +1,7 @@
 // A bounded pool of device buffers for snapshots, shared by all sequences.
 #pragma once
 
+#include "ambient/ops/addresses.h"
 #include "ambient/state/host-tier.h"
 #include "ambient/state/snapshots.h"
 #include "ggml-cpp.h"
@@ -32,6 +33,10 @@ struct pool_memory {
     ggml_backend_buffer_type_t locked; // host memory that kernels can write to; may be null
     std::function<size_t()> free_bytes;
     std::shared_ptr<host_tier> host;
+    ggml_backend_dev_t writer = nullptr;
+
+    // For a kernel. Null if none can reach it.
+    void *address_of(ggml_backend_buffer_t buffer) const { return address_on(writer, buffer); }
 
     static pool_memory of(ggml_backend_dev_t device);
 };

@@ -44,7 +44,7 @@ void recurrent_memory::aim_snapshots(const llama_ubatch &ubatch, std::vector<seq
         if (due[i]->is_taken()) {
             control.snapshot_after[control.snapshots] = int32_t(tokens[i]) - control.first_token;
             control.snapshot_to[control.snapshots++] =
-                static_cast<float *>(ggml_backend_buffer_get_base(due[i]->on_device.get()));
+                static_cast<float *>(pool.memory.address_of(due[i]->on_device.get()));
         }
     }
 }
@@ -62,7 +62,7 @@ void recurrent_memory::restore(llama_seq_id id, snapshot &taken) {
     transfer copies(*pool.memory.host);
     const size_t floats = layout.snapshot_floats();
     for (size_t layer = 0; layer < caches.size(); layer++) {
-        ggml_tensor target = floats_at(buffer.get(), row(layer, id), floats);
+        ggml_tensor target = floats_at(caches[layer]->buffer, row(layer, id), floats);
         if (taken.on_device) {
             float *start = static_cast<float *>(ggml_backend_buffer_get_base(taken.on_device.get()));
             ggml_tensor source = floats_at(taken.on_device.get(), start + layer * floats, floats);

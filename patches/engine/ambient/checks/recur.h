@@ -1,10 +1,9 @@
 // Checks the gated delta net against its CPU function, and that cuts, rollbacks and restores change no bit.
 #pragma once
 
-#include "ambient/cuda/recur.cuh"
-#include "harness.cuh"
+#include "ambient/checks/harness.h"
 
-namespace bench {
+namespace ambient::checks {
 
 struct recurrent_rig {
     recurrent_layout layout;
@@ -47,12 +46,12 @@ struct recurrent_rig {
 
     void run_stepwise(int first, int count, int sequences = 1) {
         control.upload();
-        cuda::launch_stepwise(bind(side::device, first, count, sequences), card());
+        launch_stepwise(bind(side::device, first, count, sequences));
     }
 
     void run_on_card(int first, int count, int sequences = 1) {
         control.upload();
-        cuda::run(bind(side::device, first, count, sequences), scratch(), card());
+        launch(bind(side::device, first, count, sequences));
     }
 };
 
@@ -74,9 +73,10 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
     expect_close(state, last.host, 2e-4, what + ", state");
 
     for (const int start : {0, restore_at}) {
-        require(cudaMemset(rig.out.device + start * layout.value_heads * delta_head, 0xff, sizeof(float)));
-        require(cudaMemset(last.device, 0xff, last.bytes()));
-        require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
+        const float spoilt = NAN;
+        copy_to_card(rig.out.device + start * layout.value_heads * delta_head, &spoilt, sizeof spoilt);
+        last.spoil();
+        copy_to_card(rig.cache.device, middle.download().data(), middle.bytes());
         int half = 0, live = start ? 0 : -1;
         for (int at = start; at < tokens;) {
             const int count = std::min<int>(1 + random_bits() % std::max(7, layout.depth + 1), tokens - at),
@@ -94,16 +94,16 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
     }
 
     // Two sequences at once, in rows out of order; the second continues from the snapshot.
-    require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
-    require(cudaMemset(rig.out.device, 0xff, rig.out.bytes()));
+    copy_to_card(rig.cache.device, middle.download().data(), middle.bytes());
+    rig.out.spoil();
     rig.control.host[0] = {2, 1, -1, 0, restore_at}, rig.control.host[1] = {0, 0, 0, restore_at, restore_at};
     rig.run_stepwise(0, restore_at, 2);
     expect(same_bits(rig.out.download().data(), outputs.data(), outputs.size()), what + ": differs with two sequences");
 
     // And with unequal lengths, as in a bundle.
     const size_t token_floats = layout.value_heads * delta_head, second = restore_at * token_floats;
-    require(cudaMemcpy(rig.cache.device, middle.device, middle.bytes(), cudaMemcpyDeviceToDevice));
-    require(cudaMemset(rig.out.device, 0xff, rig.out.bytes()));
+    copy_to_card(rig.cache.device, middle.download().data(), middle.bytes());
+    rig.out.spoil();
     rig.control.host[0].tokens = 4, rig.control.host[1].tokens = 1;
     rig.run_on_card(0, 4, 2);
     const std::vector<float> bundled = rig.out.download();
@@ -113,10 +113,10 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
            what + ": differs in a bundle");
 }
 
-// Wide batches round their operands to F16. Each batch here reads what the one before left: the base state, the journal
+// Wide batches may round their operands to F16. Each batch here reads what the one before left: the base state, the journal
 // after a rollback, and the convolution's inputs. Snapshots fall at the edges of runs and inside them.
 inline void check_wide_recurrence(recurrent_layout layout, const std::vector<int> &batches, int sequences) {
-    constexpr double tolerance = 2e-2;
+    const double tolerance = rounds_wide_recurrences() ? 2e-2 : 1e-3;
     const std::string what = text("wide recurrence, %d heads, depth %d", layout.value_heads, layout.depth);
     recurrent_rig rig{layout, sequences * *std::max_element(batches.begin(), batches.end())};
     std::fill(rig.out.host.begin(), rig.out.host.end(), 0.0f);
@@ -169,7 +169,8 @@ inline void check_any_depth_after_a_prompt() {
     };
     const std::vector<float> plain = next_token(0, true);
     expect(next_token(15, true) == plain, "recurrence: the journal's depth changes what follows a prompt");
-    expect(next_token(15, false) != plain, "recurrence: journalled tokens would have the same bits anyway");
+    expect((next_token(15, false) != plain) == rounds_wide_recurrences(),
+           "recurrence: journalled tokens should differ if a wide run rounds, and only then");
 }
 
 inline void check_recurrences(bool quick) {
@@ -188,4 +189,4 @@ inline void check_recurrences(bool quick) {
     }
 }
 
-} // namespace bench
+} // namespace ambient::checks

@@ -1,14 +1,10 @@
 // Checks attention against its CPU functions, and that width and padding change no bit.
 #pragma once
 
-#pragma nv_diag_suppress 1675 // the CPU functions have pragmas for GCC
-
 #include "ambient/cpu/cache.h"
-#include "ambient/cuda/attend.cuh"
-#include "ambient/cuda/rotate.cuh"
-#include "harness.cuh"
+#include "ambient/checks/harness.h"
 
-namespace bench {
+namespace ambient::checks {
 
 inline const std::vector<cache_formats> all_cache_formats = [] {
     std::vector<cache_formats> pairs;
@@ -143,7 +139,7 @@ struct attention_rig {
         one.streams = 1, one.keys = masked_keys, one.out = alone.device;
         one.q += token * heads * attention_head;
         one.k_cache += stream * k_cache.bytes() / streams, one.v_cache += stream * v_cache.bytes() / streams;
-        cuda::run(one, card());
+        launch(one);
         return same_parts(alone.download(), &got[token * heads * parts]);
     }
 };
@@ -233,4 +229,4 @@ inline void check_attention(bool quick) {
     }
 }
 
-} // namespace bench
+} // namespace ambient::checks

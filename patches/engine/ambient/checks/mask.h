@@ -1,10 +1,9 @@
 // Checks the attention mask against its CPU function.
 #pragma once
 
-#include "ambient/cuda/mask.cuh"
-#include "harness.cuh"
+#include "ambient/checks/harness.h"
 
-namespace bench {
+namespace ambient::checks {
 
 inline void check_masks() {
     for (const int keys : {1, 256, 1000}) {
@@ -20,4 +19,4 @@ inline void check_masks() {
     }
 }
 
-} // namespace bench
+} // namespace ambient::checks

@@ -1,11 +1,9 @@
 // Checks the kernels that rank tokens against their CPU functions.
 #pragma once
 
-#include "ambient/cuda/pick.cuh"
-#include "ambient/cuda/rank.cuh"
-#include "harness.cuh"
+#include "ambient/checks/harness.h"
 
-namespace bench {
+namespace ambient::checks {
 
 inline void check_picks() {
     for (const int count : {1, 1000, 16385, 248320}) {
@@ -66,4 +64,4 @@ inline void check_rankings(bool quick) {
     }
 }
 
-} // namespace bench
+} // namespace ambient::checks

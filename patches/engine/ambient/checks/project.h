@@ -1,13 +1,12 @@
-// Checks the products against their CPU function, and that neither the width nor the card's size changes a bit.
+// Checks the products against their CPU function, and that neither the width nor the tiles changes a bit.
 #pragma once
 
-#include "ambient/cuda/project.cuh"
-#include "harness.cuh"
+#include "ambient/checks/harness.h"
 
 #include <array>
 #include <numeric>
 
-namespace bench {
+namespace ambient::checks {
 
 constexpr std::array dense_formats{weight_format::q4_0, weight_format::q8_0, weight_format::q4_k, weight_format::q6_k};
 
@@ -95,9 +94,9 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
         run_reference(bind(side::host));
         const std::string what =
             text("product %d, %d x %d, %d columns", int(format), shape.total_rows(), width, columns);
-        for (const int multiprocessors : {card().multiprocessors, 82, 128, 3}) {
-            require(cudaMemset(out.device, 0xff, out.bytes()));
-            cuda::run(bind(side::device), scratch(), {card().stream, 0, multiprocessors});
+        for (int tiling = 0; tiling < product_tilings(); tiling++) {
+            out.spoil();
+            launch_product(bind(side::device), tiling);
             const std::vector<float> got = out.download();
             // Dense weights are rounded to F16. The residual alone has an RMS of 1.
             expect_close(got, out.host, is_ternary(format) ? 2e-5 : 4e-3, what,
@@ -111,7 +110,7 @@ inline void check_product(weight_format format, int width, std::array<int, 3> ro
                     same &=
                         same_bits(got.data() + first * columns, narrower.data() + first * before, heights[m] * before);
                 }
-                expect(same, what + ": not bitwise the same as with fewer columns or on another card");
+                expect(same, what + ": not bitwise the same as with fewer columns or other tiles");
             }
             narrower = got;
         }
@@ -149,6 +148,13 @@ inline void check_products(bool quick) {
             check_product(format, 17408, {5120, 0, 0}, widths);
         }
     }
+    if (!quick) {
+        check_product(weight_format::ptq1_0, 5120, {248320, 0, 0}, {1, 4});
+        check_product(weight_format::ptq1_0, 5120, {100000, 0, 0}, {1}, 32805);
+    }
+}
+
+inline void check_dense_products(bool quick) {
     for (const weight_format format : dense_formats) {
         check_product(format, 1024, {1, 0, 0}, {1, 9});
         check_product(format, 3072, {263, 9, 31}, {1, 5, 8, 19});
@@ -157,10 +163,6 @@ inline void check_products(bool quick) {
             check_product(format, 17408, {5120, 0, 0}, {1});
         }
     }
-    if (!quick) {
-        check_product(weight_format::ptq1_0, 5120, {248320, 0, 0}, {1, 4});
-        check_product(weight_format::ptq1_0, 5120, {100000, 0, 0}, {1}, 32805);
-    }
 }
 
-} // namespace bench
+} // namespace ambient::checks

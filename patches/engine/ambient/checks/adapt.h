@@ -1,10 +1,9 @@
 // Checks an adapter's term against its CPU function, and that a column's bits do not depend on the batch.
 #pragma once
 
-#include "ambient/cuda/adapt.cuh"
-#include "harness.cuh"
+#include "ambient/checks/harness.h"
 
-namespace bench {
+namespace ambient::checks {
 
 inline void check_adapt(adapt_op shape, bool has_residual) {
     const size_t rows = shape.rows[0] + shape.rows[1] + shape.rows[2] + shape.rows[3];
@@ -28,7 +27,7 @@ inline void check_adapt(adapt_op shape, bool has_residual) {
 
     adapt_op alone = bind(side::device);
     alone.columns = 1;
-    cuda::run(alone, card());
+    launch(alone);
     expect(same_bits(out.download().data(), got.data(), shape.rows[0]), what + ": not bitwise the same alone");
 }
 
@@ -39,4 +38,4 @@ inline void check_adapters() {
     }
 }
 
-} // namespace bench
+} // namespace ambient::checks

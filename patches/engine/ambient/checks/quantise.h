@@ -1,12 +1,11 @@
 // Checks the quantiser against its CPU function.
 #pragma once
 
-#include "ambient/cuda/quantise.cuh"
-#include "harness.cuh"
+#include "ambient/checks/harness.h"
 
 #include <array>
 
-namespace bench {
+namespace ambient::checks {
 
 inline float random_sign(size_t) { return random_bits() & 1 ? 1.0f : -1.0f; }
 
@@ -29,7 +28,8 @@ inline void check_quantise(quantise_op shape) {
     buffer<float> gate(2 * count, normal()), weight(shape.width, normal(1, 0.2f)), signs(shape.width, random_sign);
     buffer<float> side_weights(2 * shape.side_rows * shape.width, [](size_t) {
         const uint32_t bits = (random_bits() & 0x80ff80ff) | 0x3c003c00; // small as BF16 pairs and as F32
-        return reinterpret_cast<const float &>(bits);
+        float value;
+        return std::memcpy(&value, &bits, sizeof value), value;
     });
     buffer<float> side_out(2 * shape.side_rows * shape.columns);
     buffer<activation_record> out(blocks * shape.columns);
@@ -72,7 +72,7 @@ inline void check_quantise(quantise_op shape) {
         buffer<float> side_alone(2 * shape.side_rows);
         quantise_op first = bind(side::device);
         first.columns = 1, first.out = alone.device, first.side_out = side_alone.device;
-        cuda::run(first, card());
+        launch(first);
         const std::vector<activation_record> single = alone.download();
         bool same = true;
         for (size_t block = 0; block < blocks; block++) {
@@ -109,10 +109,8 @@ inline void check_halves(int width, int columns) {
 }
 
 inline void check_quantisers(bool quick) {
-    check_halves(1024, 1);
-    check_halves(5120, 5);
     for (const int columns : quick ? std::vector{3, 19} : std::vector{1, 3, 4, 19}) {
-        for (const auto [format, hadamard, widths] :
+        for (const auto &[format, hadamard, widths] :
              {std::tuple(weight_format::ptq1_0, 1024, std::array{5120, 6144, 17408}),
               std::tuple(weight_format::pq2_0, 4096, std::array{4096, 4096, 12288}),
               std::tuple(weight_format::pq2_0, 512, std::array{2048, 2048, 6144}),
@@ -124,7 +122,7 @@ inline void check_quantisers(bool quick) {
             check_quantise({prologue::attention_gate, format, widths[1], columns, hadamard});
             check_quantise(
                 {prologue::attention_join, format, widths[1], columns, hadamard, 0, int16_t(columns == 4 ? 32 : 11)});
-            check_quantise({prologue::attention_join, format, widths[1], columns, hadamard, 0, 4, 0, true});
+            check_quantise({prologue::attention_join, format, widths[1], columns, hadamard, 0, 4, 0, false, true});
             quantise_op norm = {prologue::rms_norm, format, widths[0], columns, hadamard};
             norm.side_rows = columns == 19 ? 47 : 48;
             norm.side_is_bf16 = hadamard == 1024;
@@ -133,4 +131,4 @@ inline void check_quantisers(bool quick) {
     }
 }
 
-} // namespace bench
+} // namespace ambient::checks
