@@ -10,6 +10,7 @@ from typing import Any
 
 LOCK = Path(__file__).resolve().parent.parent / "src/build/toolchain/packages.toml"
 CUDA = ["cuda-nvcc-impl", "cuda-cccl", "cuda-cudart-dev", "cuda-driver-dev", "cuda-nvml-dev", "libcublas-dev"]
+VULKAN_HEADERS = ["libvulkan-headers=1.4.341", "spirv-headers"]
 COMPONENTS = {
     "tools": ["cmake>=3.28,<4", "ninja"],
     "rust": ["rust=1.96"],
@@ -17,6 +18,8 @@ COMPONENTS = {
     "gcc": ["gxx_impl_linux-64=12.4", "sysroot_linux-64=2.28"],
     "cuda": ["cuda-version=12.4", *CUDA],
     "cuda-blackwell": ["cuda-version=12.9", *CUDA],
+    # A newer glslang emits what these SPIR-V tools cannot optimise, and llama.cpp's shaders then fail to compile.
+    "vulkan": ["shaderc=2026.2", "glslang=16.3", "spirv-tools=2026.2", *VULKAN_HEADERS, "libvulkan-loader=1.4.341"],
 }
 # Rust links with the compiler that the build has chosen, so it does without the one that its package asks for.
 ONLY = {"rust": {"rust", "rust-std-x86_64-unknown-linux-gnu", "libgcc", "libzlib"}}

@@ -51,7 +51,8 @@ fn gguf(input: &[u8]) -> Result<()> {
         caches_on_host: false,
         unified_cache: false,
         unpacks_matrices: false,
-        available: Available { device_bytes: None, host_bytes: 0 },
+        available: Available { device_bytes: None, host_bytes: 0, is_shared: false },
+        on_vulkan: false,
     };
     Plan::new(&PROFILE, &subject).map(drop)
 }

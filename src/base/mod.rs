@@ -15,3 +15,4 @@ pub mod progress;
 pub mod register;
 pub mod size;
 pub mod table;
+pub mod vulkan;

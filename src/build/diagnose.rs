@@ -43,9 +43,9 @@ pub(super) fn explain(log_path: &Path, jobs: usize, ways_on: Option<&str>) -> an
         let hint = "Cargo fetches the grammar library's crates from crates.io once; let it reach that or a mirror";
         hinted(failed(cause), hint)
     } else if log.contains("is not a member of 'vk'") {
-        hinted(failed(&first_error(&log)), "these Vulkan headers are too old; install those of a current Vulkan SDK")
+        hinted(failed(&first_error(&log)), "these Vulkan headers are too old; --managed uses private ones")
     } else if log.contains("shaders failed to compile") {
-        let hint = "this glslc cannot compile the shaders; name another version with -D Vulkan_GLSLC_EXECUTABLE=FILE";
+        let hint = "this glslc cannot compile the shaders; --managed uses a private one that can";
         hinted(failed(&first_error(&log)), hint)
     } else if log.contains("nvml.h: No such file") {
         hinted(failed(&first_error(&log)), "install the toolkit's NVML header (cuda-nvml-dev), or pass --managed")

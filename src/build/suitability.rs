@@ -1,8 +1,9 @@
 //! Which card a build can and should run on. `doctor`, `up`, `launch`, `import` and the drop-in all ask here.
 
 use super::store::{Backend, Manifest};
-use crate::base::gpu::{Card, Inventory, driver_hint};
+use crate::base::gpu::{self, Card, Inventory, driver_hint};
 use crate::base::hint::{Hint, hinted};
+use crate::base::vulkan;
 use anyhow::{Context, Result, anyhow};
 
 /// ggml's option. From CUDA 12.8 it packs kernels in a way that drivers before 550 cannot unpack.
@@ -23,6 +24,13 @@ pub struct CardChoice {
     pub card: Card,
     /// Why other cards were passed over, and what a number was taken to mean.
     pub remarks: Vec<String>,
+}
+
+/// The GPU that is served through Vulkan unless the user says otherwise. A broken NVIDIA driver is to be mended, and
+/// not passed over for the processor's own GPU.
+pub fn gpu_in_place_of_nvidia(visible: Option<&str>) -> Option<vulkan::Device> {
+    let has_no_card = gpu::query().is_ok_and(|gpus| gpus.is_none_or(|gpus| gpus.cards.is_empty()));
+    has_no_card.then(|| vulkan::choose(vulkan::devices(), visible).ok()).flatten()
 }
 
 /// The leading numbers of a dotted version, which compare in the right order.

@@ -79,5 +79,6 @@ fn with_defaults(setup: &Setup, card: Option<&str>, are_needed: bool) -> Result<
     let mut findings = setup.violations.clone().all_as(Severity::Warning);
     findings.0.extend(setup.missing.0.iter().chain(&setup.faults.0).cloned());
     findings.settle()?;
-    Ok(Invocation::for_running(setup, card)?.command())
+    let pin = card.map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid.to_owned()));
+    Ok(Invocation::for_running(setup, pin)?.command())
 }

@@ -66,7 +66,7 @@ pub fn run(
         Ok(fit) => check_fit(&fit, conduct.force)?,
         Err(error) => say!("warning: starting without a memory plan: {error:#}"),
     }
-    let invocation = Invocation::for_running(&setup, placement.pinned_card())?;
+    let invocation = Invocation::for_running(&setup, placement.pin())?;
     let log = Logbook::open(logbook::path(home, profile.port));
     let log = log.inspect_err(|error| say!("warning: `logs` will not show this server: {error:#}")).ok();
     let profile = request.profile_anywhere();

@@ -84,8 +84,12 @@ impl Prepared {
         self.placement == Placement::Cpu
     }
 
+    pub fn runs_our_shaders(&self) -> bool {
+        !self.is_on_cpu() && self.setup.build().is_some_and(|build| build.has_shaders())
+    }
+
     pub fn start(&self) -> Result<Private> {
-        let invocation = Invocation::for_running(&self.setup, self.placement.pinned_card())?;
+        let invocation = Invocation::for_running(&self.setup, self.placement.pin())?;
         let card = self.placement.pinned_card().and_then(card_now);
         let (mut process, log) = self.spawn(invocation.command())?;
         let (key, group) = (invocation.keys.first().cloned(), process.id());
@@ -99,8 +103,8 @@ impl Prepared {
     /// Runs another program of the same build on the same card, and returns its last words.
     pub fn run_tool(&self, name: &str, arguments: &[OsString], disable: Option<&str>) -> Result<String> {
         let mut command = Command::new(self.server().with_file_name(name));
-        command.args(arguments).envs(&self.setup.profile.env).envs(disable.map(|list| ("AMBIENT_DISABLE", list)));
-        command.envs(self.placement.pinned_card().map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid)));
+        command.args(arguments).envs(self.setup.profile.server_variables()).envs(disable.map(|list| ("AMBIENT_DISABLE", list)));
+        command.envs(self.placement.pin());
         let (mut process, log) = self.spawn(command)?;
         match process.await_ending(TOOL_WITHIN) {
             Some(status) if status.success() => Ok(last_words(&log)),
@@ -149,7 +153,7 @@ fn explain(error: anyhow::Error, process: &mut Process, log: &File) -> anyhow::E
 
 /// The first complaints, since a backtrace or a clean-up follows the cause; without any, the last line.
 fn last_words(mut log: &File) -> String {
-    const MARKS: [&str; 5] = [" E ", "error", "what():", "GGML_ASSERT", "AMBIENT_DISABLE names"];
+    const MARKS: [&str; 6] = [" E ", "error", "FAILED ", "what():", "GGML_ASSERT", "AMBIENT_DISABLE names"];
     let mut tail = Vec::new();
     let start = log.metadata().map_or(0, |file| file.len().saturating_sub(LOG_TAIL_BYTES));
     log.seek(SeekFrom::Start(start)).and_then(|_| log.read_to_end(&mut tail)).ok();

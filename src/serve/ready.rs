@@ -71,6 +71,10 @@ pub fn try_out(
     let generated = reply["usage"]["completion_tokens"].as_u64().unwrap_or(0);
     ensure!(generated > 0, "the server loaded, but its first reply is empty");
 
+    if setup.is_for_vulkan() && *placement != Placement::Cpu {
+        rehearse(&client, wide).context(FAILED)?;
+    }
+
     let timings = &reply["timings"];
     let count = |name: &str| timings[name].as_u64().unwrap_or(0);
     let (drafted, accepted) = (count("draft_n"), count("draft_n_accepted"));
@@ -90,4 +94,14 @@ pub fn try_out(
     let model = reply["model"].as_str().unwrap_or_default().to_owned();
     let seconds_per_prompt_token = timings["prompt_per_token_ms"].as_f64().unwrap_or(0.0) / 1000.0;
     Ok(Ready { client, model, drafted, accepted, seconds_per_prompt_token })
+}
+
+/// llama.cpp compiles each of its shaders at first use, and has others for other numbers of tokens. That can take
+/// seconds, which a request with a deadline does not have.
+fn rehearse(client: &Client, widest: usize) -> Result<()> {
+    for tokens in (1..=10).chain([16, 24, 48, 66, 100, 160, 200, 300]).filter(|&tokens| tokens <= widest) {
+        let request = json!({"prompt": vec![tokens; tokens], "n_predict": 6, "temperature": 0, "cache_prompt": false});
+        client.post("/completion", &request, ANSWER_WITHIN)?;
+    }
+    Ok(())
 }

@@ -129,7 +129,7 @@ impl Service<'_> {
         if restarts > 0 {
             port::require_free(&self.setup.profile.host, self.setup.profile.port)?;
             if self.placement != Placement::Cpu {
-                self.setup.server.require_device(self.placement.pinned_card())?;
+                self.setup.server.require_device(self.placement.pin())?;
             }
         }
         let mut command = self.invocation.command();

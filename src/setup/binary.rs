@@ -1,5 +1,6 @@
 //! The llama-server binary, and what it can do.
 
+use super::placement::Pin;
 use super::profile::Profile;
 use crate::base::files;
 use crate::base::finding::Findings;
@@ -89,7 +90,7 @@ impl Server {
         if let Some(Ok(KnownFlags { flags })) = kept.as_ref().map(|path| files::read_record(path, FLAGS_FORMAT)) {
             return Ok(flags);
         }
-        let known = KnownFlags { flags: flags_in_help(&self.ask("--help", Some(""))?) };
+        let known = KnownFlags { flags: flags_in_help(&self.ask("--help", Some(("CUDA_VISIBLE_DEVICES", String::new())))?) };
         if let Some(path) = kept {
             // A read-only store costs only the asking.
             files::write_record(&path, FLAGS_FORMAT, &known).ok();
@@ -123,8 +124,8 @@ impl Server {
     }
 
     /// Whether the server itself can reach a GPU, as opposed to the driver seeing one.
-    pub fn require_device(&self, card: Option<&str>) -> Result<()> {
-        let answer = self.ask("--list-devices", card)?;
+    pub fn require_device(&self, pin: Option<Pin>) -> Result<()> {
+        let answer = self.ask("--list-devices", pin)?;
         if answer.lines().any(|line| line.contains("MiB free)")) {
             return Ok(());
         }
@@ -134,10 +135,10 @@ impl Server {
     }
 
     /// Both output streams of a run with one flag.
-    fn ask(&self, flag: &str, visible_cards: Option<&str>) -> Result<String> {
+    fn ask(&self, flag: &str, pin: Option<Pin>) -> Result<String> {
         let mut output = tempfile::tempfile()?;
         let mut command = Command::new(&self.path);
-        command.arg(flag).envs(&self.variables).envs(visible_cards.map(|cards| ("CUDA_VISIBLE_DEVICES", cards)));
+        command.arg(flag).envs(&self.variables).envs(pin);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
         let mut child = command.spawn().with_context(|| format!("running {}", self.path.display()))?;
         if child.wait_timeout(ANSWER_WITHIN)?.is_none() {

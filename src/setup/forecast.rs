@@ -3,8 +3,8 @@
 use super::Setup;
 use super::features::Forecast;
 use super::profile::list;
-use crate::base::gpu;
-use crate::build::store::Backend;
+use crate::base::{gpu, vulkan};
+use crate::build::store::{Backend, Build};
 use crate::model::gguf::{Gguf, Header, Tensor, TensorType, Value};
 use crate::model::inspect::{EMBEDDING, HEAD};
 use std::collections::HashSet;
@@ -30,6 +30,7 @@ pub fn of(setup: &Setup) -> Forecast {
     let drafter = models.drafter.as_ref().and_then(|drafter| drafter.header().ok());
     let is_inside = models.drafter.is_none();
     let (passed, is_on_card) = (setup.passed(), !setup.stays_on_cpu());
+    let is_on_vulkan = is_on_card && setup.is_for_vulkan();
     let is_partly_offloaded = is_on_card && !is_offloaded(target, profile.gpu_layers);
     let is_split = is_on_card && setup.places_itself() && splits_layers(setup);
     let disabled = profile.variable("AMBIENT_DISABLE").unwrap_or_default();
@@ -50,8 +51,10 @@ pub fn of(setup: &Setup) -> Forecast {
         ("drafter_inside", is_inside),
         ("no_shortlist", !(1..=tokens * 3 / 4).contains(&profile.draft_vocabulary)),
         ("no_copies", profile.copied_drafts() == 0),
+        ("no_fusion", is_on_vulkan),
+        ("no_dense_product", is_on_vulkan),
         ("spread_layers", is_split || is_inside && is_partly_offloaded),
-        ("other_backend", is_on_card && server.backend() == Some(Backend::Vulkan)),
+        ("other_backend", is_on_vulkan && !setup.build().is_some_and(Build::has_shaders)),
         ("caches_on_host", is_on_card && !passed.offloads_caches()),
         ("products_disabled", is_disabled("matvec") && is_disabled("gemm")),
         ("recurrent_shape", !suits_recurrence(target)),
@@ -161,8 +164,12 @@ fn scales_rope(setup: &Setup, target: &Header) -> bool {
 /// Left to itself, llama-server spreads the layers over every card that it sees.
 fn splits_layers(setup: &Setup) -> bool {
     let passed = setup.passed();
-    let listed = passed.value("--device").or(setup.profile.variable("CUDA_VISIBLE_DEVICES"));
-    let seen = || gpu::query().ok().flatten().map_or(1, |gpus| gpus.cards.len());
+    let visible = if setup.is_for_vulkan() { vulkan::VISIBLE } else { "CUDA_VISIBLE_DEVICES" };
+    let listed = passed.value("--device").or(setup.profile.variable(visible));
+    let seen = || match setup.is_for_vulkan() {
+        true => vulkan::devices().iter().filter(|device| device.kind == vulkan::Kind::Discrete).count(),
+        false => gpu::query().ok().flatten().map_or(1, |gpus| gpus.cards.len()),
+    };
     let cards = listed.map_or_else(seen, |list| list.split(',').count());
     let shares = passed.value("--tensor-split");
     let takers = shares.map(|list| list.split([',', '/']).filter(|share| share.trim().parse() != Ok(0.0)).count());

@@ -1,5 +1,6 @@
 //! The llama-server command: our defaults, then the user's arguments.
 
+use super::placement::Pin;
 use super::profile::settings::{SETTINGS, Setting};
 use super::profile::{Purpose, list, syntax};
 use super::{Setup, defaults};
@@ -29,14 +30,14 @@ impl Invocation {
             _ => [defaults::of(setup)?, theirs],
         };
         let arguments = arguments.concat();
-        Ok(Self { program: server.path.clone(), arguments, variables: profile.env.clone(), keys: Vec::new() })
+        Ok(Self { program: server.path.clone(), arguments, variables: profile.server_variables(), keys: Vec::new() })
     }
 
-    /// For a server that is to run, held to the card with this UUID.
+    /// For a server that is to run, held to its GPU by `pin`.
     /// It gets the keys as we read them; llama-server would take a key file's CR or BOM for part of a key.
-    pub fn for_running(setup: &Setup, card: Option<&str>) -> Result<Self> {
+    pub fn for_running(setup: &Setup, pin: Option<Pin>) -> Result<Self> {
         let mut invocation = Self::new(setup)?;
-        invocation.variables.extend(card.map(|uuid| ("CUDA_VISIBLE_DEVICES".to_owned(), uuid.to_owned())));
+        invocation.variables.extend(pin.map(|(name, value)| (name.to_owned(), value)));
         let arguments = syntax::without(&invocation.arguments, &["--api-key-file"]);
         Ok(Self { arguments, keys: setup.api_keys()?, ..invocation })
     }

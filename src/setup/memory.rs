@@ -55,8 +55,9 @@ impl Setup {
             draft_head_on_host: leaves_draft_head_on_host(self),
             caches_on_host: is_on_card && !self.passed().offloads_caches(),
             unified_cache: self.passed().unifies_cache(),
-            unpacks_matrices: is_on_card && lacks_products,
-            available: Available { device_bytes, host_bytes: host::available_memory()? },
+            unpacks_matrices: is_on_card && lacks_products && !self.is_for_vulkan(),
+            on_vulkan: self.is_for_vulkan(),
+            available: Available { device_bytes, host_bytes: host::available_memory()?, is_shared: placement.shares_host_memory() },
         })
     }
 }
@@ -71,7 +72,7 @@ pub fn fitted(home: &Home, request: &Request) -> Result<Request> {
     // The largest context is taken again once the rest is chosen.
     let context = if setup.profile.fills_memory { Some(AMBIENT_CONTEXT) } else { setup.profile.context };
     let asked = Profile { context, ..setup.profile.clone() };
-    let may_change = matches!(placement, Placement::Card(_)) && !setup.fits_itself();
+    let may_change = placement.is_one_gpu() && !setup.fits_itself();
     let search = |subject: Subject| {
         Search { reads_quantised: setup.server.has_engine, ..subject.search() }.combined(&asked, is_free)
     };

@@ -9,7 +9,7 @@ use super::recipe::{Local, Recipe};
 use super::workspace::Workspace;
 use super::{Outcome, Request, architecture, package};
 use crate::base::files::{self, Lock};
-use crate::base::hint::{Hint, hinted};
+use crate::base::hint::Hint;
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::base::register;
@@ -20,7 +20,7 @@ use crate::build::store::{Backend, Build, Store};
 use crate::build::toolchain::{self, CudaNeeds, Toolchain};
 use crate::build::upstream::Unobtainable;
 use crate::build::upstream::source_files;
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -47,9 +47,9 @@ impl<'a> Job<'a> {
         let toolchain = toolchain::provide(&request.search, needs.as_ref(), request.runs_cargo(), &is_built)?;
         if !is_built(&toolchain) {
             announce(&toolchain, needs.as_ref());
-            if request.backend == Backend::Vulkan && !request.search.has_program("glslc") {
-                let hint = "install the packages glslc and libvulkan-dev";
-                return Err(hinted(anyhow!("the Vulkan backend needs glslc"), hint));
+            if let Some(tools) = request.shader_tools() {
+                tools.provide(&request.search)?;
+                say!("Using {tools}");
             }
             toolchain::provide_build_tools(&request.search, request.runs_cargo())?;
         }
@@ -207,7 +207,7 @@ fn announce(toolchain: &Toolchain, needs: Option<&CudaNeeds>) {
 
 fn changes(request: &Request, tree: &Path) -> Result<Changes, Failure> {
     let Some((series, ways_on)) = request.engine.as_ref().zip(ways_on(request)) else { return Ok(Changes::new(tree)) };
-    series.changes(tree).hint(ways_on).map_err(|error| Failure { error, misfit: Some(Misfit::Hooks) })
+    series.changes_for(tree, request.backend).hint(ways_on).map_err(|error| Failure { error, misfit: Some(Misfit::Hooks) })
 }
 
 /// What is left to try when the engine does not fit a tree.

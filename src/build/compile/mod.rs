@@ -19,7 +19,7 @@ pub use package::start_once;
 
 use super::patch::Series;
 use super::store::{Backend, Build};
-use super::toolchain::Search;
+use super::toolchain::{Search, ShaderTools};
 use super::upstream::Pin;
 use crate::base::home::Home;
 use anyhow::Result;
@@ -45,6 +45,10 @@ pub struct Request {
 }
 
 impl Request {
+    fn shader_tools(&self) -> Option<ShaderTools> {
+        (self.backend == Backend::Vulkan).then(|| ShaderTools::choose(&self.search, &self.defines))
+    }
+
     /// Whether the engine has a part in Rust that the user has not brought ready-made.
     fn runs_cargo(&self) -> bool {
         self.engine.as_ref().is_some_and(Series::has_rust) && !self.defines.contains_key("AMBIENT_CONSTRAIN")

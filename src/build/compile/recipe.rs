@@ -172,10 +172,14 @@ fn options(request: &Request, toolchain: &Toolchain, architectures: &[u32]) -> B
             ("CMAKE_CUDA_COMPILER", text(&toolkit.nvcc)),
             ("CMAKE_CUDA_HOST_COMPILER", text(&compiler.cxx)),
             ("CUDAToolkit_ROOT", text(&toolkit.root)),
-            // The driver's library may be absent here. Publishing checks the symbols instead.
-            ("CMAKE_EXE_LINKER_FLAGS", "-Wl,--allow-shlib-undefined".to_owned()),
         ]);
     }
+    if request.backend != Backend::Cpu {
+        // The driver's library may be absent here. Publishing checks the symbols instead.
+        options.push(("CMAKE_EXE_LINKER_FLAGS", "-Wl,--allow-shlib-undefined".to_owned()));
+    }
+    let shader_tools = request.shader_tools().map(|tools| tools.cmake_options()).unwrap_or_default();
+    options.extend(shader_tools.into_iter().map(|(name, path)| (name, text(&path))));
     let fixed = FIXED_OPTIONS.map(|(name, value)| (name, value.to_owned()));
     fixed.into_iter().chain(options).map(|(name, value)| (name.to_owned(), value)).collect()
 }

@@ -7,6 +7,7 @@ pub use changes::Changes;
 
 use crate::base::digest::Key;
 use crate::base::hint::hinted;
+use crate::build::store::Backend;
 use anyhow::{Context, Result, anyhow, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 use std::borrow::Cow;
@@ -38,6 +39,11 @@ impl Step {
         let shows =
             |sign: &hook::Hunk| fs::read_to_string(tree.join(&sign.path)).is_ok_and(|it| sign.apply(&it).is_ok());
         self.hook.iter().all(|(_, hook)| !hook.signs.iter().any(shows))
+    }
+
+    fn edits_only(&self, folder: &str) -> bool {
+        let is_inside = |hook: &hook::Hook| hook.choices.iter().flat_map(|it| &it.hunks).all(|it| it.path.starts_with(folder));
+        self.hook.as_ref().is_some_and(|(_, hook)| is_inside(hook))
     }
 
     /// Returns a line for everything that does not fit, and adds what its demands define to `traits`.
@@ -124,13 +130,22 @@ impl Series {
 
     /// What the series would do to `tree`, which is left untouched. The error lists every step that does not fit.
     pub fn changes(&self, tree: &Path) -> Result<Changes> {
+        self.changes_by(tree, |_| true)
+    }
+
+    /// The same for one build. A hook in Vulkan's backend that does not fit must not stop a build for another.
+    pub fn changes_for(&self, tree: &Path, backend: Backend) -> Result<Changes> {
+        self.changes_by(tree, |step| backend == Backend::Vulkan || !step.edits_only("ggml/src/ggml-vulkan"))
+    }
+
+    fn changes_by(&self, tree: &Path, is_wanted: impl Fn(&Step) -> bool) -> Result<Changes> {
         ensure!(tree.is_dir(), "{} is not a directory", tree.display());
         if self.is_in(tree) {
             let error = anyhow!("{} already has the engine's files", tree.display());
             return Err(hinted(error, "start from a clean checkout"));
         }
         let (mut changes, mut problems, mut traits) = (Changes::new(tree), String::new(), String::new());
-        for step in &self.steps {
+        for step in self.steps.iter().filter(|step| is_wanted(step)) {
             if step.is_needed_by(tree) {
                 problems += &step.take(&mut changes, &mut traits);
             } else {

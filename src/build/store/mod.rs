@@ -24,6 +24,8 @@ use std::time::SystemTime;
 
 /// What every build has in `bin/`, beside its libraries.
 pub const PROGRAMS: [&str; 3] = ["llama-server", "llama-bench", "llama-perplexity"];
+/// The program that a build with the engine's Vulkan shaders has beside them.
+pub const SHADER_CHECKS: &str = "ambient-check-shaders";
 
 const MANIFEST: &str = "manifest.json";
 const MANIFEST_FORMAT: u32 = 1;
@@ -97,6 +99,16 @@ impl Build {
     /// Whether it has yet to earn its place: `update` made it, or `up` did and has not seen it answer.
     pub fn is_on_trial(&self) -> bool {
         self.dir.join(ON_TRIAL).exists()
+    }
+
+    /// A stock Vulkan build has none of ours, nor has one from before release 0.5.0.
+    pub fn has_shaders(&self) -> bool {
+        self.server().with_file_name(SHADER_CHECKS).is_file()
+    }
+
+    /// Whether the engine has kernels for the build's own backend.
+    pub fn has_kernels(&self) -> bool {
+        self.manifest.engine.is_some() && (self.manifest.backend != Backend::Vulkan || self.has_shaders())
     }
 
     /// Marks the build as in use, until the file is dropped.

@@ -46,6 +46,7 @@ impl Component {
     pub const TOOLS: Self = Self { name: "tools", title: "CMake, Ninja" };
     pub const RUST: Self = Self { name: "rust", title: "Rust" };
     pub const GCC: Self = Self { name: "gcc", title: "GCC 12" };
+    pub const VULKAN: Self = Self { name: "vulkan", title: "glslc, the Vulkan headers" };
     const CUDA: Self =
         Self { name: "cuda", title: "CUDA 12.4 (under NVIDIA's licence, https://docs.nvidia.com/cuda/eula/)" };
     const BLACKWELL_CUDA: Self = Self {
@@ -71,7 +72,7 @@ impl Managed {
     }
 
     /// Named by its packages, so that a new lock never disturbs the builds made with an old one.
-    fn prefix(&self, component: Component) -> PathBuf {
+    pub(super) fn prefix(&self, component: Component) -> PathBuf {
         let mut key = Key::default();
         for package in component.packages() {
             key.add(&package.sha256);

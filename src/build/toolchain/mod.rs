@@ -5,11 +5,13 @@ mod conda;
 mod cuda;
 mod managed;
 mod search;
+mod shaders;
 mod trial;
 
 pub use compiler::Compiler;
 pub use cuda::Toolkit;
 pub use search::{BuildTools, Search};
+pub use shaders::ShaderTools;
 
 use super::suitability::numbers;
 use crate::base::hint::{self, hinted};

@@ -71,7 +71,12 @@ impl Search {
         self.nvcc.is_some() || self.cxx.is_some()
     }
 
-    pub fn has_program(&self, name: &str) -> bool {
+    /// On PATH, unless only managed tools are wanted.
+    pub(super) fn tool(&self, name: &str) -> Option<PathBuf> {
+        programs(&self.tool_dirs, name).next()
+    }
+
+    fn has_program(&self, name: &str) -> bool {
         programs(&self.path, name).next().is_some()
     }
 

@@ -31,7 +31,7 @@ pub struct Options {
     /// Compute capabilities, such as 86 (RTX 3090) or 86,89. [default: the cards found, else 86,89]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = architecture::parse)]
     arch: Vec<u32>,
-    /// Where the model runs. [default: cuda]
+    /// Where the model runs. [default: cuda; for `up`, vulkan if only that finds a GPU]
     #[arg(long)]
     pub backend: Option<Backend>,
     #[command(flatten)]
@@ -73,6 +73,11 @@ fn parse_define(text: &str) -> Result<(String, String)> {
 impl Options {
     pub fn backend(&self) -> Backend {
         self.backend.unwrap_or(Backend::Cuda)
+    }
+
+    /// Whether they leave the backend open. `--arch` and `--nvcc` ask for CUDA.
+    pub fn suits_any_backend(&self) -> bool {
+        self.backend.is_none() && self.arch.is_empty() && self.nvcc.is_none()
     }
 
     pub fn stock_prism(yes: bool) -> Self {

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where the model is to run. Only cuda needs a card and nvcc. [default: cuda, unless the profile runs without it]
+    /// Where the model is to run. [default: the one that `up` would use]
     #[arg(long)]
     backend: Option<Backend>,
     /// Try this nvcc instead of searching.

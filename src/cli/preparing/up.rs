@@ -1,5 +1,5 @@
 use super::build;
-use crate::base::gpu;
+use crate::base::{gpu, vulkan};
 use crate::base::hint::{self, Hint};
 use crate::base::home::Home;
 use crate::base::progress::say;
@@ -7,7 +7,7 @@ use crate::base::register::{self, Entry};
 use crate::build::compile::fallback::Order;
 use crate::build::compile::{Job, add_page};
 use crate::build::store::{Age, Backend, Build, Store};
-use crate::build::suitability::Wish;
+use crate::build::suitability::{Wish, gpu_in_place_of_nvidia};
 use crate::cli::changeover::{replace, say_that_old_stays};
 use crate::cli::output::emit;
 use crate::cli::selection::Selection;
@@ -26,6 +26,8 @@ use std::cell::Cell;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+
+const OTHER_CARDS: &str = "for an AMD or Intel GPU, `ambient-engine doctor --backend vulkan` says what is missing";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,8 +63,8 @@ impl Args {
         let has_gpu_build = active.as_ref().is_some_and(|build| build.manifest.backend != Backend::Cpu);
         let asked = build.clone();
         let options = if profile.server.is_none() && (build.names_a_build() || !has_gpu_build) {
-            if build.backend() == Backend::Cuda && profile.gpu_layers > 0 {
-                gpu::require().hint("`ambient-engine up --demo` and `ambient-engine build` need no GPU")?;
+            if profile.gpu_layers > 0 {
+                find_gpu(&mut build, &profile).hint("`ambient-engine up --demo` and `ambient-engine build` need no GPU")?;
             }
             Some(build)
         } else {
@@ -136,6 +138,22 @@ impl Args {
             }
             ending => ending,
         }
+    }
+}
+
+/// Fails unless the build that `options` describe would have a GPU. It chooses their backend if they leave that open.
+fn find_gpu(options: &mut build::Options, profile: &Profile) -> Result<()> {
+    let visible = profile.variable(vulkan::VISIBLE);
+    if let Some(device) = options.suits_any_backend().then(|| gpu_in_place_of_nvidia(visible.as_deref())).flatten() {
+        say!("note: no NVIDIA card answers, so `up` builds for Vulkan and the {}", device.name);
+        options.backend = Some(Backend::Vulkan);
+        return Ok(());
+    }
+    match options.backend() {
+        Backend::Cuda if options.suits_any_backend() => gpu::require().map(drop).hint(OTHER_CARDS),
+        Backend::Cuda => gpu::require().map(drop),
+        Backend::Vulkan => vulkan::choose(vulkan::devices(), visible.as_deref()).map(drop),
+        Backend::Cpu => Ok(()),
     }
 }
 

@@ -1,6 +1,5 @@
 //! Which of the engine's features a failure belongs to.
 
-use crate::build::store::{Backend, Build};
 use crate::setup::{Request, Setup, features};
 use serde::Serialize;
 
@@ -16,10 +15,6 @@ pub enum Blame {
     SeveralFeatures,
     #[display("It fails with the engine off too: suspect the files, the profile or the tree")]
     NotTheEngine,
-}
-
-pub fn has_features(build: &Build) -> bool {
-    build.manifest.engine.is_some() && build.manifest.backend != Backend::Vulkan
 }
 
 /// The request of `setup` with these features off too. Only our draft graph can use an MTP block inside a folded file.

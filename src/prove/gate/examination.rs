@@ -8,7 +8,7 @@ use super::fitness::{self, Workload};
 use super::numbers::Reference;
 use super::perplexity::{Perplexity, Runner};
 use super::shapes::{Reach, Shapes};
-use super::{Examined, consistency, fast_paths};
+use super::{Examined, consistency, fast_paths, shaders};
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::model::inspect;
@@ -37,6 +37,11 @@ impl Examination<'_> {
         let shapes = Shapes::new(Reach::of(&setup.profile), self.workload.size, limit);
         let (coverage, extent) = Coverage::of(setup)?.cut_to(shapes.reach);
         examined.coverage = Some(coverage);
+        if self.candidate.runs_our_shaders() {
+            say!("  Comparing the shaders with the CPU functions");
+            let compare = |disable: Option<&str>| Ok(vec![shaders::check(self.candidate, disable)]);
+            examined.require(compare(None), |failed| self.blame_tool(failed, |runner| compare(runner.disable)))?;
+        }
         let vocabulary = inspect::vocabulary_size(setup.models.target.header()?).unwrap_or(0);
         let perplexity = Perplexity::new(&self.home.gate_scratch(), shapes, vocabulary)?;
         say!("  Comparing logits with the reference");
@@ -128,7 +133,7 @@ impl Examination<'_> {
             say!("  Trying \"{failed}\" again with AMBIENT_DISABLE={list}");
             is_cured(failed, retry(list))
         };
-        blame::has_features(self.candidate.setup.build()?).then(|| blame::find(passes_without))
+        self.candidate.setup.build()?.has_kernels().then(|| blame::find(passes_without))
     }
 }
 

@@ -18,6 +18,7 @@ mod numbers;
 mod perplexity;
 mod race;
 pub mod self_test;
+mod shaders;
 mod shapes;
 
 pub use coverage::ungated;

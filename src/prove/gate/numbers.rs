@@ -5,7 +5,6 @@ use super::divergence::{Divergence, TIMES_OWN_NOISE};
 use super::perplexity::{Perplexity, Runner};
 use super::shapes::{Passage, Probe};
 use crate::base::progress::say;
-use crate::build::store::Backend;
 use crate::prove::bench::Identity;
 use crate::serve::private::Prepared;
 use anyhow::Result;
@@ -48,8 +47,7 @@ impl<'a> Reference<'a> {
             }
         }
         // With the engine off, these builds would be compared with themselves.
-        let manifest = candidate.setup.build().map(|build| &build.manifest);
-        let on_cpu = manifest.is_some_and(|manifest| manifest.backend == Backend::Vulkan || manifest.engine.is_none());
+        let on_cpu = candidate.setup.build().is_some_and(|build| !build.has_kernels());
         let own = if on_cpu { "on the CPU" } else { "with AMBIENT_DISABLE=all" };
         let detail = format!("the same build {own}, since {why}. This is the weaker check: a fault in both would pass");
         let runner = Runner { build: candidate, disable: Some("all"), on_cpu };

@@ -6,7 +6,7 @@ use crate::model::inspect::{self, Dflash};
 use crate::model::weights;
 use crate::serve::private::Prepared;
 use crate::setup::features::drafts::COSTS_FLAG;
-use crate::setup::profile::settings::{self, BOTH_CACHE_TYPES};
+use crate::setup::profile::settings::{self, BOTH_CACHE_TYPES, VULKAN_ROWS, VULKAN_TILES};
 use crate::setup::profile::{self, Profile};
 use crate::setup::{Server, Setup};
 use anyhow::{Context, Result};
@@ -56,7 +56,11 @@ impl Axis {
             axes.extend(tokens.map(|all| Self::new(DRAFT_VOCABULARY, [0, all / 4, all / 8, all / 16])));
             axes.push(Self::new("draft_window", [8, 4].map(|share| profile.context_total() / profile.slots / share)));
         }
-        axes.extend((*has_engine && !server.is_on_cpu()).then(|| Self::new("prefetch_kib", [0, 2048, 4096])));
+        if server.runs_our_shaders() {
+            axes.extend([Self::new("vulkan_rows", VULKAN_ROWS), Self::new("vulkan_tile", VULKAN_TILES)]);
+        } else if *has_engine && !server.is_on_cpu() && !server.setup.is_for_vulkan() {
+            axes.push(Self::new("prefetch_kib", [0, 2048, 4096]));
+        }
         axes.push(Self::new("ubatch", [512, 1024, 2048]));
         axes
     }
@@ -91,7 +95,7 @@ impl Axis {
 
     /// These hardly touch a cached turn, and are judged by reading a long prompt.
     pub fn is_about_prefill(&self) -> bool {
-        matches!(self.name.as_str(), "batch" | "ubatch")
+        matches!(self.name.as_str(), "batch" | "ubatch" | "vulkan_tile")
     }
 
     pub fn is_about_drafter(&self) -> bool {

@@ -3,6 +3,7 @@
 use super::{Diagnosis, Status};
 use crate::base::clocks::Clocks;
 use crate::base::home::Home;
+use crate::base::vulkan::{self, Device, Kind};
 use crate::base::{files, gpu, host};
 use crate::build::compile::{architecture, cmake};
 use crate::build::store::Backend;
@@ -40,6 +41,21 @@ pub fn gpus(report: &mut Diagnosis) -> CudaNeeds {
         architecture::WITHOUT_A_CARD.to_vec()
     });
     CudaNeeds { architectures, driver: gpus.map(|gpus| gpus.driver) }
+}
+
+pub fn vulkan_devices(report: &mut Diagnosis, visible: Option<&str>) {
+    let devices = vulkan::devices();
+    for Device { number, name, driver, kind, total_bytes, free_bytes } in &devices {
+        let (free, total) = (HumanBytes(*free_bytes), HumanBytes(*total_bytes));
+        let memory = match kind {
+            Kind::Software => "never served on".to_owned(),
+            Kind::Integrated => format!("{free} free of {total}, shared with the host"),
+            Kind::Discrete => format!("{free} free of {total}"),
+        };
+        report.ok("vulkan", format!("device {number} is {name} ({driver}), {kind}, {memory}"));
+    }
+    let chosen = vulkan::choose(devices, visible);
+    report.outcome(Status::Error, "card", chosen.map(|device| format!("would take device {}, {}", device.number, device.name)));
 }
 
 fn clocks(report: &mut Diagnosis, uuid: &str) {

@@ -4,9 +4,10 @@ mod machine;
 mod serving;
 mod tools;
 
-use crate::base::hint;
+use crate::base::{hint, vulkan};
 use crate::base::home::Home;
 use crate::build::store::{Backend, Store};
+use crate::build::suitability::gpu_in_place_of_nvidia;
 use crate::build::toolchain::Search;
 use crate::setup::Request;
 use anyhow::Result;
@@ -35,20 +36,26 @@ pub struct Check {
 #[serde(transparent)]
 pub struct Diagnosis(Vec<Check>);
 
-/// Examines this machine for serving `request`. Without a `backend`, only a profile that needs no CUDA card is not
-/// examined for one.
+/// Examines this machine for serving `request`. Without a `backend`, it is examined for the one that `up` would use.
 pub fn examine(home: &Home, search: &Search, backend: Option<Backend>, request: &Request) -> Result<Diagnosis> {
     let (profile, active) = (request.settle()?, Store::new(home).active().ok().flatten());
-    let backend = backend.unwrap_or(match active.map(|active| active.build.manifest.backend) {
+    let visible = profile.variable(vulkan::VISIBLE);
+    let backend = backend.unwrap_or_else(|| match active.map(|active| active.build.manifest.backend) {
         Some(Backend::Vulkan) => Backend::Vulkan,
         Some(Backend::Cpu) if profile.synthetic => Backend::Cpu,
         _ if profile.gpu_layers == 0 => Backend::Cpu,
+        Some(Backend::Cpu) | None if gpu_in_place_of_nvidia(visible.as_deref()).is_some() => Backend::Vulkan,
         _ => Backend::Cuda,
     });
     let mut report = Diagnosis::default();
     let is_built = Store::new(home).list()?.iter().any(|build| build.manifest.backend == backend);
     let needs = (backend == Backend::Cuda).then(|| machine::gpus(&mut report));
-    tools::examine(&mut report, search, needs.as_ref(), if is_built { Status::Warning } else { Status::Error });
+    let absence = if is_built { Status::Warning } else { Status::Error };
+    if backend == Backend::Vulkan {
+        machine::vulkan_devices(&mut report, visible.as_deref());
+        tools::shaders(&mut report, search);
+    }
+    tools::examine(&mut report, search, needs.as_ref(), absence);
     machine::disk(&mut report, home, &profile, is_built)?;
     machine::memory(&mut report, backend)?;
     serving::examine(&mut report, home, &profile, request)?;

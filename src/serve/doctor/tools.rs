@@ -1,7 +1,7 @@
 //! Compilers and build tools.
 
 use super::{Diagnosis, Status};
-use crate::build::toolchain::{self, CudaNeeds, Search, Toolchain};
+use crate::build::toolchain::{self, CudaNeeds, Search, ShaderTools, Toolchain};
 
 const INSTALL: &str = "`ambient-engine build --yes` installs a private one, with no root";
 
@@ -31,5 +31,15 @@ pub fn examine(report: &mut Diagnosis, search: &Search, needs: Option<&CudaNeeds
     match search.cargo() {
         Some(cargo) => report.ok("cargo", cargo.display().to_string()),
         None => report.add(absence, "cargo", "Cargo 1.89 or newer is missing", INSTALL),
+    }
+}
+
+pub fn shaders(report: &mut Diagnosis, search: &Search) {
+    let tools = ShaderTools::choose(search, &Default::default());
+    if tools.are_installed() {
+        report.ok("glslc", tools);
+    } else {
+        let fix = "`ambient-engine up` offers to install private ones, with no root";
+        report.add(Status::Warning, "glslc", "a recent glslc or the headers of Vulkan 1.4 are missing", fix);
     }
 }

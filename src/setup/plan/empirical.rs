@@ -11,6 +11,9 @@ pub fn cuda_context(architecture: u32) -> u64 {
     }
 }
 
+/// The pipelines, command buffers and staging memory of a Vulkan device.
+pub const VULKAN_DRIVER: u64 = 300 * MIB;
+
 /// F32 values live at once per token of a micro-batch, in multiples of the feed-forward width...
 pub const LIVE_FEED_FORWARD_ROWS: u64 = 2;
 /// ...and in multiples of the embedding width.

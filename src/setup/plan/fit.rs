@@ -13,6 +13,16 @@ pub struct Available {
     /// Free on the card, less the reserve; `None` if no card is seen.
     pub device_bytes: Option<u64>,
     pub host_bytes: u64,
+    /// The GPU is integrated, so what it holds comes out of the host's memory too.
+    #[serde(rename = "shared", skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
+}
+
+impl Available {
+    /// All that the host must have, where `own` bytes are not the device's.
+    fn host_need(&self, own: u64, device: &Item) -> u64 {
+        own.saturating_add(if self.is_shared { device.peak_bytes } else { 0 })
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -32,8 +42,9 @@ pub struct Fit {
 impl Subject<'_> {
     /// The host's peak is left out: its caches rarely fill, and are the user's to bound.
     fn holds(&self, plan: &Plan) -> bool {
-        self.available.device_bytes.is_none_or(|bytes| Item::total(&plan.device).peak_bytes <= bytes)
-            && Item::total(&plan.host).loaded_bytes <= self.available.host_bytes
+        let (device, host) = (Item::total(&plan.device), Item::total(&plan.host));
+        self.available.device_bytes.is_none_or(|bytes| device.peak_bytes <= bytes)
+            && self.available.host_need(host.loaded_bytes, &device) <= self.available.host_bytes
     }
 
     pub fn search(self) -> Search<impl Fn(&Profile) -> bool> {
@@ -63,7 +74,10 @@ impl Fit {
             Some(free) if self.device_total.peak_bytes > free => {
                 (self.device_total.peak_bytes, "on the card at peak", free)
             }
-            _ => (self.host_total.loaded_bytes, "of host memory", self.available.host_bytes),
+            _ => {
+                let of = if self.available.is_shared { "of host memory, which the GPU shares" } else { "of host memory" };
+                (self.available.host_need(self.host_total.loaded_bytes, &self.device_total), of, self.available.host_bytes)
+            }
         };
         let problem = format!("it needs {} MiB {when}, and {} MiB are available", needed.div_ceil(MIB), free / MIB);
         let changes = self.alternatives.iter().zip(&self.alternative_costs);

@@ -34,6 +34,7 @@ pub struct Subject<'a> {
     pub forecast: &'a Forecast,
     /// The card's compute capability; `None` when the model runs on the CPU.
     pub architecture: Option<u32>,
+    pub on_vulkan: bool,
     /// The most tokens that a round drafts by copying from the context.
     pub copied_drafts: u64,
     pub draft_head_on_host: bool,
@@ -148,7 +149,10 @@ impl Plan {
                 device.push(near);
                 host.push(far);
             }
-            device.push(Item::fixed("CUDA context", empirical::cuda_context(architecture)));
+            device.push(match subject.on_vulkan {
+                true => Item::fixed("Vulkan driver", empirical::VULKAN_DRIVER),
+                false => Item::fixed("CUDA context", empirical::cuda_context(architecture)),
+            });
             host.push(Item::fixed("inputs", sizing.inputs(&shape).saturating_mul(1 + u64::from(is_drafting))));
         } else {
             host.extend(layered.into_iter().chain(whole));
@@ -317,7 +321,7 @@ impl Sizing<'_> {
     fn target_scratch(&self, shape: &Shape) -> u64 {
         let unpacked = if self.subject.unpacks_matrices { 2 * shape.width * shape.feed_forward } else { 0 };
         let is_ours = self.subject.architecture.is_some() && self.subject.forecast.has_own_graph;
-        let kept = if is_ours { empirical::KEPT_SCRATCH } else { 0 };
+        let kept = if is_ours && !self.subject.on_vulkan { empirical::KEPT_SCRATCH } else { 0 };
         (self.scratch(shape) + unpacked).max(kept)
     }
 }

@@ -98,6 +98,8 @@ pub struct Profile {
     pub cache_dir: Option<PathBuf>,
     #[serde(default)]
     pub prefetch_kib: u64,
+    pub vulkan_rows: Option<String>,
+    pub vulkan_tile: Option<String>,
 
     pub speculation: String,
     pub draft_max: u64,
@@ -169,6 +171,13 @@ impl Profile {
     /// The value that the server will see for an environment variable.
     pub fn variable(&self, name: &str) -> Option<String> {
         self.env.get(name).cloned().or_else(|| std::env::var(name).ok())
+    }
+
+    /// `env`, and the keys that reach a backend of ggml's, which has no flags.
+    pub fn server_variables(&self) -> BTreeMap<String, String> {
+        let keyed = [("AMBIENT_VULKAN_ROWS", &self.vulkan_rows), ("AMBIENT_VULKAN_TILE", &self.vulkan_tile)];
+        let keyed = keyed.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value.clone()?)));
+        self.env.clone().into_iter().chain(keyed).collect()
     }
 }
 

@@ -39,6 +39,8 @@ const MAX_MIB: i64 = 1 << 24;
 const DAY: i64 = 86_400;
 pub(super) const ON_OFF_AUTO: Kind = OneOf(&["on", "off", "auto"]);
 pub(super) const CACHE_TYPE: Kind = OneOf(&["f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]);
+pub const VULKAN_ROWS: [&str; 4] = ["8", "16", "32", "64"];
+pub const VULKAN_TILES: [&str; 4] = ["64x64", "128x64", "128x128", "256x64"];
 const SPECULATION: Kind = SomeOf(&[
     "auto",
     "none",
@@ -88,6 +90,8 @@ pub const SETTINGS: &[Setting] = &[
     key("cache_disk_mib", Whole(0, MAX_MIB)).flag("--prefix-cache-mib"),
     key("cache_dir", File).flag("--prefix-cache-dir"),
     key("prefetch_kib", Whole(0, 16384)).flag("--weight-prefetch"),
+    key("vulkan_rows", OneOf(&VULKAN_ROWS)),
+    key("vulkan_tile", OneOf(&VULKAN_TILES)),
     key("speculation", SPECULATION).flag("--spec-type"),
     key("draft_max", Whole(0, 1024)).flag("--spec-draft-n-max"),
     key("draft_min", Whole(0, 1024)).flag("--spec-draft-n-min"),

@@ -2,23 +2,36 @@
 
 #include <cstdlib>
 #include <stdexcept>
+#include <string>
 
 namespace ambient::vulkan {
+namespace {
 
-tiling tiling_named(const std::string &text) {
-    for (const uint32_t narrow_rows : {8, 16, 32, 64}) {
-        for (const wide_tile wide : {wide_tile{64, 64}, {128, 64}, {128, 128}, {256, 64}}) {
-            if (text == std::to_string(narrow_rows) + "," + std::to_string(wide.rows) + "x" + std::to_string(wide.columns)) {
-                return {narrow_rows, wide};
-            }
-        }
+std::string text_of(uint32_t rows) { return std::to_string(rows); }
+std::string text_of(wide_tile tile) { return text_of(tile.rows) + "x" + text_of(tile.columns); }
+
+template <typename Value> Value named_by(const char *variable, Value usual, std::initializer_list<Value> allowed) {
+    const char *const given = std::getenv(variable);
+    if (!given || !*given) {
+        return usual;
     }
-    throw std::runtime_error("AMBIENT_VULKAN_TILES is '" + text + "'; give 8, 16, 32 or 64, a comma, and one of 64x64, 128x64, 128x128 or 256x64");
+    std::string all;
+    for (const Value each : allowed) {
+        if (text_of(each) == given) {
+            return each;
+        }
+        all += " " + text_of(each);
+    }
+    throw std::runtime_error(variable + (" is '" + (given + ("'; give one of" + all))));
 }
 
+} // namespace
+
 const tiling &chosen_tiling() {
-    static const char *const named = std::getenv("AMBIENT_VULKAN_TILES");
-    static const tiling chosen = named && *named ? tiling_named(named) : tiling();
+    static const tiling chosen = {
+        named_by<uint32_t>("AMBIENT_VULKAN_ROWS", tiling().narrow_rows, {8, 16, 32, 64}),
+        named_by<wide_tile>("AMBIENT_VULKAN_TILE", tiling().wide, {{64, 64}, {128, 64}, {128, 128}, {256, 64}}),
+    };
     return chosen;
 }
 

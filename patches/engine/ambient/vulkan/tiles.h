@@ -3,8 +3,6 @@
 
 #include "ambient/vulkan/device.h"
 
-#include <string>
-
 namespace ambient::vulkan {
 
 struct wide_tile {
@@ -16,10 +14,7 @@ struct tiling {
     wide_tile wide = {128, 64}; // this one fits any device's shared memory
 };
 
-// From text such as "32,128x64". Throws if that names no tiles.
-tiling tiling_named(const std::string &text);
-
-// The one that AMBIENT_VULKAN_TILES names, or else the default.
+// What AMBIENT_VULKAN_ROWS and AMBIENT_VULKAN_TILE ask for. Throws if one has no allowed value.
 const tiling &chosen_tiling();
 
 } // namespace ambient::vulkan

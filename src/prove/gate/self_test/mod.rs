@@ -149,7 +149,7 @@ impl SelfTest<'_> {
         if self.passes(build, &request, "")? {
             return Ok(Standing::Right);
         }
-        if !may_disable || !blame::has_features(build) {
+        if !may_disable || !build.has_kernels() {
             return Ok(Standing::Wrong);
         }
         let passes_without = |list: &str| {

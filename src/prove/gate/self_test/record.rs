@@ -39,9 +39,10 @@ impl Record {
         let mut settings = BTreeMap::from(arguments::keyed(&setup.profile));
         settings.extend(setup.models.speculation.clone().map(|types| ("speculation", types)));
         settings.extend(setup.profile.variable("AMBIENT_DISABLE").map(|list| ("AMBIENT_DISABLE", list)));
+        let card = || setup.choose_card().ok().flatten().map(|card| format!("{} (sm_{})", card.name, card.architecture));
         let conditions = json!({
             "version": env!("CARGO_PKG_VERSION"),
-            "card": setup.choose_card().ok().flatten().map(|card| format!("{} (sm_{})", card.name, card.architecture)),
+            "card": setup.device_and_driver().or_else(card),
             "driver": gpu::query().ok().flatten().map(|gpus| gpus.driver),
             "files": BTreeMap::from_iter(models.map(|model| (&model.name, model.bytes()))),
             "settings": settings,

@@ -50,7 +50,7 @@ int main(int argc, char **argv) try {
                      "  --quick        leave out the model's large shapes\n"
                      "  --bare         do without dot products, cooperative matrices and more than 32 KB of shared memory\n"
                      "  --other-tiles  also compute each product with other tiles\n"
-                     "The groups are:\n",
+                     "It leaves out the groups whose features AMBIENT_DISABLE names. The groups are:\n",
                      argv[0]);
         for (const check_group &group : all) {
             std::fprintf(stderr, "  %s\n", group.name);
@@ -60,10 +60,13 @@ int main(int argc, char **argv) try {
     vulkan_rig own({is_bare});
     rig = &own, tilings = {own.tiles};
     if (retiles) {
-        tilings.push_back({64, {64, 64}});
+        tilings.insert(tilings.end(), {{8, {64, 64}}, {64, {128, 128}}, {16, {256, 64}}});
     }
     std::printf("%s\n", own.description().c_str());
     for (const check_group &group : named.empty() ? all : named) {
+        if (!group.is_in_use()) {
+            continue;
+        }
         const int passed_before = passed, failed_before = failed;
         group.run(is_quick);
         std::printf("%s: %d passed, %d failed\n", group.name, passed - passed_before, failed - failed_before);
