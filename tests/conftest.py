@@ -27,7 +27,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     # The longest files start first, so that neither worker ends long after the other.
-    items.sort(key=lambda item: item.path.name not in ("test_trees.py", "test_real_build.py"))
+    items.sort(key=lambda item: item.path.name not in ("test_trees.py", "test_real_build.py", "test_shaders.py"))
     for item in items:
         if item.get_closest_marker("optional"):
             item.add_marker(pytest.mark.timeout(3 * 3600))

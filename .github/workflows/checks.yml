@@ -21,4 +21,5 @@ jobs:
           path: ${{ env.CCACHE_DIR }}
           key: checks-${{ github.sha }}
           restore-keys: checks-
+      - uses: mamba-org/setup-micromamba@v2
       - run: .ci/run

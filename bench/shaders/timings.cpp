@@ -1,5 +1,5 @@
-// Times each shader on the 27B's shapes, with its large operand cold. With --statistics it only compiles them, and prints
-// what the driver says of each.
+// Times each shader on the 27B's shapes, with its large operand cold. With --statistics it only compiles them, and
+// prints what the driver says of each.
 #include "ambient/checks/vulkan/rig.h"
 #include "ambient/vulkan/structures.h"
 
@@ -31,12 +31,14 @@ class timings {
             for (auto [name, op] : products_of_27b) {
                 op.format = format, op.columns = columns, op.in = floats, op.out = results;
                 op.residual = op.stack.rows[1] ? nullptr : floats;
-                const double time = microseconds([&, op = op](auto &to) mutable {
-                    for (int m = 0; m < max_matrices; m++) {
-                        op.stack.weights[m] = take_cold(size_t(op.stack.rows[m]) * op.row_bytes());
-                    }
-                    record(to, op);
-                }, columns > 8 ? 8 : 64);
+                const double time = microseconds(
+                    [&, op = op](auto &to) mutable {
+                        for (int m = 0; m < max_matrices; m++) {
+                            op.stack.weights[m] = take_cold(size_t(op.stack.rows[m]) * op.row_bytes());
+                        }
+                        record(to, op);
+                    },
+                    columns > 8 ? 8 : 64);
                 std::printf("  %s %7.1f", name, time);
             }
             std::printf("\n");
@@ -54,11 +56,12 @@ class timings {
             {"attention join", {prologue::attention_join, {}, 6144, 0, 1024, 0, max_attention_parts}}};
         for (auto [name, op] : shapes) {
             op.epsilon = 1e-6f, op.out = results, op.x = op.weight = op.signs = op.gate = floats;
-            row(std::string("quantise ") + name, {1, 4, op.side_rows ? 96 : widest}, [&, op = op](auto &to, int columns) mutable {
-                op.columns = columns, op.parts = columns == widest ? 4 : op.parts;
-                op.side[0] = take_cold(1 << 19), op.side[1] = take_cold(1 << 19);
-                record(to, op);
-            });
+            row(std::string("quantise ") + name, {1, 4, op.side_rows ? 96 : widest},
+                [&, op = op](auto &to, int columns) mutable {
+                    op.columns = columns, op.parts = columns == widest ? 4 : op.parts;
+                    op.side[0] = take_cold(1 << 19), op.side[1] = take_cold(1 << 19);
+                    record(to, op);
+                });
         }
     }
 
@@ -70,7 +73,8 @@ class timings {
         }
         const sequence_control *on_card = uploaded(controls);
         row("delta net", lengths, [&](auto &to, int tokens) {
-            recur_op op = {{16, 48, 31}, 0, tokens, 1, {1e-6f, 0}, floats, floats, floats, floats, floats, floats, on_card + tokens};
+            recur_op op = {{16, 48, 31}, 0,      tokens, 1,      {1e-6f, 0}, floats,
+                           floats,       floats, floats, floats, floats,     on_card + tokens};
             op.cache = reinterpret_cast<float *>(take_cold(sizeof(float) * op.layout.row_floats())), op.out = results;
             record(to, op);
         });
@@ -83,37 +87,91 @@ class timings {
         }
         const token_run *on_card = uploaded(runs);
         const char *names[] = {"f16", "q8_0", "q4_0"};
-        row("attend, " + std::to_string(keys) + " keys of " + names[int(format)], {1, 4, 16, 96, widest}, [&](auto &to, int tokens) {
-            const int parts = tokens > narrow_columns ? attend_op::wide_parts(24, 4, tokens, 1) : max_attention_parts;
-            const size_t bytes = size_t(keys) * 4 * head_bytes(format);
-            record(to, attend_op{24, 4, tokens, 1, keys, parts, 1.0f / 16, 0, {format, format}, 0, floats, take_cold(bytes),
-                                 take_cold(bytes), nullptr, on_card + tokens, reinterpret_cast<attention_part *>(results)});
-        });
+        row("attend, " + std::to_string(keys) + " keys of " + names[int(format)], {1, 4, 16, 96, widest},
+            [&](auto &to, int tokens) {
+                const int parts =
+                    tokens > narrow_columns ? attend_op::wide_parts(24, 4, tokens, 1) : max_attention_parts;
+                const size_t bytes = size_t(keys) * 4 * head_bytes(format);
+                record(to, attend_op{24,
+                                     4,
+                                     tokens,
+                                     1,
+                                     keys,
+                                     parts,
+                                     1.0f / 16,
+                                     0,
+                                     {format, format},
+                                     0,
+                                     floats,
+                                     take_cold(bytes),
+                                     take_cold(bytes),
+                                     nullptr,
+                                     on_card + tokens,
+                                     reinterpret_cast<attention_part *>(results)});
+            });
     }
 
     void others() {
         const int32_t *zeros = uploaded(std::vector<int32_t>(4 * widest));
         auto *const ids = reinterpret_cast<int32_t *>(results);
         auto *const bytes = reinterpret_cast<uint8_t *>(results);
-        auto *const sifted = static_cast<sifted_row *>(only_compiles ? nullptr : rig.allocate(4 * sizeof(sifted_row), side::host));
+        auto *const sifted =
+            static_cast<sifted_row *>(only_compiles ? nullptr : rig.allocate(4 * sizeof(sifted_row), side::host));
         row("rotate", {1, 4, widest}, [&](auto &to, int tokens) {
-            record(to, rotate_op{24, 4, tokens, 64, {11, 11, 10, 0}, 0.6f, 1e-6f, false, false, {}, floats, floats, floats, floats,
-                                 floats, zeros, reinterpret_cast<const int64_t *>(zeros), bytes, bytes, results});
+            record(to, rotate_op{24,
+                                 4,
+                                 tokens,
+                                 64,
+                                 {11, 11, 10, 0},
+                                 0.6f,
+                                 1e-6f,
+                                 false,
+                                 false,
+                                 {},
+                                 floats,
+                                 floats,
+                                 floats,
+                                 floats,
+                                 floats,
+                                 zeros,
+                                 reinterpret_cast<const int64_t *>(zeros),
+                                 bytes,
+                                 bytes,
+                                 results});
         });
-        row("nominate", {1, 4}, [&](auto &to, int rows) { record(to, nominate_op{{vocabulary, 243}, rows, 135, floats, results + vocabulary, ids}); });
+        row("nominate", {1, 4}, [&](auto &to, int rows) {
+            record(to, nominate_op{{vocabulary, 243}, rows, 135, floats, results + vocabulary, ids});
+        });
         row("sift", {1, 4}, [&](auto &to, int rows) { record(to, sift_op{sifted, vocabulary, rows, floats}); });
-        row("pick", {vocabulary / 8, vocabulary}, [&](auto &to, int count) { record(to, pick_op{count, 1, 0, floats, nullptr, ids, ids + 1}); });
-        row("fetch", {1, 4}, [&](auto &to, int rows) { record(to, fetch_op{reinterpret_cast<uint8_t *>(sifted), 1120, rows, zeros, zeros, bytes}); });
-        row("mask", {1, widest}, [&](auto &to, int tokens) { record(to, mask_op{256, tokens, 1, zeros, reinterpret_cast<uint16_t *>(results)}); });
-        row("adapt", {1, widest}, [&](auto &to, int columns) {
-            record(to, adapt_op{columns, 16, 96, {5120}, 1, {floats}, floats, reinterpret_cast<const uint16_t *>(floats), nullptr, results});
+        row("pick", {vocabulary / 8, vocabulary},
+            [&](auto &to, int count) { record(to, pick_op{count, 1, 0, floats, nullptr, ids, ids + 1}); });
+        row("fetch", {1, 4}, [&](auto &to, int rows) {
+            record(to, fetch_op{reinterpret_cast<uint8_t *>(sifted), 1120, rows, zeros, zeros, bytes});
         });
-        row("transform", {1, widest}, [&](auto &to, int rows) { record(to, vulkan::transform_op{1024, 5120 * rows, floats, results}); });
+        row("mask", {1, widest}, [&](auto &to, int tokens) {
+            record(to, mask_op{256, tokens, 1, zeros, reinterpret_cast<uint16_t *>(results)});
+        });
+        row("adapt", {1, widest}, [&](auto &to, int columns) {
+            record(to, adapt_op{columns,
+                                16,
+                                96,
+                                {5120},
+                                1,
+                                {floats},
+                                floats,
+                                reinterpret_cast<const uint16_t *>(floats),
+                                nullptr,
+                                results});
+        });
+        row("transform", {1, widest},
+            [&](auto &to, int rows) { record(to, vulkan::transform_op{1024, 5120 * rows, floats, results}); });
         row("lookup", {1, widest}, [&](auto &to, int rows) {
             record(to, vulkan::lookup_op{{{}, 5120, 1, {{rows}, {take_cold(1120)}}, nullptr, nullptr, zeros, results}});
         });
         row("plain ffn down", {1, 8, 64}, [&](auto &to, int columns) {
-            record(to, vulkan::plain_product_op{{{}, 17408, columns, {{5120}, {take_cold(5120 * 3808)}}, floats, nullptr, nullptr, results}});
+            record(to,
+                   vulkan::plain_product_op{
+                       {{}, 17408, columns, {{5120}, {take_cold(5120 * 3808)}}, floats, nullptr, nullptr, results}});
         });
     }
 
@@ -166,12 +224,14 @@ class timings {
             return work({*rig.card, rig.tiles, VK_NULL_HANDLE}), 0;
         }
         const auto repeated = [&](int count) {
-            return rig.run([&](const vulkan::recorder &to) {
-                for (int call = 0; call < count; call++) {
-                    work(to);
-                    vulkan::record_barrier(to.commands);
-                }
-            }, 4);
+            return rig.run(
+                [&](const vulkan::recorder &to) {
+                    for (int call = 0; call < count; call++) {
+                        work(to);
+                        vulkan::record_barrier(to.commands);
+                    }
+                },
+                4);
         };
         return (repeated(calls + calls / 4) - repeated(calls / 4)) / calls;
     }
@@ -186,7 +246,8 @@ class timings {
 };
 
 void print_statistics(const vulkan::device &card) {
-    const auto list = reinterpret_cast<PFN_vkGetPipelineExecutableStatisticsKHR>(vkGetDeviceProcAddr(card.handle, "vkGetPipelineExecutableStatisticsKHR"));
+    const auto list = reinterpret_cast<PFN_vkGetPipelineExecutableStatisticsKHR>(
+        vkGetDeviceProcAddr(card.handle, "vkGetPipelineExecutableStatisticsKHR"));
     if (!list) {
         throw std::runtime_error("this driver gives no statistics");
     }
@@ -197,7 +258,8 @@ void print_statistics(const vulkan::device &card) {
         }
         auto wanted = vulkan::blank<VkPipelineExecutableInfoKHR>(VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR);
         wanted.pipeline = pipeline;
-        const auto empty = vulkan::blank<VkPipelineExecutableStatisticKHR>(VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR);
+        const auto empty =
+            vulkan::blank<VkPipelineExecutableStatisticKHR>(VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR);
         for (const auto &each : vulkan::listed(empty, list, card.handle, &wanted)) {
             std::printf("; %s: %u", each.name, unsigned(each.value.u64));
         }

@@ -79,8 +79,14 @@ unsafe fn describe(instance: &ash::Instance, number: usize, device: vk::Physical
     let name = properties.device_name_as_c_str().ok()?.to_string_lossy().into_owned();
     let driver = [driver.driver_name_as_c_str().ok()?, driver.driver_info_as_c_str().ok()?];
     let driver = driver.map(|text| text.to_string_lossy()).join(" ");
-    (properties.api_version >= vk::API_VERSION_1_2)
-        .then_some(Device { number, name, driver, kind, total_bytes, free_bytes })
+    (properties.api_version >= vk::API_VERSION_1_2).then_some(Device {
+        number,
+        name,
+        driver,
+        kind,
+        total_bytes,
+        free_bytes,
+    })
 }
 
 /// The first that `visible` names. Without it, a discrete GPU before an integrated one, and then the emptiest.
@@ -89,7 +95,9 @@ pub fn choose(devices: Vec<Device>, visible: Option<&str>) -> Result<Device> {
         Some(visible) => {
             let number = visible.split([',', ' ']).find(|word| !word.is_empty()).and_then(|word| word.parse().ok());
             let named = devices.into_iter().find(|device| Some(device.number) == number);
-            named.with_context(|| format!("{VISIBLE}={visible:?} names no device")).hint("`ambient-engine doctor` lists them")?
+            named
+                .with_context(|| format!("{VISIBLE}={visible:?} names no device"))
+                .hint("`ambient-engine doctor` lists them")?
         }
         None => {
             let best = devices.into_iter().rev().max_by_key(|device| (device.kind, device.free_bytes));
@@ -113,12 +121,22 @@ mod tests {
             let count = random.usize(0..5);
             let device = |number| {
                 let kind = random.choice([Kind::Software, Kind::Integrated, Kind::Discrete]).unwrap();
-                Device { number, name: String::new(), driver: String::new(), kind, total_bytes: 9, free_bytes: random.u64(..3) }
+                Device {
+                    number,
+                    name: String::new(),
+                    driver: String::new(),
+                    kind,
+                    total_bytes: 9,
+                    free_bytes: random.u64(..3),
+                }
             };
             let all: Vec<_> = (0..count).map(device).collect();
             let gpus = || all.iter().filter(|device| device.kind != Kind::Software);
             match choose(all.clone(), None) {
-                Ok(best) => assert!(gpus().any(|it| *it == best) && gpus().all(|it| (it.kind, it.free_bytes) <= (best.kind, best.free_bytes))),
+                Ok(best) => assert!(
+                    gpus().any(|it| *it == best)
+                        && gpus().all(|it| (it.kind, it.free_bytes) <= (best.kind, best.free_bytes))
+                ),
                 Err(_) => assert_eq!(gpus().count(), 0, "seed {seed}"),
             }
             for number in 0..5 {

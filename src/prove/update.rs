@@ -72,7 +72,9 @@ pub fn run(home: &Home, mut request: Request) -> Result<Update> {
 
 fn try_out(home: &Home, request: &Request, serving: Option<Build>, report: &mut Update) -> Result<Outcome> {
     let tree = request.build.pin.pristine(home)?;
-    if let Some(Err(error)) = request.build.engine.as_ref().map(|series| series.changes_for(&tree, request.build.backend)) {
+    if let Some(Err(error)) =
+        request.build.engine.as_ref().map(|series| series.changes_for(&tree, request.build.backend))
+    {
         report.problem = Some(format!("{error:#}"));
         return Ok(Outcome::HooksFail);
     }

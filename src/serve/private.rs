@@ -103,7 +103,10 @@ impl Prepared {
     /// Runs another program of the same build on the same card, and returns its last words.
     pub fn run_tool(&self, name: &str, arguments: &[OsString], disable: Option<&str>) -> Result<String> {
         let mut command = Command::new(self.server().with_file_name(name));
-        command.args(arguments).envs(self.setup.profile.server_variables()).envs(disable.map(|list| ("AMBIENT_DISABLE", list)));
+        command
+            .args(arguments)
+            .envs(self.setup.profile.server_variables())
+            .envs(disable.map(|list| ("AMBIENT_DISABLE", list)));
         command.envs(self.placement.pin());
         let (mut process, log) = self.spawn(command)?;
         match process.await_ending(TOOL_WITHIN) {

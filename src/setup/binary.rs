@@ -90,7 +90,8 @@ impl Server {
         if let Some(Ok(KnownFlags { flags })) = kept.as_ref().map(|path| files::read_record(path, FLAGS_FORMAT)) {
             return Ok(flags);
         }
-        let known = KnownFlags { flags: flags_in_help(&self.ask("--help", Some(("CUDA_VISIBLE_DEVICES", String::new())))?) };
+        let known =
+            KnownFlags { flags: flags_in_help(&self.ask("--help", Some(("CUDA_VISIBLE_DEVICES", String::new())))?) };
         if let Some(path) = kept {
             // A read-only store costs only the asking.
             files::write_record(&path, FLAGS_FORMAT, &known).ok();

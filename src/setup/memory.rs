@@ -57,7 +57,11 @@ impl Setup {
             unified_cache: self.passed().unifies_cache(),
             unpacks_matrices: is_on_card && lacks_products && !self.is_for_vulkan(),
             on_vulkan: self.is_for_vulkan(),
-            available: Available { device_bytes, host_bytes: host::available_memory()?, is_shared: placement.shares_host_memory() },
+            available: Available {
+                device_bytes,
+                host_bytes: host::available_memory()?,
+                is_shared: placement.shares_host_memory(),
+            },
         })
     }
 }

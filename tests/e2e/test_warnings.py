@@ -1,4 +1,4 @@
-"""Our C and C++ compile without warnings. CUDA files are left to the CUDA build."""
+"""Our C and C++ compile without warnings. CUDA files are left to the CUDA build, and Vulkan's to tests/vulkan."""
 
 import json
 import os
@@ -49,7 +49,7 @@ def warnings(step, ours, scratch, *more_flags):
 
 def test_the_compiler_has_nothing_to_say_about_our_files(compilations, ours, tmp_path):
     compiled = {Path(step["file"]).resolve() for step in compilations}
-    assert {path for path in ours if path.suffix in (".c", ".cpp")} <= compiled
+    assert {path for path in ours if path.suffix in (".c", ".cpp") and path.parent.name != "vulkan"} <= compiled
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         found = pool.map(lambda step: warnings(step, ours, tmp_path), compilations)
     assert [line for lines in found for line in lines] == []

@@ -7,7 +7,7 @@ import pytest
 
 PATCHES = Path(__file__).parents[2] / "patches"
 ENGINE = PATCHES / "engine/ambient"
-FOLDERS = ["tree", "core", "ops", "cpu", "cuda", "constrain", "text"]
+FOLDERS = ["tree", "core", "ops", "cpu", "cuda", "vulkan", "checks", "constrain", "text"]
 FOLDERS += ["state", "graph", "draft", "cache", "server", "api"]
 SOURCES = sorted(path for path in ENGINE.glob("*/**/*") if path.is_file())
 HOOKS = sorted(PATCHES.glob("hooks/*.hook"))

@@ -51,6 +51,8 @@ class Sandbox:
         self.root = root
         self.env = {name: os.environ[name] for name in INHERITED if name in os.environ}
         self.env["HOME"] = str(root / "user")
+        # No test may find this machine's own GPU through Vulkan.
+        self.env["VK_DRIVER_FILES"] = self.env["VK_ICD_FILENAMES"] = str(root / "no driver")
         # Rust would look for itself under the new HOME.
         for name, folder in {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo"}.items():
             self.env[name] = os.environ.get(name, str(Path.home() / folder))

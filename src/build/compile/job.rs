@@ -207,7 +207,10 @@ fn announce(toolchain: &Toolchain, needs: Option<&CudaNeeds>) {
 
 fn changes(request: &Request, tree: &Path) -> Result<Changes, Failure> {
     let Some((series, ways_on)) = request.engine.as_ref().zip(ways_on(request)) else { return Ok(Changes::new(tree)) };
-    series.changes_for(tree, request.backend).hint(ways_on).map_err(|error| Failure { error, misfit: Some(Misfit::Hooks) })
+    series
+        .changes_for(tree, request.backend)
+        .hint(ways_on)
+        .map_err(|error| Failure { error, misfit: Some(Misfit::Hooks) })
 }
 
 /// What is left to try when the engine does not fit a tree.

@@ -28,7 +28,10 @@ pub fn assemble(dir: &Path, workspace: &Workspace, recipe: &Recipe, toolchain: &
     for product in files::entries(&workspace.objects().join("bin"))? {
         let name = product.file_name().unwrap_or_default().to_string_lossy();
         let is_library = name.ends_with(".so") || name.contains(".so.");
-        if is_library || [GRAMMAR_COMPILER, SHADER_CHECKS].contains(&&*name) || recipe.targets.iter().any(|target| *target == name) {
+        if is_library
+            || [GRAMMAR_COMPILER, SHADER_CHECKS].contains(&&*name)
+            || recipe.targets.iter().any(|target| *target == name)
+        {
             copy(&product, &dir.join("bin").join(&*name))?;
         }
     }
@@ -65,7 +68,8 @@ pub fn start_once(server: &Path, toolkit: Option<&Toolkit>) -> Result<()> {
     }
     let output = command.output().context("starting the new llama-server")?;
     let complaint = String::from_utf8_lossy(&output.stderr);
-    let lacks_only_a_driver = ["libcuda", "libvulkan"].iter().any(|name| complaint.contains(&format!("{name}.so.1: cannot open")));
+    let lacks_only_a_driver =
+        ["libcuda", "libvulkan"].iter().any(|name| complaint.contains(&format!("{name}.so.1: cannot open")));
     if output.status.success() || lacks_only_a_driver {
         return Ok(());
     }

@@ -42,7 +42,8 @@ impl Step {
     }
 
     fn edits_only(&self, folder: &str) -> bool {
-        let is_inside = |hook: &hook::Hook| hook.choices.iter().flat_map(|it| &it.hunks).all(|it| it.path.starts_with(folder));
+        let is_inside =
+            |hook: &hook::Hook| hook.choices.iter().flat_map(|it| &it.hunks).all(|it| it.path.starts_with(folder));
         self.hook.as_ref().is_some_and(|(_, hook)| is_inside(hook))
     }
 

@@ -1,9 +1,9 @@
 use super::build;
-use crate::base::{gpu, vulkan};
 use crate::base::hint::{self, Hint};
 use crate::base::home::Home;
 use crate::base::progress::say;
 use crate::base::register::{self, Entry};
+use crate::base::{gpu, vulkan};
 use crate::build::compile::fallback::Order;
 use crate::build::compile::{Job, add_page};
 use crate::build::store::{Age, Backend, Build, Store};
@@ -64,7 +64,8 @@ impl Args {
         let asked = build.clone();
         let options = if profile.server.is_none() && (build.names_a_build() || !has_gpu_build) {
             if profile.gpu_layers > 0 {
-                find_gpu(&mut build, &profile).hint("`ambient-engine up --demo` and `ambient-engine build` need no GPU")?;
+                find_gpu(&mut build, &profile)
+                    .hint("`ambient-engine up --demo` and `ambient-engine build` need no GPU")?;
             }
             Some(build)
         } else {

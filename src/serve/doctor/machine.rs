@@ -55,7 +55,11 @@ pub fn vulkan_devices(report: &mut Diagnosis, visible: Option<&str>) {
         report.ok("vulkan", format!("device {number} is {name} ({driver}), {kind}, {memory}"));
     }
     let chosen = vulkan::choose(devices, visible);
-    report.outcome(Status::Error, "card", chosen.map(|device| format!("would take device {}, {}", device.number, device.name)));
+    report.outcome(
+        Status::Error,
+        "card",
+        chosen.map(|device| format!("would take device {}, {}", device.number, device.name)),
+    );
 }
 
 fn clocks(report: &mut Diagnosis, uuid: &str) {

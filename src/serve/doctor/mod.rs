@@ -4,8 +4,8 @@ mod machine;
 mod serving;
 mod tools;
 
-use crate::base::{hint, vulkan};
 use crate::base::home::Home;
+use crate::base::{hint, vulkan};
 use crate::build::store::{Backend, Store};
 use crate::build::suitability::gpu_in_place_of_nvidia;
 use crate::build::toolchain::Search;

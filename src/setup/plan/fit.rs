@@ -75,8 +75,13 @@ impl Fit {
                 (self.device_total.peak_bytes, "on the card at peak", free)
             }
             _ => {
-                let of = if self.available.is_shared { "of host memory, which the GPU shares" } else { "of host memory" };
-                (self.available.host_need(self.host_total.loaded_bytes, &self.device_total), of, self.available.host_bytes)
+                let of =
+                    if self.available.is_shared { "of host memory, which the GPU shares" } else { "of host memory" };
+                (
+                    self.available.host_need(self.host_total.loaded_bytes, &self.device_total),
+                    of,
+                    self.available.host_bytes,
+                )
             }
         };
         let problem = format!("it needs {} MiB {when}, and {} MiB are available", needed.div_ceil(MIB), free / MIB);

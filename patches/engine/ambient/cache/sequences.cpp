@@ -1,5 +1,6 @@
 #include "ambient/cache/sequences.h"
 
+#include "ambient/state/lag.h"
 #include "ambient/state/memory.h"
 #include "llama-context.h"
 #include "llama-io.h"
@@ -178,7 +179,6 @@ bool sequence_memory::fits(const kv_page &page, int64_t tokens) const {
 
 // The drafter's cache lags behind a reply, so a page near the end may yet change.
 void sequence_memory::note_mirror(llama_seq_id sequence, const checkpoint &owner, size_t number) const {
-    constexpr int64_t unsettled_tokens = 128;
     if (owner.end_of_page(number) + unsettled_tokens <= owner.tokens) {
         mirrored[sequence].resize(std::max(mirrored[sequence].size(), number + 1));
         mirrored[sequence][number] = owner.pages[number];

@@ -1,8 +1,8 @@
 // Checks attention against its CPU functions, and that width and padding change no bit.
 #pragma once
 
-#include "ambient/cpu/cache.h"
 #include "ambient/checks/harness.h"
+#include "ambient/cpu/cache.h"
 
 namespace ambient::checks {
 

@@ -113,8 +113,8 @@ inline void check_recurrence(recurrent_layout layout, int tokens) {
            what + ": differs in a bundle");
 }
 
-// Wide batches may round their operands to F16. Each batch here reads what the one before left: the base state, the journal
-// after a rollback, and the convolution's inputs. Snapshots fall at the edges of runs and inside them.
+// Wide batches may round their operands to F16. Each batch here reads what the one before left: the base state, the
+// journal after a rollback, and the convolution's inputs. Snapshots fall at the edges of runs and inside them.
 inline void check_wide_recurrence(recurrent_layout layout, const std::vector<int> &batches, int sequences) {
     const double tolerance = rounds_wide_recurrences() ? 2e-2 : 1e-3;
     const std::string what = text("wide recurrence, %d heads, depth %d", layout.value_heads, layout.depth);

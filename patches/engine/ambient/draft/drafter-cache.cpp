@@ -1,5 +1,6 @@
 // How the drafter's cache follows the target: each sequence's tail of hidden states, and the decodes that enter them.
 #include "ambient/draft/drafter.h"
+#include "ambient/state/lag.h"
 
 #include "ambient/draft/hidden-row.h"
 #include "ambient/state/bundle.h"
@@ -11,9 +12,9 @@
 namespace ambient {
 namespace {
 
-// A sequence that gets no drafts has its rows entered so many at a time. The store takes a page as final once 128
-// tokens follow it, so the drafter's cache must lag by less, a round's drafts included.
+// A sequence that gets no drafts has its rows entered so many at a time.
 constexpr int32_t most_waiting_rows = 64;
+static_assert(most_waiting_rows + narrow_columns < unsettled_tokens, "a round's drafts lag too");
 
 // With enough to outlast the rejection of a long draft.
 constexpr int32_t tail_rows = most_waiting_rows + 32;

@@ -95,7 +95,8 @@ class uploads_input : public llm_graph_input_i {
     explicit uploads_input(ggml_backend_t backend) : backend(backend) {}
 
     void set_input(const llama_ubatch *) override {
-        // Some Vulkan cards copy on a queue of their own, which would not wait for the batch that still uses this memory.
+        // Some Vulkan cards copy on a queue of their own, which would not wait for the batch that still uses this
+        // memory.
         ggml_backend_synchronize(backend);
         for (const auto &[on_host, on_device] : pairs) {
             if (on_device->buffer) {

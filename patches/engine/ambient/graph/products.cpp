@@ -23,7 +23,8 @@ ggml_tensor *builder::quantise(pending_input &input, const std::vector<matrix> &
     op.parts = source.kind == prologue::attention_join ? int16_t(source.x->ne[1]) : 0;
     op.prefetch_kib = int16_t(is_round ? options().prefetch_kib : 0);
     op.is_deferred = true;
-    op.is_deferred = allows(feature::fuse_quantiser, unless(has_kernel(own.device, op), obstacle::no_fusion)) && is_round;
+    op.is_deferred =
+        allows(feature::fuse_quantiser, unless(has_kernel(own.device, op), obstacle::no_fusion)) && is_round;
     op.epsilon = norm_rms_eps;
 
     ggml_tensor *first = side.empty() ? nullptr : side[0].weight, *second = side.empty() ? nullptr : side[1].weight;

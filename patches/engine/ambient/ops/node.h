@@ -96,16 +96,14 @@ struct op_traits<project_op> : carried_as<op_id::project, offsetof(project_op, s
     static_assert(next_matrices + most_next_matrices <= GGML_MAX_SRC);
 
     template <typename Node> static void bind(project_op &op, const Node &node) {
-        node.bind_sources(op.stack.weights[0], op.stack.weights[1], op.stack.weights[2], op.in, op.residual,
-                     op.chosen);
+        node.bind_sources(op.stack.weights[0], op.stack.weights[1], op.stack.weights[2], op.in, op.residual, op.chosen);
         op.out = static_cast<float *>(node.data());
     }
 };
 
 template <> struct op_traits<adapt_op> : carried_as<op_id::adapt, offsetof(adapt_op, scale) + sizeof(float)> {
     template <typename Node> static void bind(adapt_op &op, const Node &node) {
-        node.bind_sources(op.results[0], op.results[1], op.results[2], op.results[3], op.of_digits, op.up,
-                     op.residual);
+        node.bind_sources(op.results[0], op.results[1], op.results[2], op.results[3], op.of_digits, op.up, op.residual);
         op.out = static_cast<float *>(node.data());
     }
 };
@@ -143,7 +141,9 @@ template <> struct op_traits<pick_op> : carried_as<op_id::pick, offsetof(pick_op
 
 template <>
 struct op_traits<nominate_op> : carried_as<op_id::nominate, offsetof(nominate_op, quota) + sizeof(int32_t)> {
-    template <typename Node> static void bind(nominate_op &op, const Node &node) { node.bind_sources(op.logits, op.scores, op.chosen); }
+    template <typename Node> static void bind(nominate_op &op, const Node &node) {
+        node.bind_sources(op.logits, op.scores, op.chosen);
+    }
 };
 
 template <> struct op_traits<sift_op> : carried_as<op_id::sift, offsetof(sift_op, rows) + sizeof(int32_t)> {
@@ -188,16 +188,18 @@ template <typename Op, typename AddressOf = own_address> Op decode(const ggml_te
 }
 
 template <typename... Ops> struct operation_list {
-    template <typename AddressOf, typename Use> static void find(const ggml_tensor *node, AddressOf address_of, Use use) {
+    template <typename AddressOf, typename Use>
+    static void find(const ggml_tensor *node, AddressOf address_of, Use use) {
         const op_id id = params_of(node).id;
         ((op_traits<Ops>::id == id ? use(decode<Ops>(node, address_of)) : void()), ...);
     }
 };
 
 // Calls `use` with the operation that one of our nodes carries.
-template <typename AddressOf, typename Use> void with_operation(const ggml_tensor *node, AddressOf address_of, Use use) {
-    operation_list<quantise_op, project_op, recur_op, rotate_op, attend_op, pick_op, fetch_op, mask_op, nominate_op, sift_op,
-                   adapt_op>::find(node, address_of, use);
+template <typename AddressOf, typename Use>
+void with_operation(const ggml_tensor *node, AddressOf address_of, Use use) {
+    operation_list<quantise_op, project_op, recur_op, rotate_op, attend_op, pick_op, fetch_op, mask_op, nominate_op,
+                   sift_op, adapt_op>::find(node, address_of, use);
 }
 
 } // namespace ambient

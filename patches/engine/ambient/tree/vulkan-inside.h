@@ -16,7 +16,8 @@ size_t device_of(const ggml_backend_vk_context &context) { return context.device
 void *device_address(size_t device, ggml_backend_buffer_t buffer, const void *data) {
     if (buffer && !ggml_backend_buffer_is_host(buffer)) {
         const uint64_t start = static_cast<ggml_backend_vk_buffer_context *>(buffer->context)->dev_buffer->bda_addr;
-        return reinterpret_cast<void *>(start + reinterpret_cast<uint64_t>(data) - reinterpret_cast<uint64_t>(vk_ptr_base));
+        return reinterpret_cast<void *>(start + reinterpret_cast<uint64_t>(data) -
+                                        reinterpret_cast<uint64_t>(vk_ptr_base));
     }
     vk_buffer pinned;
     size_t offset = 0;

@@ -20,8 +20,8 @@ struct vulkan_handles {
 vulkan_handles handles_of(size_t device);
 size_t device_of(const ggml_backend_vk_context &context);
 
-// Of what ggml calls `data` in one of the device's buffers, or in host memory if `buffer` is null or the host's. Null if
-// the device cannot reach it.
+// Of what ggml calls `data` in one of the device's buffers, or in host memory if `buffer` is null or the host's. Null
+// if the device cannot reach it.
 void *device_address(size_t device, ggml_backend_buffer_t buffer, const void *data);
 
 struct vulkan_commands {

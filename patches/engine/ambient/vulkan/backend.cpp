@@ -5,8 +5,23 @@
 #include "ambient/ops/node.h"
 #include "ambient/vulkan/record.h"
 
+#include <cstdio>
+#include <cstdlib>
+
 namespace ambient::vulkan {
 namespace {
+
+// NVIDIA's driver crashes as its libraries are finalised, which would turn a finished run into a failed one. The last
+// handler to be registered runs first, so a shader is compiled beforehand: that loads the last of those libraries.
+void spare_driver_its_exit(device &card, VkPhysicalDevice physical) {
+    constexpr uint32_t nvidia = 0x10de;
+    VkPhysicalDeviceProperties properties;
+    vkGetPhysicalDeviceProperties(physical, &properties);
+    if (properties.vendorID == nvidia) {
+        record({card, {}, VK_NULL_HANDLE}, mask_op());
+        on_exit([](int status, void *) { std::fflush(nullptr), std::_Exit(status); }, nullptr);
+    }
+}
 
 // Null if the shaders cannot run there. They are never freed, because ggml's devices may end first as the process does.
 device *card_numbered(size_t number) {
@@ -17,7 +32,9 @@ device *card_numbered(size_t number) {
     if (is_new) {
         const tree::vulkan_handles handles = tree::handles_of(number);
         const auto can = abilities_of(handles.instance, handles.physical, handles.has_byte_dots, handles.has_matrices);
-        found->second = can ? new device(handles.logical, *can) : nullptr;
+        if (can) {
+            spare_driver_its_exit(*(found->second = new device(handles.logical, *can)), handles.physical);
+        }
     }
     return found->second;
 }
@@ -29,11 +46,14 @@ std::optional<weight_format> format_without_shaders(const ggml_tensor *matrix) {
                                                          : std::optional<weight_format>();
 }
 
-bool is_dense_array(const ggml_tensor *tensor, ggml_type type) { return tensor->type == type && ggml_is_contiguous(tensor); }
+bool is_dense_array(const ggml_tensor *tensor, ggml_type type) {
+    return tensor->type == type && ggml_is_contiguous(tensor);
+}
 
 bool is_transform(const ggml_tensor *node) {
     const int64_t size = node->src[0]->ne[0];
-    return node->op_params[1] == GGML_HINT_SRC0_IS_HADAMARD && (size == 1024 || size == 4096) && enabled(feature::embedding);
+    return node->op_params[1] == GGML_HINT_SRC0_IS_HADAMARD && (size == 1024 || size == 4096) &&
+           enabled(feature::embedding);
 }
 
 bool has_shader(const ggml_tensor *node) {
@@ -41,7 +61,8 @@ bool has_shader(const ggml_tensor *node) {
         return !scalars_of<quantise_op>(node).is_deferred && is_ternary(scalars_of<quantise_op>(node).format);
     }
     if (node->op == GGML_OP_MUL_MAT) {
-        return (format_without_shaders(node->src[0]) || is_transform(node)) && is_dense_array(node->src[1], GGML_TYPE_F32);
+        return (format_without_shaders(node->src[0]) || is_transform(node)) &&
+               is_dense_array(node->src[1], GGML_TYPE_F32);
     }
     if (node->op == GGML_OP_GET_ROWS) {
         return format_without_shaders(node->src[0]) && is_dense_array(node->src[1], GGML_TYPE_I32);
@@ -66,7 +87,8 @@ void record_for_ggml(const recorder &to, const ggml_tensor *node, addresses addr
     auto *const out = static_cast<float *>(address_of(node));
     const std::optional<weight_format> format = format_without_shaders(matrix);
     if (!format) {
-        return record(to, transform_op{int32_t(matrix->ne[0]), int32_t(ggml_nelements(node)), static_cast<const float *>(address_of(given)), out});
+        return record(to, transform_op{int32_t(matrix->ne[0]), int32_t(ggml_nelements(node)),
+                                       static_cast<const float *>(address_of(given)), out});
     }
     project_op op = {};
     op.format = *format, op.width = int32_t(matrix->ne[0]), op.out = out;
@@ -94,8 +116,8 @@ bool claims(const ggml_tensor *node, size_t device) { return has_shader(node) &&
 
 bool compute(ggml_backend_vk_context &context, const ggml_tensor *node) {
     const addresses address_of = {tree::device_of(context)};
-    device *const card = has_shader(node) ? card_numbered(address_of.device) : nullptr;
-    if (!card) {
+    device *const card = card_numbered(address_of.device);
+    if (!card || !has_shader(node)) {
         return false;
     }
     const tree::vulkan_commands commands = tree::take_over_node(context);

@@ -13,7 +13,8 @@ std::optional<matrix_shape> matrices_of(VkInstance instance, VkPhysicalDevice ph
                                         VkComponentTypeKHR sums, uint32_t lanes) {
     const auto list = reinterpret_cast<PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR>(
         vkGetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-    const auto all = listed(blank<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR), list, physical);
+    const auto all = listed(
+        blank<VkCooperativeMatrixPropertiesKHR>(VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR), list, physical);
     const auto divides = [](uint32_t size, uint32_t whole) { return size >= 8 && whole % size == 0; };
     std::optional<matrix_shape> best;
     for (const auto &each : all) {
@@ -43,7 +44,8 @@ std::optional<abilities> abilities_of(VkInstance instance, VkPhysicalDevice phys
                                       bool with_matrices) {
     auto control = blank<VkPhysicalDeviceSubgroupSizeControlFeatures>(
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
-    auto newer = blank<VkPhysicalDeviceVulkan12Features>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, &control);
+    auto newer =
+        blank<VkPhysicalDeviceVulkan12Features>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, &control);
     auto older = blank<VkPhysicalDeviceVulkan11Features>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &newer);
     auto core = blank<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &older);
     vkGetPhysicalDeviceFeatures2(physical, &core);

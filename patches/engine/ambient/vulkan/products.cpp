@@ -22,11 +22,15 @@ void record_slices(const recorder &to, const shader &source, const project_op &o
     const abilities &can = to.card.can;
     const int slices = ceil_div(pieces, ceil_div(pieces, most_slices));
     int rows = std::max<int>(to.tiles.narrow_rows, ceil_div(op.total_rows(), 8 * most_workgroups) * 8);
-    const auto threads_for = [&](int columns) { return ceil_div(rows * std::max(slices, columns), can.lanes) * can.lanes; };
+    const auto threads_for = [&](int columns) {
+        return ceil_div(rows * std::max(slices, columns), can.lanes) * can.lanes;
+    };
     while (threads_for(most_tile_columns) > can.most_threads) {
         rows /= 2;
     }
-    const auto variant_for = [&](int columns) { return specialised(source, threads_for(columns), op.format, columns, rows); };
+    const auto variant_for = [&](int columns) {
+        return specialised(source, threads_for(columns), op.format, columns, rows);
+    };
     // All at once, or some later reply would wait for the compiler.
     int columns = 0;
     for (int each = most_tile_columns; each > 0; each /= 2) {
@@ -47,7 +51,9 @@ void record_gemm(const recorder &to, const project_op &op, matrix_shape shape) {
     // A thread has so many sums. Cards with narrow subgroups have few registers.
     const uint32_t sums = can.lanes == 32 ? 64 : 32, threads = tile.rows * tile.columns / sums;
     const uint32_t own_columns = can.lanes >= 32 ? 32 : 16, own_rows = sums * can.lanes / own_columns;
-    dispatch_product(to, specialised(shaders::gemm, threads, op.format, tile.columns, tile.rows, own_columns, own_rows, shape.m, shape.n, shape.k),
+    dispatch_product(to,
+                     specialised(shaders::gemm, threads, op.format, tile.columns, tile.rows, own_columns, own_rows,
+                                 shape.m, shape.n, shape.k),
                      {ceil_div(op.columns, tile.columns), ceil_div(op.total_rows(), tile.rows), 1}, op);
 }
 
@@ -67,7 +73,8 @@ void record(const recorder &to, const plain_product_op &op) {
 }
 
 void record(const recorder &to, const lookup_op &op) {
-    dispatch_product(to, specialised(shaders::lookup, usual_threads, op.format), {ceil_div(op.width / 4, usual_threads), op.total_rows(), 1}, op);
+    dispatch_product(to, specialised(shaders::lookup, usual_threads, op.format),
+                     {ceil_div(op.width / 4, usual_threads), op.total_rows(), 1}, op);
 }
 
 } // namespace ambient::vulkan

@@ -19,7 +19,8 @@ int span_of(int hadamard) { return std::max(hadamard, chunk_weights); }
 } // namespace
 
 void record_barrier(VkCommandBuffer commands) {
-    record_barrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
+    record_barrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                   VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT);
 }
 
 void record(const recorder &to, const quantise_op &op) {
@@ -41,8 +42,8 @@ void record(const recorder &to, const adapt_op &op) {
         const adapt_op::share whole = op.share_of(target, INT32_MAX / 2);
         dispatch(to, specialised(shaders::adapt, usual_threads), {ceil_div(whole.height, usual_threads), op.columns, 1},
                  whole.results, op.of_digits + adapt_op::digit_row(target, 0, 0, op.rank),
-                 op.up + size_t(whole.rows_before) * op.rank, op.residual, op.out + size_t(whole.rows_before) * op.columns,
-                 whole.height, op.rank, op.digit_rows, op.scale);
+                 op.up + size_t(whole.rows_before) * op.rank, op.residual,
+                 op.out + size_t(whole.rows_before) * op.columns, whole.height, op.rank, op.digit_rows, op.scale);
     }
 }
 
@@ -50,9 +51,10 @@ void record(const recorder &to, const recur_op &op) {
     static_assert(sizeof(sequence_control) == 128, "recur.comp has the same fields");
     constexpr int columns_each = 32;
     const recurrent_layout &layout = op.layout;
-    dispatch(to, specialised(shaders::recur, usual_threads), {delta_head / columns_each, layout.value_heads, op.sequences},
-             op.qkv, op.alpha, op.beta, op.conv, op.dt_bias, op.decay_rate, op.control, op.cache, op.out,
-             layout.key_heads, layout.value_heads, layout.depth, layout.capacity(), layout.row_floats(), layout.inputs(0),
+    dispatch(to, specialised(shaders::recur, usual_threads),
+             {delta_head / columns_each, layout.value_heads, op.sequences}, op.qkv, op.alpha, op.beta, op.conv,
+             op.dt_bias, op.decay_rate, op.control, op.cache, op.out, layout.key_heads, layout.value_heads,
+             layout.depth, layout.capacity(), layout.row_floats(), layout.inputs(0),
              layout.inputs(1) - layout.inputs(0), layout.journal(0), layout.journal(1) - layout.journal(0),
              layout.entry_floats(), op.layer * layout.snapshot_floats(), op.floor.added, op.floor.least);
 }
@@ -60,8 +62,8 @@ void record(const recorder &to, const recur_op &op) {
 void record(const recorder &to, const rotate_op &op) {
     uint32_t sections;
     std::memcpy(&sections, op.sections, sizeof sections);
-    dispatch(to, specialised(shaders::rotate, attention_head / 4), {op.heads + 2 * op.kv_heads, op.tokens, 1}, op.q, op.k,
-             op.v, op.q_weight, op.k_weight, op.positions, op.cells, op.k_cache, op.v_cache, op.out, op.heads,
+    dispatch(to, specialised(shaders::rotate, attention_head / 4), {op.heads + 2 * op.kv_heads, op.tokens, 1}, op.q,
+             op.k, op.v, op.q_weight, op.k_weight, op.positions, op.cells, op.k_cache, op.v_cache, op.out, op.heads,
              op.kv_heads, op.tokens, op.rotated, sections, int(op.spreads_keys), int(op.spreads_values),
              int(op.formats.keys), int(op.formats.values), std::log2(op.frequency_step), op.epsilon);
 }
@@ -70,16 +72,18 @@ void record(const recorder &to, const attend_op &op) {
     const abilities &can = to.card.can;
     const matrix_shape shape = can.half_matrices.value_or(matrix_shape());
     const int rows = can.shared_bytes >= 48 << 10 ? 32 : 16;
-    const variant which = specialised(can.half_matrices ? shaders::attend_matrices : shaders::attend_scalars, usual_threads,
-                                      op.formats.keys, op.formats.values, rows, shape.m, shape.n, shape.k);
+    const variant which =
+        specialised(can.half_matrices ? shaders::attend_matrices : shaders::attend_scalars, usual_threads,
+                    op.formats.keys, op.formats.values, rows, shape.m, shape.n, shape.k);
     dispatch(to, which, {ceil_div(op.tokens * op.heads / op.kv_heads, rows), op.parts * op.kv_heads, op.streams}, op.q,
              op.k_cache, op.v_cache, op.mask, op.runs, op.out, op.heads, op.kv_heads, op.tokens, op.keys, op.parts,
              uint32_t(op.stream_cells), op.window, op.scale);
 }
 
 void record(const recorder &to, const mask_op &op) {
-    dispatch(to, specialised(shaders::mask, usual_threads), {ceil_div(op.keys, usual_threads), op.streams * op.tokens, 1},
-             op.positions, op.out, op.keys, op.tokens, op.streams);
+    dispatch(to, specialised(shaders::mask, usual_threads),
+             {ceil_div(op.keys, usual_threads), op.streams * op.tokens, 1}, op.positions, op.out, op.keys, op.tokens,
+             op.streams);
 }
 
 void record(const recorder &to, const pick_op &op) {
@@ -93,8 +97,8 @@ void record(const recorder &to, const nominate_op &op) {
 }
 
 void record(const recorder &to, const sift_op &op) {
-    dispatch(to, specialised(shaders::sift, token_groups::most_members / 4), {sifted_row::groups, op.rows, 1}, op.logits,
-             op.out, op.tokens);
+    dispatch(to, specialised(shaders::sift, token_groups::most_members / 4), {sifted_row::groups, op.rows, 1},
+             op.logits, op.out, op.tokens);
     // The host reads these where they lie.
     if (to.commands) {
         record_barrier(to.commands, VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT);

@@ -45,7 +45,8 @@ fn path(setup: &Setup) -> Option<PathBuf> {
 fn conditions(setup: &Setup) -> String {
     let Setup { profile, models, .. } = setup;
     let mut key = Key::default();
-    key.add(setup.card().or_else(|| setup.device_and_driver()).unwrap_or_default()).add(models.speculation.as_deref().unwrap_or_default());
+    key.add(setup.card().or_else(|| setup.device_and_driver()).unwrap_or_default())
+        .add(models.speculation.as_deref().unwrap_or_default());
     key.add(profile.variable("AMBIENT_DISABLE").unwrap_or_default());
     for (_, value) in arguments::keyed(profile) {
         key.add(value);

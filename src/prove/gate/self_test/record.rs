@@ -39,7 +39,8 @@ impl Record {
         let mut settings = BTreeMap::from(arguments::keyed(&setup.profile));
         settings.extend(setup.models.speculation.clone().map(|types| ("speculation", types)));
         settings.extend(setup.profile.variable("AMBIENT_DISABLE").map(|list| ("AMBIENT_DISABLE", list)));
-        let card = || setup.choose_card().ok().flatten().map(|card| format!("{} (sm_{})", card.name, card.architecture));
+        let card =
+            || setup.choose_card().ok().flatten().map(|card| format!("{} (sm_{})", card.name, card.architecture));
         let conditions = json!({
             "version": env!("CARGO_PKG_VERSION"),
             "card": setup.device_and_driver().or_else(card),

@@ -40,18 +40,21 @@ void launch_stepwise(const recur_op &op) { launch(op); }
 int main(int argc, char **argv) try {
     using namespace ambient::checks;
     std::set<std::string> flags(argv + 1, argv + argc);
-    const bool is_quick = flags.erase("--quick"), is_bare = flags.erase("--bare"), retiles = flags.erase("--other-tiles");
+    const bool is_quick = flags.erase("--quick"), is_bare = flags.erase("--bare"),
+               retiles = flags.erase("--other-tiles");
     std::vector<check_group> all = common_checks, named;
     all.push_back({"plain", [](bool) { check_plain_operations(); }});
-    std::copy_if(all.begin(), all.end(), std::back_inserter(named), [&](auto &group) { return flags.erase(group.name); });
+    std::copy_if(all.begin(), all.end(), std::back_inserter(named),
+                 [&](auto &group) { return flags.erase(group.name); });
     if (!flags.empty()) {
-        std::fprintf(stderr,
-                     "usage: %s [--quick] [--bare] [--other-tiles] [GROUP...]\n"
-                     "  --quick        leave out the model's large shapes\n"
-                     "  --bare         do without dot products, cooperative matrices and more than 32 KB of shared memory\n"
-                     "  --other-tiles  also compute each product with other tiles\n"
-                     "It leaves out the groups whose features AMBIENT_DISABLE names. The groups are:\n",
-                     argv[0]);
+        std::fprintf(
+            stderr,
+            "usage: %s [--quick] [--bare] [--other-tiles] [GROUP...]\n"
+            "  --quick        leave out the model's large shapes\n"
+            "  --bare         do without dot products, cooperative matrices and more than 32 KB of shared memory\n"
+            "  --other-tiles  also compute each product with other tiles\n"
+            "It leaves out the groups whose features AMBIENT_DISABLE names. The groups are:\n",
+            argv[0]);
         for (const check_group &group : all) {
             std::fprintf(stderr, "  %s\n", group.name);
         }

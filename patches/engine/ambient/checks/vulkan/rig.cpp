@@ -27,9 +27,11 @@ VkPhysicalDevice choose_device(VkInstance instance) {
     const char *named = std::getenv("GGML_VK_VISIBLE_DEVICES");
     const size_t index = named ? std::strtoul(named, nullptr, 10) : 0;
     if (index >= all.size()) {
-        throw std::runtime_error("there is no Vulkan device number " + std::to_string(index) + "; is a driver installed?");
+        throw std::runtime_error("there is no Vulkan device number " + std::to_string(index) +
+                                 "; is a driver installed?");
     }
-    for (const VkPhysicalDeviceType type : {VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU}) {
+    for (const VkPhysicalDeviceType type :
+         {VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU, VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU}) {
         std::stable_partition(all.begin(), named ? all.begin() : all.end(),
                               [&](VkPhysicalDevice each) { return properties_of(each).deviceType == type; });
     }
@@ -44,7 +46,8 @@ uint32_t compute_family(VkPhysicalDevice physical) {
     const auto rank = [](const VkQueueFamilyProperties &each) {
         return std::pair(!(each.queueFlags & VK_QUEUE_COMPUTE_BIT), each.queueFlags & VK_QUEUE_GRAPHICS_BIT);
     };
-    return uint32_t(std::min_element(families, families + count, [&](auto &a, auto &b) { return rank(a) < rank(b); }) - families);
+    return uint32_t(std::min_element(families, families + count, [&](auto &a, auto &b) { return rank(a) < rank(b); }) -
+                    families);
 }
 
 } // namespace
@@ -61,14 +64,21 @@ vulkan_rig::vulkan_rig(wishes wished) : tiles(vulkan::chosen_tiling()) {
     auto newer = blank<VkPhysicalDeviceVulkan12Features>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
     auto older = blank<VkPhysicalDeviceVulkan11Features>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &newer);
     auto core = blank<VkPhysicalDeviceFeatures2>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &older);
-    auto control = blank<VkPhysicalDeviceSubgroupSizeControlFeatures>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
-    auto dots = blank<VkPhysicalDeviceShaderIntegerDotProductFeatures>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES);
-    auto matrices = blank<VkPhysicalDeviceCooperativeMatrixFeaturesKHR>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
-    auto statistics = blank<VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR>(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
-    const auto offered = vulkan::listed<VkExtensionProperties>({}, vkEnumerateDeviceExtensionProperties, physical, nullptr);
+    auto control = blank<VkPhysicalDeviceSubgroupSizeControlFeatures>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES);
+    auto dots = blank<VkPhysicalDeviceShaderIntegerDotProductFeatures>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES);
+    auto matrices = blank<VkPhysicalDeviceCooperativeMatrixFeaturesKHR>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR);
+    auto statistics = blank<VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR>(
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR);
+    const auto offered =
+        vulkan::listed<VkExtensionProperties>({}, vkEnumerateDeviceExtensionProperties, physical, nullptr);
     std::vector<const char *> extensions;
     const auto take = [&](const char *name, auto &features) {
-        const auto is_it = [&](const VkExtensionProperties &each) { return std::strcmp(each.extensionName, name) == 0; };
+        const auto is_it = [&](const VkExtensionProperties &each) {
+            return std::strcmp(each.extensionName, name) == 0;
+        };
         if (std::any_of(offered.begin(), offered.end(), is_it)) {
             extensions.push_back(name);
             features.pNext = core.pNext, core.pNext = &features;
@@ -86,7 +96,8 @@ vulkan_rig::vulkan_rig(wishes wished) : tiles(vulkan::chosen_tiling()) {
     core.features.robustBufferAccess = matrices.cooperativeMatrixRobustBufferAccess = VK_FALSE;
     auto can = vulkan::abilities_of(instance, physical, dots.shaderIntegerDotProduct, matrices.cooperativeMatrix);
     if (!can) {
-        throw std::runtime_error(std::string(properties_of(physical).deviceName) + " lacks what the shaders need; update its driver");
+        throw std::runtime_error(std::string(properties_of(physical).deviceName) +
+                                 " lacks what the shaders need; update its driver");
     }
     can->shared_bytes = wished.is_bare ? vulkan::least_shared_bytes : can->shared_bytes;
 
@@ -99,7 +110,8 @@ vulkan_rig::vulkan_rig(wishes wished) : tiles(vulkan::chosen_tiling()) {
     VkDevice handle;
     require(vkCreateDevice(physical, &order, nullptr, &handle), "opening the device");
     vkGetDeviceQueue(handle, queues.queueFamilyIndex, 0, &queue);
-    card = std::make_unique<vulkan::device>(handle, *can, statistics.pipelineExecutableInfo ? VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR : 0);
+    card = std::make_unique<vulkan::device>(
+        handle, *can, statistics.pipelineExecutableInfo ? VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR : 0);
 }
 
 // Not in the constructor, since a driver that only compiles for an absent card can do none of this.
@@ -118,7 +130,9 @@ void vulkan_rig::prepare_to_run() {
 std::string vulkan_rig::description() const {
     const vulkan::abilities &can = card->can;
     const auto named = [](const char *type, const std::optional<vulkan::matrix_shape> &shape) {
-        return shape ? ", " + std::to_string(shape->m) + "x" + std::to_string(shape->n) + "x" + std::to_string(shape->k) + type : "";
+        return shape ? ", " + std::to_string(shape->m) + "x" + std::to_string(shape->n) + "x" +
+                           std::to_string(shape->k) + type
+                     : "";
     };
     return properties_of(physical).deviceName + (", subgroups of " + std::to_string(can.lanes)) +
            (can.has_byte_dots ? ", dot products" : "") + named(" matrices of int8", can.byte_matrices) +
@@ -158,7 +172,8 @@ void *vulkan_rig::allocate(size_t bytes, side place) {
     if (!staged) {
         prepare_to_run();
     }
-    const allocation made = make_buffer(bytes, place == side::host ? mappable : VkMemoryPropertyFlags(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
+    const allocation made =
+        make_buffer(bytes, place == side::host ? mappable : VkMemoryPropertyFlags(VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT));
     auto which = blank<VkBufferDeviceAddressInfo>(VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO);
     which.buffer = made.buffer;
     const uint64_t address = vkGetBufferDeviceAddress(card->handle, &which);
@@ -209,7 +224,9 @@ double vulkan_rig::run(const std::function<void(const vulkan::recorder &)> &work
     work({*card, tiles, commands});
     const VkMemoryBarrier all = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
                                  VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
-    vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &all, 0, nullptr, 0, nullptr);
+    vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+                         VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &all, 0, nullptr, 0,
+                         nullptr);
     require(vkEndCommandBuffer(commands), "recording");
     auto submission = blank<VkSubmitInfo>(VK_STRUCTURE_TYPE_SUBMIT_INFO);
     submission.commandBufferCount = 1, submission.pCommandBuffers = &commands;

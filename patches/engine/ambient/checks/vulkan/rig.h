@@ -17,8 +17,8 @@ class vulkan_rig {
         bool wants_statistics = false;
     };
 
-    // Takes the first device that GGML_VK_VISIBLE_DEVICES names, or else the likeliest to be a GPU. Throws if the shaders
-    // cannot run there.
+    // Takes the first device that GGML_VK_VISIBLE_DEVICES names, or else the likeliest to be a GPU. Throws if the
+    // shaders cannot run there.
     explicit vulkan_rig(wishes wished);
 
     std::string description() const;

@@ -18,9 +18,7 @@ const uint down = tile_rows / m, across = lanes / n, key_groups = tile_keys / n;
 sum_matrix sums[down * across];
 
 void clear_sums() {
-    [[unroll]] for (uint i = 0; i < down * across; i++) {
-        sums[i] = sum_matrix(0);
-    }
+    [[unroll]] for (uint i = 0; i < down * across; i++) { sums[i] = sum_matrix(0); }
 }
 
 void score_keys() {
@@ -43,14 +41,13 @@ void add_values() {
     [[unroll]] for (uint i = 0; i < down; i++) {
         sum_matrix factors;
         coopMatLoad(factors, rescaling, i * m, 0, by_columns);
-        [[unroll]] for (uint j = 0; j < across; j++) {
-            sums[i * across + j] *= factors;
-        }
+        [[unroll]] for (uint j = 0; j < across; j++) { sums[i * across + j] *= factors; }
     }
     [[unroll]] for (uint key = 0; key < tile_keys; key += k) {
         right_matrix some_values[across];
         [[unroll]] for (uint j = 0; j < across; j++) {
-            coopMatLoad(some_values[j], cells, key * head_stride + (gl_SubgroupID * lanes + j * n) / 8, head_stride, by_rows);
+            coopMatLoad(some_values[j], cells, key * head_stride + (gl_SubgroupID * lanes + j * n) / 8, head_stride,
+                        by_rows);
         }
         [[unroll]] for (uint i = 0; i < down; i++) {
             left_matrix some_weights;

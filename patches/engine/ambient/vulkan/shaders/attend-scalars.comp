@@ -10,9 +10,7 @@ vec4 sums[2 * rows_each];
 #define own_row(i) (thread / 32 + 8 * (i))
 
 void clear_sums() {
-    [[unroll]] for (uint i = 0; i < 2 * rows_each; i++) {
-        sums[i] = vec4(0);
-    }
+    [[unroll]] for (uint i = 0; i < 2 * rows_each; i++) { sums[i] = vec4(0); }
 }
 
 void score_keys() {

@@ -17,7 +17,7 @@ const uint tile_keys = 32, least_wide_keys = 256;
 const uint head_units = attention_head / 8, head_stride = head_units + 1;
 const uint score_stride = tile_keys / 4 + 1, weight_stride = tile_keys / 8 + 1;
 shared uvec4 queries[tile_rows * head_stride];
-shared uvec4 cells[tile_keys * head_stride];    // the keys, then the values, and at last the results
+shared uvec4 cells[tile_keys * head_stride];      // the keys, then the values, and at last the results
 shared vec4 scores[2 * tile_rows * score_stride]; // over each half of the head
 shared uvec4 weights[tile_rows * weight_stride];
 shared float rescaling[tile_rows]; // of the sums so far
@@ -90,7 +90,8 @@ void stage_queries() {
     [[unroll]] for (uint first = 0; first < tile_rows * head_units; first += threads) {
         const uint row = (first + thread) / head_units, unit = thread % head_units;
         floats4_in query = floats4_in(q + uint64_t(head_of(row)) * (4 * attention_head));
-        queries[row * head_stride + unit] = uvec4(to_halves(query.at[2 * unit] * scale), to_halves(query.at[2 * unit + 1] * scale));
+        queries[row * head_stride + unit] =
+            uvec4(to_halves(query.at[2 * unit] * scale), to_halves(query.at[2 * unit + 1] * scale));
     }
 }
 
@@ -170,9 +171,7 @@ void main() {
         }
         write_sums();
     }
-    [[unroll]] for (uint distance = 1; distance < 8; distance *= 2) {
-        total += subgroupShuffleXor(total, distance);
-    }
+    [[unroll]] for (uint distance = 1; distance < 8; distance *= 2) { total += subgroupShuffleXor(total, distance); }
     if (thread % 8 == 0 && thread / 8 < valid_rows) {
         result_of(thread / 8).at[attention_head / 4] = vec4(peak, total, 0, 0);
     }

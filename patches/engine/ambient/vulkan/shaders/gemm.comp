@@ -1,6 +1,6 @@
 #version 460
-// project_op for wide batches, on cooperative matrices of int8. A tile's rows are unpacked to shared memory one block at
-// a time, while the next block is on its way to the registers.
+// project_op for wide batches, on cooperative matrices of int8. A tile's rows are unpacked to shared memory one block
+// at a time, while the next block is on its way to the registers.
 #extension GL_KHR_cooperative_matrix : require
 #extension GL_KHR_memory_scope_semantics : require
 #include "common.glsl"
@@ -65,11 +65,10 @@ void stage_held() {
             const vec2 scales = unpack_first_block(held[i], d);
             drop_first_block(held[i]);
             [[unroll]] for (uint at = 0; at < 32; at += 4) {
-                stage(row, at / 4, uvec4(levels_of(d[at]), levels_of(d[at + 1]), levels_of(d[at + 2]), levels_of(d[at + 3])));
+                stage(row, at / 4,
+                      uvec4(levels_of(d[at]), levels_of(d[at + 1]), levels_of(d[at + 2]), levels_of(d[at + 3])));
             }
-            [[unroll]] for (uint part = 0; part < parts; part++) {
-                row_scales[part * tile_rows + row] = scales[part];
-            }
+            [[unroll]] for (uint part = 0; part < parts; part++) { row_scales[part * tile_rows + row] = scales[part]; }
         }
     }
     [[unroll]] for (uint i = 0; i < units_each; i++) {
@@ -88,8 +87,9 @@ void multiply_part(uint part, uint top, uint left) {
     sum_matrix of_columns[across];
     [[unroll]] for (uint j = 0; j < across; j++) {
         [[unroll]] for (uint step = 0; step < steps; step++) {
-            coopMatLoad(quants[j * steps + step], staged, (tile_rows + left + j * n) * stride + (part * steps + step) * k / element,
-                        stride, gl_CooperativeMatrixLayoutColumnMajor);
+            coopMatLoad(quants[j * steps + step], staged,
+                        (tile_rows + left + j * n) * stride + (part * steps + step) * k / element, stride,
+                        gl_CooperativeMatrixLayoutColumnMajor);
         }
         coopMatLoad(of_columns[j], column_scales, left + j * n, 0, gl_CooperativeMatrixLayoutRowMajor);
     }
@@ -133,12 +133,8 @@ void write(sum_matrix matrix, uint top, uint left) {
 void main() {
     const uint top = gl_SubgroupID % (tile_rows / own_rows) * own_rows;
     const uint left = gl_SubgroupID / (tile_rows / own_rows) * own_columns;
-    [[unroll]] for (uint i = 0; i < rows_each; i++) {
-        rows[i] = row_address(first_row + i * threads + thread);
-    }
-    [[unroll]] for (uint i = 0; i < down * across; i++) {
-        sums[i] = sum_matrix(0);
-    }
+    [[unroll]] for (uint i = 0; i < rows_each; i++) { rows[i] = row_address(first_row + i * threads + thread); }
+    [[unroll]] for (uint i = 0; i < down * across; i++) { sums[i] = sum_matrix(0); }
     load(0);
     [[dont_unroll]] for (uint block = 0; block < blocks; block++) {
         stage_held();
@@ -147,9 +143,7 @@ void main() {
             load(block + 1);
         }
         if (first_column + left < columns) {
-            [[unroll]] for (uint part = 0; part < parts; part++) {
-                multiply_part(part, top, left);
-            }
+            [[unroll]] for (uint part = 0; part < parts; part++) { multiply_part(part, top, left); }
         }
         barrier();
     }

@@ -20,9 +20,11 @@ uint count_of(bvec4 flags) { return uint(flags.x) + uint(flags.y) + uint(flags.z
 
 // Which of its members a thread keeps. The least key that is kept is found bit by bit.
 bvec4 highest(vec4 values, bvec4 exists, uint quota) {
-    const uvec4 bits = floatBitsToUint(values), ordered = mix(bits | 0x80000000u, ~bits, notEqual(bits >> 31, uvec4(0)));
+    const uvec4 bits = floatBitsToUint(values),
+                ordered = mix(bits | 0x80000000u, ~bits, notEqual(bits >> 31, uvec4(0)));
     const uvec4 members = 4 * thread + uvec4(0, 1, 2, 3);
-    const uvec4 keys = mix(uvec4(0), max(ordered & ~(most_members - 1), most_members) | most_members - 1 - members, exists);
+    const uvec4 keys =
+        mix(uvec4(0), max(ordered & ~(most_members - 1), most_members) | most_members - 1 - members, exists);
     if (thread < 32) {
         counts[thread] = 0;
     }

@@ -8,7 +8,8 @@ vec4 four_levels(uint64_t block, uint four) {
     if (format == pq2_0) {
         return vec4(uvec4(uint(bytes_in(block).at[2 + four])) >> uvec4(0, 2, 4, 6) & 3) - 1;
     }
-    // Sixteen bytes have five digits each, then eight do, and two have four. The powers of three bring one to the front.
+    // Sixteen bytes have five digits each, then eight do, and two have four. The powers of three bring one to the
+    // front.
     const uint word = four < 20 ? four % 4 : four < 30 ? 4 + four % 2 : 6;
     const uint digit = four < 20 ? four / 4 : four < 30 ? (four - 20) / 2 : (four - 30) * 2;
     const uint power = digit == 4 ? 81 : 0x1b090301u >> 8 * digit & 255;

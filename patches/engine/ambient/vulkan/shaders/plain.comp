@@ -14,8 +14,10 @@ void multiply_slice(uint64_t row, uint slice, inout float sums[tile_columns]) {
             [[unroll]] for (uint each = 0; each < 4; each++) {
                 const vec4 weights = four_levels(block, first + each) * scale;
                 [[unroll]] for (uint i = 0; i < tile_columns; i++) {
-                    const vec4 x = floats4_in(inputs + (column_of(i) * blocks + index) * (4 * block_weights)).at[first + each];
-                    sums[i] = fma(weights.w, x.w, fma(weights.z, x.z, fma(weights.y, x.y, fma(weights.x, x.x, sums[i]))));
+                    const vec4 x =
+                        floats4_in(inputs + (column_of(i) * blocks + index) * (4 * block_weights)).at[first + each];
+                    sums[i] =
+                        fma(weights.w, x.w, fma(weights.z, x.z, fma(weights.y, x.y, fma(weights.x, x.x, sums[i]))));
                 }
             }
         }

@@ -132,8 +132,9 @@ void store(vec4 v, uint i) {
     const int sum = int(team_sum(sum_of(quants), team));
     if (thread % team == 0) {
         precise const float scale = peak / 127;
-        precise const vec2 lifted = vec2(scale * uintBitsToFloat(227u << 23), -float(65536 + (format == q2_0 ? 0 : sum)) *
-                                                                                  (scale * uintBitsToFloat(78u << 23)));
+        precise const vec2 lifted =
+            vec2(scale * uintBitsToFloat(227u << 23),
+                 -float(65536 + (format == q2_0 ? 0 : sum)) * (scale * uintBitsToFloat(78u << 23)));
         words4_out(record).at[block_weights / 16] = uvec4(floatBitsToUint(vec3(lifted, scale)), sum);
     }
 }
@@ -152,7 +153,5 @@ void main() {
     }
     const float factor = kind == rms_norm ? norm_factor() : 1;
     rotate(values);
-    [[unroll]] for (uint chunk = 0; chunk < chunks; chunk++) {
-        store(values[chunk] * factor, place_of(chunk));
-    }
+    [[unroll]] for (uint chunk = 0; chunk < chunks; chunk++) { store(values[chunk] * factor, place_of(chunk)); }
 }

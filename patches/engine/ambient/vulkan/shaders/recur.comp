@@ -86,7 +86,8 @@ vec2 over_team(vec4 first, vec4 second) {
 
 // In a short run, the vectors, the values and the gates fall to different subgroups.
 void convolve(int first, int count) {
-    const uint is_key = thread / head_fours % 2, four = (is_key * key_heads + key_head) * head_fours + thread % head_fours;
+    const uint is_key = thread / head_fours % 2,
+               four = (is_key * key_heads + key_head) * head_fours + thread % head_fours;
     const int own = int(thread / (2 * head_fours)), valued = int(team) - batch, gated = int(thread) - 96;
     if (own < count) {
         const mat4 taps = taps_of(four);
@@ -97,9 +98,7 @@ void convolve(int first, int count) {
     if (valued >= 0 && valued < count) {
         const uint own_four = (2 * key_heads + head) * head_fours + first_column / 4 + member;
         const vec4 mixed = convolved(first + valued, own_four, taps_of(own_four));
-        [[unroll]] for (uint i = 0; i < 4; i++) {
-            values[valued][4 * member + i] = mixed[i];
-        }
+        [[unroll]] for (uint i = 0; i < 4; i++) { values[valued][4 * member + i] = mixed[i]; }
     }
     if (gated >= 0 && gated < count) {
         const uint at = (first_token + first + gated) * value_heads + head;
@@ -117,7 +116,8 @@ void normalise(int count) {
         [[unroll]] for (uint i = 0; i < fours_each; i++) {
             const vec4 query = vectors[2 * team][i * team_size + member];
             key[i] = vectors[2 * team + 1][i * team_size + member];
-            of_query = fma(query, query, of_query), of_key = fma(key[i], key[i], of_key), of_both = fma(query, key[i], of_both);
+            of_query = fma(query, query, of_query), of_key = fma(key[i], key[i], of_key),
+            of_both = fma(query, key[i], of_both);
         }
         const vec2 factors = inversesqrt(max(over_team(of_query, of_key) + floor_added, floor_least));
         const float product = over_team(of_both, of_both).x * factors.y;
@@ -143,7 +143,8 @@ void load_entries(int first) {
         const vec4 some_deltas = entry.at[(key_heads + head) * head_fours + first_column / 4 + member];
         const float decay = floats_in(uint64_t(entry)).at[(key_heads + value_heads) * delta_head + head];
         [[unroll]] for (uint i = 0; i < fours_each; i++) {
-            vectors[2 * batch + index][i * team_size + member] = entry.at[key_head * head_fours + i * team_size + member];
+            vectors[2 * batch + index][i * team_size + member] =
+                entry.at[key_head * head_fours + i * team_size + member];
             deltas[index][4 * member + i] = some_deltas[i];
         }
         if (member == 0) {
@@ -171,9 +172,7 @@ void replay() {
 uint state_place() { return (head * delta_head + first_column + team) * head_fours + member; }
 
 void store_state(uint64_t to) {
-    [[unroll]] for (uint i = 0; i < fours_each; i++) {
-        floats4_out(to).at[state_place() + i * team_size] = state[i];
-    }
+    [[unroll]] for (uint i = 0; i < fours_each; i++) { floats4_out(to).at[state_place() + i * team_size] = state[i]; }
 }
 
 // The answer comes from the state before the update, so that its sum need not wait for the key's.
@@ -190,9 +189,7 @@ void take_token(uint index) {
     const vec2 sums = over_team(of_key, of_query);
     precise const float delta = fma(-gates.x, sums.x, value) * gates.y;
     precise const float answer = fma(delta, terms.y, gates.x * sums.y) * terms.x;
-    [[unroll]] for (uint i = 0; i < fours_each; i++) {
-        update(i, key[i], delta, gates.x);
-    }
+    [[unroll]] for (uint i = 0; i < fours_each; i++) { update(i, key[i], delta, gates.x); }
     if (member == 0) {
         deltas[index][team] = delta, answers[index][team] = answer;
     }
@@ -202,7 +199,8 @@ void write_tokens(int first, int count) {
     const uint column = thread % own_columns;
     for (int index = int(thread / own_columns); index < count; index += int(threads / own_columns)) {
         const int token = first + index;
-        floats_out(results).at[((first_token + token) * value_heads + head) * delta_head + first_column + column] = answers[index][column];
+        floats_out(results).at[((first_token + token) * value_heads + head) * delta_head + first_column + column] =
+            answers[index][column];
         if (token >= base_at) {
             const uint64_t entry = entry_of(written_half, token - base_at);
             floats_out(entry).at[(key_heads + head) * delta_head + first_column + column] = deltas[index][column];
@@ -249,10 +247,9 @@ void main() {
             if (stores_base && token == base_at) {
                 store_state(row);
             }
-            const int stop = min(base_at > token ? min(base_at, end) : end, next_snapshot > token ? next_snapshot : end);
-            [[dont_unroll]] for (; token < stop; token++) {
-                take_token(token - first);
-            }
+            const int stop =
+                min(base_at > token ? min(base_at, end) : end, next_snapshot > token ? next_snapshot : end);
+            [[dont_unroll]] for (; token < stop; token++) { take_token(token - first); }
             while (token == next_snapshot) {
                 store_state(snapshot(taken++));
                 next_snapshot = taken < snapshots ? control.snapshot_after[taken] + 1 : -1;

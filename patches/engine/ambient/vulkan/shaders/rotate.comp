@@ -78,8 +78,9 @@ void main() {
     if (index < heads + kv_heads) {
         const bool is_query = index < heads;
         const uint head = is_query ? token * heads + index : token * kv_heads + index - heads;
-        const vec4 x = normalised_and_rotated(floats4_in(is_query ? q : k).at[(is_query ? 2 : 1) * head * fours + thread],
-                                              is_query ? q_weight : k_weight);
+        const vec4 x =
+            normalised_and_rotated(floats4_in(is_query ? q : k).at[(is_query ? 2 : 1) * head * fours + thread],
+                                   is_query ? q_weight : k_weight);
         if (is_query) {
             floats4_out(results).at[head * fours + thread] = x;
         } else {

@@ -20,15 +20,11 @@ void main() {
     const float added = writes && residual != 0 ? floats_in(residual).at[result_index(row, column)] : 0;
 
     float sums[tile_columns];
-    [[unroll]] for (uint i = 0; i < tile_columns; i++) {
-        sums[i] = 0;
-    }
+    [[unroll]] for (uint i = 0; i < tile_columns; i++) { sums[i] = 0; }
     if (slice < slices) {
         multiply_slice(row_address(row), slice, sums);
     }
-    [[unroll]] for (uint i = 0; i < tile_columns; i++) {
-        slice_sums[i * threads + thread] = sums[i];
-    }
+    [[unroll]] for (uint i = 0; i < tile_columns; i++) { slice_sums[i * threads + thread] = sums[i]; }
     barrier();
     if (writes) {
         precise float sum = 0;

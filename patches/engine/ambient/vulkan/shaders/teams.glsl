@@ -10,9 +10,7 @@ vec4 team_sum(vec4 v, const uint size) {
         exchanged[thread] = v;
         barrier();
         v = vec4(0);
-        [[unroll]] for (uint other = 0; other < size; other += lanes) {
-            v += exchanged[thread / size * size + other];
-        }
+        [[unroll]] for (uint other = 0; other < size; other += lanes) { v += exchanged[thread / size * size + other]; }
     }
     return v;
 }

@@ -60,9 +60,7 @@ vec2 unpack_first_block(quad held, out uint digits[32]) {
         const uint last[5] = base3_digits(held.words[6]);
         [[unroll]] for (uint q = 0; q < 4; q++) {
             const uint early[5] = base3_digits(held.words[q]), late[5] = base3_digits(held.words[4 + q / 2]);
-            [[unroll]] for (uint n = 0; n < 5; n++) {
-                digits[8 * q + n] = early[n];
-            }
+            [[unroll]] for (uint n = 0; n < 5; n++) { digits[8 * q + n] = early[n]; }
             digits[8 * q + 5] = halves_of(late[0], late[1], q % 2);
             digits[8 * q + 6] = halves_of(late[2], late[3], q % 2);
             digits[8 * q + 7] = q % 2 == 0 ? halves_of(late[4], last[q], 0) : straddling(late[4], last[q]);

@@ -3,7 +3,10 @@
 #include "common.glsl"
 #include "hadamard.glsl"
 
-layout(push_constant) uniform arguments { uint64_t x, result; uint count; };
+layout(push_constant) uniform arguments {
+    uint64_t x, result;
+    uint count;
+};
 
 void main() {
     vec4 values[4];
