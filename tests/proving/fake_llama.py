@@ -110,6 +110,8 @@ class Handler(BaseHTTPRequestHandler):
         key = os.environ.get("LLAMA_API_KEY")
         if key and self.headers["Authorization"] != f"Bearer {key}":
             return self.send({"error": {"message": "Invalid API Key"}}, 401)
+        if self.path == "/completion" and "n_probs" not in request:
+            return self.send({})
         if self.path == "/completion":
             token, logprob = list(JAPAN.items())[len(request["prompt"]) - 5]
             top = [{"id": token, "logprob": logprob - ("off-key" in FAULTS)}]

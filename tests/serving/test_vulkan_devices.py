@@ -1,5 +1,6 @@
 """A Vulkan build's device, memory plan and command."""
 
+import json
 import re
 from pathlib import Path
 
@@ -65,9 +66,19 @@ def test_only_a_build_with_shaders_drafts_from_inside_a_folded_file(amd):
 
 
 def test_the_tiles_reach_the_backend_and_are_those_that_it_allows(amd):
-    variables = variables_of_a_launch(amd, "--set", "vulkan_rows=16", "--set", "vulkan_tile=256x64")
-    assert (variables["AMBIENT_VULKAN_ROWS"], variables["AMBIENT_VULKAN_TILE"]) == ("16", "256x64")
     source = (Path(__file__).parents[2] / "patches/engine/ambient/vulkan/tiles.cpp").read_text()
     rows, tiles = re.findall(r"tiling\(\)\.\w+, \{(.*)\}\)", source)
     assert rows in amd.refusal(*amd.files, "--set", "vulkan_rows=7")
     assert re.sub(r"\{(\d+), (\d+)\}", r"\1x\2", tiles) in amd.refusal(*amd.files, "--set", "vulkan_tile=1x1")
+    variables = variables_of_a_launch(amd, "--set", "vulkan_rows=16", "--set", "vulkan_tile=256x64")
+    assert (variables["AMBIENT_VULKAN_ROWS"], variables["AMBIENT_VULKAN_TILE"]) == ("16", "256x64")
+
+
+def test_only_on_vulkan_does_a_launch_rehearse_prompts_of_many_lengths(amd):
+    def last_request():
+        with amd.serving():
+            return json.loads((amd.root / "request").read_text())
+
+    assert len(last_request()["prompt"]) == 300
+    amd.install_build()
+    assert "messages" in last_request()

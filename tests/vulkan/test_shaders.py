@@ -37,11 +37,10 @@ def check(programs, lavapipe, *args, lanes=8, **more):
     return result
 
 
-@pytest.mark.parametrize(
-    ("lanes", "options", "has_matrices"), [(8, ["--other-tiles"], True), (16, [], True), (16, ["--bare"], False)]
-)
-def test_every_shader_matches_its_cpu_function(programs, lavapipe, lanes, options, has_matrices):
-    result = check(programs, lavapipe, *options, lanes=lanes)
+# Lavapipe's own cooperative matrices work only with eight lanes.
+@pytest.mark.parametrize(("lanes", "option"), [(8, "--other-tiles"), (16, "--bare")])
+def test_every_shader_matches_its_cpu_function(programs, lavapipe, lanes, option):
+    result, has_matrices = check(programs, lavapipe, option, lanes=lanes), option != "--bare"
     assert result.returncode == 0, result.stdout
     device, *groups, tally = result.stdout.splitlines()
     assert ("matrices of int8" in device, "matrices of F16" in device) == (has_matrices, has_matrices)
