@@ -27,8 +27,11 @@ void *device_address(size_t device, ggml_backend_buffer_t buffer, const void *da
 
 vulkan_commands take_over_node(ggml_backend_vk_context &context) {
     context.num_additional_fused_ops = 0;
-    // ggml lists the nodes since its last barrier, and has just added this one.
-    return {ggml_vk_get_compute_ctx(&context)->s->buffer->buf, context.unsynced_nodes_written.size() == 1};
+    // ggml lists the nodes since its last barrier, and has just added this one. The list starts empty too, but the
+    // first node may follow a copy.
+    const auto &recorded = context.tensor_ctxs;
+    const bool is_first = std::all_of(recorded.begin(), recorded.end(), [](const auto &it) { return it.expired(); });
+    return {ggml_vk_get_compute_ctx(&context)->s->buffer->buf, !is_first && context.unsynced_nodes_written.size() == 1};
 }
 
 } // namespace ambient::tree

@@ -7,7 +7,7 @@
 namespace ambient::vulkan {
 namespace {
 
-constexpr int most_tile_columns = 8, most_slices = 12, quad_blocks = 4, most_workgroups = 65535;
+constexpr int most_tile_columns = 8, most_slices = 12, quad_blocks = 4;
 
 void dispatch_product(const recorder &to, const variant &which, std::array<int, 3> workgroups, const project_op &op,
                       int slices = 0) {
@@ -21,7 +21,7 @@ void dispatch_product(const recorder &to, const variant &which, std::array<int, 
 void record_slices(const recorder &to, const shader &source, const project_op &op, int pieces) {
     const abilities &can = to.card.can;
     const int slices = ceil_div(pieces, ceil_div(pieces, most_slices));
-    int rows = std::max<int>(to.tiles.narrow_rows, ceil_div(op.total_rows(), 8 * most_workgroups) * 8);
+    int rows = to.tiles.narrow_rows;
     const auto threads_for = [&](int columns) {
         return ceil_div(rows * std::max(slices, columns), can.lanes) * can.lanes;
     };
