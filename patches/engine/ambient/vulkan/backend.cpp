@@ -14,6 +14,7 @@ namespace {
 // NVIDIA's driver crashes as its libraries are finalised, which would turn a finished run into a failed one. The last
 // handler to be registered runs first, so a shader is compiled beforehand: that loads the last of those libraries.
 void spare_driver_its_exit(device &card, VkPhysicalDevice physical) {
+    constexpr uint32_t nvidia = 0x10de;
     VkPhysicalDeviceProperties properties;
     vkGetPhysicalDeviceProperties(physical, &properties);
     if (properties.vendorID == nvidia) {

@@ -64,7 +64,6 @@ std::optional<abilities> abilities_of(VkInstance instance, VkPhysicalDevice phys
     can.most_threads = std::min({all.properties.limits.maxComputeWorkGroupInvocations, 1024u,
                                  can.must_pin_lanes ? can.lanes * sizes.maxComputeWorkgroupSubgroups : 1024u});
     can.has_byte_dots = with_byte_dots;
-    can.loads_by_thread = all.properties.vendorID == nvidia;
 
     constexpr VkSubgroupFeatureFlags operations =
         VK_SUBGROUP_FEATURE_BASIC_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_SHUFFLE_BIT;

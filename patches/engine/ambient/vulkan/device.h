@@ -15,7 +15,6 @@ struct matrix_shape {
     uint32_t m, n, k;
 };
 
-constexpr uint32_t nvidia = 0x10de;
 constexpr uint32_t least_shared_bytes = 32 << 10;
 
 struct abilities {
@@ -23,7 +22,6 @@ struct abilities {
     bool must_pin_lanes;
     uint32_t shared_bytes, most_threads;
     bool has_byte_dots;
-    bool loads_by_thread; // even what a whole subgroup reads, where others have scalar loads
     std::optional<matrix_shape> byte_matrices, half_matrices;
 };
 

@@ -29,12 +29,7 @@ void record_slices(const recorder &to, const shader &source, const project_op &o
         rows /= 2;
     }
     const auto variant_for = [&](int columns) {
-        const uint32_t threads = threads_for(columns);
-        const size_t bytes = columns * (threads * sizeof(float) + threads / can.lanes * sizeof(activation_record));
-        // A subgroup can share its inputs only if it has one slice, and for few columns that does not pay.
-        const bool shares = to.tiles.shares_inputs.value_or(can.loads_by_thread) && uint32_t(rows) >= can.lanes &&
-                            columns >= 4 && bytes <= can.shared_bytes;
-        return specialised(source, threads, op.format, columns, rows, shares);
+        return specialised(source, threads_for(columns), op.format, columns, rows);
     };
     // All at once, or some later reply would wait for the compiler.
     int columns = 0;

@@ -11,8 +11,7 @@ struct wide_tile {
 
 struct tiling {
     uint32_t narrow_rows = 32;
-    wide_tile wide = {128, 64};             // this one fits any device's shared memory
-    std::optional<bool> shares_inputs = {}; // of narrow products; usually left to the device
+    wide_tile wide = {128, 64}; // this one fits any device's shared memory
 };
 
 // What AMBIENT_VULKAN_ROWS and AMBIENT_VULKAN_TILE ask for. Throws if one has no allowed value.

@@ -6,8 +6,8 @@
 #include "slices.glsl"
 
 void multiply_slice(uint64_t row, uint slice, inout float sums[tile_columns]) {
-    for (uint next = slice; slice < slices && next < blocks; next += slices) {
-        const uint index = min(next, blocks - 1);
+    uint index = slice;
+    do {
         const uint64_t block = row + index * block_bytes;
         const float scale = scale_of(block);
         [[dont_unroll]] for (uint first = 0; first < block_weights / 4; first += 4) {
@@ -21,5 +21,5 @@ void multiply_slice(uint64_t row, uint slice, inout float sums[tile_columns]) {
                 }
             }
         }
-    }
+    } while ((index += slices) < blocks);
 }

@@ -8,8 +8,7 @@ shared float slice_sums[tile_columns * threads];
 // Of the tile. A column past the end is read as the last.
 uint column_of(uint index) { return min(gl_WorkGroupID.x * tile_columns + index, columns - 1); }
 
-// A thread may be past the last slice. Lavapipe makes the loads of a loop once more after it has ended, so their
-// addresses must stay valid.
+// Its loop must test at the end: Lavapipe would make the loads of one round more.
 void multiply_slice(uint64_t row, uint slice, inout float sums[tile_columns]);
 
 void main() {
@@ -22,7 +21,9 @@ void main() {
 
     float sums[tile_columns];
     [[unroll]] for (uint i = 0; i < tile_columns; i++) { sums[i] = 0; }
-    multiply_slice(row_address(row), slice, sums);
+    if (slice < slices) {
+        multiply_slice(row_address(row), slice, sums);
+    }
     [[unroll]] for (uint i = 0; i < tile_columns; i++) { slice_sums[i * threads + thread] = sums[i]; }
     barrier();
     if (writes) {
