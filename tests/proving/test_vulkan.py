@@ -17,8 +17,8 @@ def server(yard):
 
 def test_the_shaders_are_checked_on_the_servers_device(yard, server):
     vulkan.add_shaders(server, 'echo "$1 on $GGML_VK_VISIBLE_DEVICES with $AMBIENT_VULKAN_TILE"')
-    [build] = yard.gate("--size", 2048, "--set", "vulkan_tile=64x64")["candidates"]
-    assert details(build)["shaders"] == "against the CPU functions, --quick on 1 with 64x64"
+    [build] = yard.gate("--size", 2048, "--set", "vulkan_tile=256x64")["candidates"]
+    assert details(build)["shaders"] == "against the CPU functions, --quick on 1 with 256x64"
     assert "with AMBIENT_DISABLE=all" in details(build)["reference"]
 
 

@@ -71,10 +71,12 @@ def test_a_wrong_shader_is_caught_unless_its_feature_is_off(
         compile_shaders(programs, copy)
 
 
-def test_no_register_spills_on_rdna3(programs):
+@pytest.mark.parametrize(("rows", "tile"), [(32, "128x64"), (8, "128x128"), (16, "256x64"), (64, "256x64")])
+def test_no_register_spills_on_rdna3(programs, rows, tile):
     if not (driver := os.environ.get("AMBIENT_TEST_RADV")):
         pytest.skip("AMBIENT_TEST_RADV is not set")
     env = os.environ | {"VK_DRIVER_FILES": driver, "RADV_FORCE_FAMILY": "navi31"}
+    env |= {"AMBIENT_VULKAN_ROWS": str(rows), "AMBIENT_VULKAN_TILE": tile}
     printed = subprocess.check_output([programs / "time-shaders", "--statistics"], env=env, text=True)
     pipelines = re.findall(
         r"^pipeline ([\w-]+) .*Spilled SGPRs: (\d+); Spilled VGPRs: (\d+);.*Scratch size: (\d+)", printed, re.M

@@ -40,7 +40,7 @@ const DAY: i64 = 86_400;
 pub(super) const ON_OFF_AUTO: Kind = OneOf(&["on", "off", "auto"]);
 pub(super) const CACHE_TYPE: Kind = OneOf(&["f16", "bf16", "f32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"]);
 pub const VULKAN_ROWS: [&str; 4] = ["8", "16", "32", "64"];
-pub const VULKAN_TILES: [&str; 4] = ["64x64", "128x64", "128x128", "256x64"];
+pub const VULKAN_TILES: [&str; 3] = ["128x64", "128x128", "256x64"];
 const SPECULATION: Kind = SomeOf(&[
     "auto",
     "none",

@@ -1,4 +1,4 @@
-// Byte layouts that the CPU functions and the CUDA kernels must agree on.
+// Byte layouts that the CPU functions, the CUDA kernels and the shaders must agree on.
 #pragma once
 
 #include "ambient/tree/weight-format.h"

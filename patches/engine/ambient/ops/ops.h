@@ -1,4 +1,4 @@
-// The engine's operations as plain arguments. Each has a CPU function, which is its definition, and a CUDA kernel.
+// The engine's operations as plain arguments. Each has a CPU function, which defines it, a kernel and a shader.
 // All float matrices are contiguous, a column (token) after another.
 #pragma once
 

@@ -30,7 +30,7 @@ template <typename Value> Value named_by(const char *variable, Value usual, std:
 const tiling &chosen_tiling() {
     static const tiling chosen = {
         named_by<uint32_t>("AMBIENT_VULKAN_ROWS", tiling().narrow_rows, {8, 16, 32, 64}),
-        named_by<wide_tile>("AMBIENT_VULKAN_TILE", tiling().wide, {{64, 64}, {128, 64}, {128, 128}, {256, 64}}),
+        named_by<wide_tile>("AMBIENT_VULKAN_TILE", tiling().wide, {{128, 64}, {128, 128}, {256, 64}}),
     };
     return chosen;
 }
