@@ -1,6 +1,7 @@
 //! Which card a build can and should run on. `doctor`, `up`, `launch`, `import` and the drop-in all ask here.
 
-use super::store::{Backend, Manifest};
+use super::backend::Backend;
+use super::store::Manifest;
 use crate::base::gpu::{self, Card, Inventory, driver_hint};
 use crate::base::hint::{Hint, hinted};
 use crate::base::vulkan;

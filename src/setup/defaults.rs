@@ -4,7 +4,7 @@ use super::Setup;
 use super::forecast::{self, DRAFT_PLACING};
 use super::profile::{Passed, list, settings};
 use crate::base::hint::Hint;
-use crate::build::store::Backend;
+use crate::build::backend::Backend;
 use anyhow::{Result, anyhow};
 use std::fmt::Display;
 

@@ -6,7 +6,7 @@ use crate::base::gpu::{self, Card};
 use crate::base::host;
 use crate::base::progress::say;
 use crate::base::vulkan::{self, Device, Kind};
-use crate::build::store::Backend;
+use crate::build::backend::Backend;
 use crate::build::suitability::{CardChoice, Wish};
 use anyhow::Result;
 use std::time::{Duration, Instant};

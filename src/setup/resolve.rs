@@ -12,7 +12,8 @@ use crate::base::finding::{Findings, Severity};
 use crate::base::home::Home;
 use crate::base::host;
 use crate::base::register;
-use crate::build::store::{Backend, Build};
+use crate::build::backend::Backend;
+use crate::build::store::Build;
 use anyhow::Result;
 
 /// llama-server's own default, which suits a host with 32 GiB free.

@@ -9,7 +9,7 @@ use super::profile::syntax::{self, Argument};
 use super::profile::{AMBIENT_CONTEXT, Profile, Purpose};
 use super::request::Request;
 use crate::base::finding::{Findings, Severity, nearest};
-use crate::build::store::Backend;
+use crate::build::backend::Backend;
 use crate::model::inspect;
 use std::net::IpAddr;
 

@@ -6,7 +6,7 @@ use super::workspace::Workspace;
 use crate::base::child;
 use crate::base::files::{self, Lock};
 use crate::base::progress::Progress;
-use crate::build::store::Backend;
+use crate::build::backend::Backend;
 use crate::build::toolchain::BuildTools;
 use anyhow::{Context, Result};
 use rustix::process::{Signal, set_parent_process_death_signal};

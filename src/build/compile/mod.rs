@@ -17,8 +17,9 @@ pub use catch_up::add_page;
 pub use job::Job;
 pub use package::start_once;
 
+use super::backend::Backend;
 use super::patch::Series;
-use super::store::{Backend, Build};
+use super::store::Build;
 use super::toolchain::{Search, ShaderTools};
 use super::upstream::Pin;
 use crate::base::home::Home;

@@ -7,7 +7,7 @@ pub use changes::Changes;
 
 use crate::base::digest::Key;
 use crate::base::hint::hinted;
-use crate::build::store::Backend;
+use crate::build::backend::Backend;
 use anyhow::{Context, Result, anyhow, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 use std::borrow::Cow;

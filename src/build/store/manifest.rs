@@ -1,5 +1,6 @@
 //! What a build was made from.
 
+use crate::build::backend::Backend;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,17 +44,6 @@ pub struct Provenance {
     /// The nvcc that the user chose.
     pub nvcc: Option<PathBuf>,
     pub managed: bool,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, PartialOrd, Ord, clap::ValueEnum, derive_more::Display,
-)]
-#[serde(rename_all = "lowercase")]
-#[display(rename_all = "lowercase")]
-pub enum Backend {
-    Cuda,
-    Cpu,
-    Vulkan,
 }
 
 impl Manifest {

@@ -9,12 +9,13 @@ mod successor;
 mod verdict;
 
 pub use age::{Age, is_released};
-pub use manifest::{Backend, Manifest, Provenance};
+pub use manifest::{Manifest, Provenance};
 pub use verdict::Verdict;
 
 use crate::base::hint::{Hint, hinted};
 use crate::base::home::Home;
 use crate::base::{files, host};
+use crate::build::backend::Backend;
 use anyhow::{Context, Result, anyhow};
 use serde::Serialize;
 use std::cmp::Reverse;

@@ -119,7 +119,8 @@ impl Store {
 mod tests {
     use super::*;
     use crate::base::home::Home;
-    use crate::build::store::{Backend, Manifest};
+    use crate::build::backend::Backend;
+    use crate::build::store::Manifest;
 
     fn publish(store: &Store, id: usize, on_trial: bool) -> Build {
         let manifest = Manifest {

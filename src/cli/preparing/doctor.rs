@@ -1,5 +1,5 @@
 use crate::base::home::Home;
-use crate::build::store::Backend;
+use crate::build::backend::Backend;
 use crate::build::toolchain::Search;
 use crate::cli::output::{emit, emit_json, exit_code};
 use crate::cli::selection::Selection;

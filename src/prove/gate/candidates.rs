@@ -1,6 +1,7 @@
 //! Which builds are tried, and which stock builds they are held against.
 
-use crate::build::store::{Backend, Build, Manifest, Store};
+use crate::build::backend::Backend;
+use crate::build::store::{Build, Manifest, Store};
 use anyhow::Result;
 use std::collections::BTreeSet;
 

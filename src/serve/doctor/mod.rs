@@ -6,7 +6,8 @@ mod tools;
 
 use crate::base::home::Home;
 use crate::base::{hint, vulkan};
-use crate::build::store::{Backend, Store};
+use crate::build::backend::Backend;
+use crate::build::store::Store;
 use crate::build::suitability::gpu_in_place_of_nvidia;
 use crate::build::toolchain::Search;
 use crate::setup::Request;
