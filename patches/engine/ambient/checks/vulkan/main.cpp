@@ -63,7 +63,7 @@ int main(int argc, char **argv) try {
     vulkan_rig own({is_bare});
     rig = &own, tilings = {own.tiles};
     if (retiles) {
-        tilings.insert(tilings.end(), {{8, {128, 128}}, {64, {256, 64}}});
+        tilings.insert(tilings.end(), {{8, {128, 64}}, {64, {128, 128}}, {16, {256, 64}}});
     }
     std::printf("%s\n", own.description().c_str());
     for (const check_group &group : named.empty() ? all : named) {
